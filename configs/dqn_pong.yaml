@@ -1,0 +1,20 @@
+# DQN on Pong. Three-step returns and dueling streams make it learn early.
+model:
+  class_path: DQN
+  init_args:
+    learning_rate: 2e-4
+    optimizer: {class_path: torch.optim.Adam, init_args: {eps: 1.5e-4}}
+    buffer_size: 100_000
+    learning_starts: 10_000
+    target_update_interval: 1_000
+    return_steps: 3
+    dueling: true
+    net_arch: [256]
+    exploration: {kind: linear, start: 1, end: 0.01, steps: 50_000}
+data:
+  env: ALE/Pong-v5
+  eval_episodes: 5
+trainer:
+  max_steps: 1_000_000
+  val_check_interval: 50_000
+  checkpoint_interval: 10_000

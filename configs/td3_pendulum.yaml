@@ -1,0 +1,14 @@
+# TD3 swings a pendulum up in a few minutes on a CPU.
+model:
+  class_path: TD3
+  init_args:
+    learning_rate: 1e-3
+    gamma: 0.98
+    buffer_size: 200_000
+    learning_starts: 1_000
+    action_noise: {kind: gaussian, sigma: 0.1}
+data:
+  env: Pendulum-v1
+trainer:
+  max_steps: 20_000
+  val_check_interval: 2_000

@@ -1,0 +1,1 @@
+"""One file per algorithm, over an on-policy and an off-policy base."""

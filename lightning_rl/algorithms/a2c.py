@@ -1,0 +1,79 @@
+"""Advantage actor-critic: the synchronous form of Mnih et al. (2016), arXiv:1602.01783."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from lightning_rl.algorithms.on_policy import Distribution, Minibatch, OnPolicyAlgorithm
+from lightning_rl.envs.spaces import MASK, Leaves
+from lightning_rl.errors import InputError
+from lightning_rl.files.imports import ComponentLike
+from lightning_rl.optim.schedules import Schedule, ScheduleLike
+
+_RMSPROP = {"class_path": "torch.optim.RMSprop", "init_args": {"alpha": 0.99, "eps": 1e-5}}
+
+
+class A2C(OnPolicyAlgorithm):
+    """One policy-gradient step on each short rollout of many environments.
+
+    Args:
+        random_action_rates: For each environment, the chance of a uniform random action: a number
+            or a schedule. The gradient takes such actions for the policy's own, which biases it.
+        n_steps: Calls of the vector environment in one rollout.
+        gae_lambda: Trades bias for variance in advantages. 1 gives n-step returns.
+        normalize_advantage: Standardize the advantages of each rollout.
+        learning_rate: A number or a schedule.
+        optimizer: A name in `torch.optim`, or `{class_path, init_args}`.
+    """
+
+    def __init__(
+        self,
+        *,
+        random_action_rates: list[ScheduleLike] | None = None,
+        n_steps: int = 5,
+        gae_lambda: float = 1.0,
+        normalize_advantage: bool = False,
+        learning_rate: ScheduleLike = 7e-4,
+        optimizer: ComponentLike = _RMSPROP,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            n_steps=n_steps,
+            gae_lambda=gae_lambda,
+            normalize_advantage=normalize_advantage,
+            learning_rate=learning_rate,
+            optimizer=optimizer,
+            **kwargs,
+        )
+        name = "model.random_action_rates"
+        if not isinstance(random_action_rates, list | tuple | None):
+            raise InputError(f"{name}: expected a list, with one rate for each environment.")
+        self.random_rates = [Schedule(name, rate, 0, 1) for rate in random_action_rates or ()]
+        self._schedules = nn.ModuleList(self.random_rates)
+
+    def check_feasible(self, obs: Leaves, processes: int) -> None:
+        rates, envs = len(self.random_rates), len(next(iter(obs.values())))
+        if rates and rates != envs:
+            raise InputError(
+                f"model.random_action_rates: has {rates} rates for {envs} environments."
+            )
+        if rates and isinstance(self.policy.action_space, spaces.Box):
+            self.require_bounded_actions(self.policy.spec, "model.random_action_rates")
+
+    def explore(self, obs: Leaves, start: np.ndarray) -> np.ndarray:
+        """A sample of the policy, or at each environment's own rate a uniform action."""
+        action = super().explore(obs, start)
+        if not self.random_rates:
+            return action
+        at_random = self.rng.random(len(start)) < [
+            rate.at(self.steps) for rate in self.random_rates
+        ]
+        uniform = self.policy.actions.uniform(len(start), obs.get(MASK), self.rng)
+        return np.where(at_random[:, None], uniform, action)
+
+    def actor_loss(self, batch: Minibatch, distribution: Distribution) -> Tensor:
+        """The policy gradient, section 4."""
+        return -torch.mean(batch.advantage * distribution.log_prob(batch.action))

@@ -1,0 +1,74 @@
+"""The part of a LightningModule that scores its policy."""
+
+import contextlib
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+
+from lightning_rl.data.evaluation import Scores, cut_notice, play_episodes, stream_seed
+from lightning_rl.data.module import EnvDataModule
+from lightning_rl.errors import notice
+from lightning_rl.policy.policy import Policy
+
+
+class Evaluator(LightningModule):
+    """A policy under Lightning's validation loop. It needs no learner.
+
+    Attributes:
+        scores: The latest evaluation, or None if a signal cut it short.
+    """
+
+    policy: Policy
+
+    def __init__(self, policy: Policy | None = None) -> None:
+        super().__init__()
+        if policy is not None:
+            self.policy = policy
+        self.scores: Scores | None = None
+        self._said_cut = False
+
+    def validation_step(self, episodes: int, batch_idx: int) -> None:
+        """Play this rank's share of the episodes. Training's random streams are left alone."""
+        trainer: Any = self.trainer
+        data: EnvDataModule = trainer.datamodule
+        seed = trainer.seed if data.eval_seed is None else data.eval_seed
+        seed = stream_seed("evaluation" if trainer.state.fn == "fit" else "validation", seed)
+        rank, ranks = trainer.global_rank, trainer.world_size
+        share = range(episodes * rank // ranks, episodes * (rank + 1) // ranks)
+        with _own_random_streams(seed), torch.autocast(self.device.type, enabled=False):
+            envs, greedy = data.open_evaluation(), data.eval_deterministic
+            mine = play_episodes(
+                self.policy, envs, share, seed, greedy, data.eval_cap, trainer.on_evaluation_step
+            )
+        shares = trainer.ranks.gather(mine)
+        self.scores = None if None in shares else sum(shares, Scores())
+        if self.scores is None:
+            trainer.abandon_evaluation()
+            return
+        if self.scores.cut and not self._said_cut and trainer.is_global_zero:
+            notice(cut_notice(self.scores, data.eval_cap, "data.eval_max_steps"))
+            self._said_cut = True
+        self.log_dict({f"eval/{name}": value for name, value in self.scores.summary().items()})
+
+    def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
+        """Lightning's `log`. It cannot infer a batch size from a rollout, so that is 1."""
+        super().log(name, value, *args, **{**kwargs, "batch_size": kwargs.get("batch_size") or 1})
+
+
+@contextlib.contextmanager
+def _own_random_streams(seed: int) -> Iterator[None]:
+    """An environment may draw from the global generators."""
+    python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        torch.set_rng_state(cpu)

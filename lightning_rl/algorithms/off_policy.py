@@ -1,0 +1,228 @@
+"""Learning from replay."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from lightning_rl import checks
+from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.data.collector import Rollout
+from lightning_rl.data.replay import Replay
+from lightning_rl.data.replay_files import ReplayFiles
+from lightning_rl.envs.spaces import MASK, Leaves
+from lightning_rl.errors import InputError, RunError, notice
+from lightning_rl.files.chunks import MissingRowsError
+from lightning_rl.machine import available_memory
+from lightning_rl.optim.schedules import Schedule
+from lightning_rl.optim.updater import Metrics
+from lightning_rl.policy.observations import Observation
+from lightning_rl.policy.player import to_tensors
+
+_USABLE_MEMORY = 0.95  # the rest is for final observations, batches and the compiler
+
+
+class Transitions(NamedTuple):
+    """The argument of an off-policy `update`.
+
+    Attributes:
+        obs: Ready for the encoder: normalized, scaled and augmented.
+        action: `[batch, size]`: from -1 to 1, or the index of a discrete action.
+        reward: `[batch]`, the discounted sum over `return_steps`.
+        discount: `[batch]`, by which to weigh the value of `next_obs`. 0 after termination.
+        next_obs: The true observation that followed, also where an episode ended.
+        weight: `[batch]`, importance weights, or None without priorities.
+        mask: `[batch, choice]`, the legal actions, or None.
+        next_mask: Those of `next_obs`.
+        actor_turn: False on the updates that `policy_delay` leaves to the critics.
+    """
+
+    obs: Observation
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    next_obs: Observation
+    weight: Tensor | None = None
+    mask: Tensor | None = None
+    next_mask: Tensor | None = None
+    actor_turn: bool = True
+
+
+class OffPolicyAlgorithm(Algorithm):
+    """Stores each rollout, and updates on samples of all that is stored.
+
+    Args:
+        buffer_size: Steps of replay on each rank.
+        batch_size: Transitions in one update.
+        learning_starts: Steps of uniform random actions before the first update.
+        train_freq: Calls of the vector environment between rounds of updates.
+        gradient_steps: Updates in a round. -1 makes one for each step collected.
+        tau: How far target networks move towards the trained ones.
+        return_steps: The n of n-step returns.
+        prioritized: Sample by error: true, or `{alpha: 0.6, beta: 0.4}`. A number as `beta` rises
+            to 1 over the run.
+        random_shift: Pixels by which sampled images are moved at random.
+    """
+
+    policy_delay = 1
+
+    def __init__(
+        self,
+        *,
+        buffer_size: int = 1_000_000,
+        batch_size: int = 256,
+        learning_starts: int = 1_000,
+        train_freq: int = 1,
+        gradient_steps: int = 1,
+        tau: float = 0.005,
+        return_steps: int = 1,
+        prioritized: bool | dict[str, Any] = False,
+        random_shift: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.buffer_size = checks.count("model.buffer_size", buffer_size)
+        self.batch_size = checks.count("model.batch_size", batch_size)
+        self.learning_starts = checks.count("model.learning_starts", learning_starts, 0)
+        self.calls_per_batch = checks.count("model.train_freq", train_freq)
+        self.gradient_steps = checks.count("model.gradient_steps", gradient_steps, -1)
+        self.tau = checks.positive("model.tau", tau, 1)
+        self.return_steps = checks.count("model.return_steps", return_steps)
+        self.random_shift = checks.count("model.random_shift", random_shift, 0)
+        self.priority_alpha, self.priority_beta = _priority_options(prioritized)
+
+    def update(self, batch: Transitions) -> Metrics:
+        """Take one step of learning, and return its metrics."""
+        raise NotImplementedError
+
+    def behavior(self, obs: Leaves, start: np.ndarray) -> np.ndarray:
+        if self.collector.steps < self.warm_up_end:
+            return self.policy.actions.uniform(len(start), obs.get(MASK), self.rng)
+        return self.explore(obs, start)
+
+    def learn(self, rollout: Rollout) -> None:
+        replay, steps = self.replay, self.steps
+        replay.add(rollout)
+        if steps <= self.warm_up_end:
+            return
+        self.updater.advance(steps)
+        beta = self.priority_beta.at(steps) if replay.priorities is not None else 0.0
+        for _ in range(self.gradient_steps if self.gradient_steps >= 0 else rollout.reward.size):
+            sample = replay.sample(self.batch_size, self.gamma, self.return_steps, beta, self.rng)
+            self.updates += 1
+            reward = (
+                sample.reward if self.reward_scaler is None else self.reward_scaler(sample.reward)
+            )
+            columns = {"action": sample.action, "reward": reward, "discount": sample.discount}
+            if sample.weight is not None:
+                columns["weight"] = sample.weight
+            device = self.device
+            inputs = [to_tensors(part, device) for part in (sample.obs, sample.next_obs, columns)]
+            actor_turn = self.updates % self.policy_delay == 0
+            _, errors = self.updater.run(self._update_on_raw, steps, *inputs, actor_turn)
+            if replay.priorities is not None:
+                if errors is None:
+                    raise RunError(
+                        "model.prioritized: the update gave no errors. Pass batch.weight to "
+                        "self.regression(), or call self.record(td_errors=...)."
+                    )
+                replay.priorities.update(sample.slots, errors.numpy(force=True))
+
+    def _update_on_raw(
+        self,
+        obs: dict[str, Tensor],
+        next_obs: dict[str, Tensor],
+        columns: Metrics,
+        actor_turn: bool,
+    ) -> Any:
+        batch = Transitions(
+            self.policy.preprocessor(obs, self.random_shift),
+            columns["action"],
+            columns["reward"],
+            columns["discount"],
+            self.policy.preprocessor(next_obs, self.random_shift),
+            columns.get("weight"),
+            obs.get(MASK),
+            next_obs.get(MASK),
+            actor_turn,
+        )
+        return self.outputs(self.update(batch))
+
+    def planned_updates(self, steps: int, steps_per_batch: int, ranks: int) -> float:
+        per_step = self.gradient_steps / steps_per_batch if self.gradient_steps >= 0 else 1 / ranks
+        return (steps - self.learning_starts) * per_step
+
+    def check_feasible(self, obs: Leaves, processes: int) -> None:
+        if self.random_shift and not self.policy.spec.has_images:
+            raise InputError("model.random_shift: the observations hold no image to shift.")
+        step_bytes = Replay.bytes_per_step(
+            obs, *self._replay_format(obs), self.priority_alpha is not None
+        )
+        room = int(available_memory() * _USABLE_MEMORY / processes)
+        if self.buffer_size * step_bytes > room:
+            raise InputError(
+                f"model.buffer_size: {self.buffer_size:,} steps need "
+                f"{self.buffer_size * step_bytes / 1e9:.1f} GB, and {room / 1e9:.1f} GB are "
+                f"available. The largest buffer_size that fits is {room // step_bytes:_}."
+            )
+
+    def connect(self) -> None:
+        super().connect()
+        self.updates = 0
+        self._empty_replay()
+        self.warm_up_from = 0
+
+    @property
+    def warm_up_end(self) -> int:
+        """The step up to which actions are random and nothing is learned."""
+        return self.warm_up_from + self.learning_starts
+
+    def diagnostics(self) -> dict[str, float]:
+        return {**super().diagnostics(), "n_updates": self.updates}
+
+    def progress_state(self, replay_folder: Path) -> dict[str, Any]:
+        counts = {"updates": self.updates, "warm_up_from": self.warm_up_from}
+        replay = self._files.save(replay_folder)
+        return {**super().progress_state(replay_folder), **counts, "replay": replay}
+
+    def load_progress_state(self, state: dict[str, Any], replay_folder: Path) -> None:
+        super().load_progress_state(state, replay_folder)
+        self.updates, self.warm_up_from = state["updates"], state["warm_up_from"]
+        problem = None
+        try:
+            self._files.load(replay_folder, state["replay"])
+        except MissingRowsError as error:
+            problem = str(error)
+            self._empty_replay()
+        # Every rank must make the same updates, so all wait for one that lost its replay.
+        if problem := next(filter(None, self.ranks.gather(problem)), None):
+            self.warm_up_from = self.steps
+            notice(
+                f"Warning: the replay cannot be restored: {problem}. It fills again from here, "
+                f"with a new warm-up of {self.learning_starts:,} steps."
+            )
+
+    def after_save(self, replay_folder: Path) -> None:
+        self._files.store.prune(replay_folder)
+
+    def _replay_format(self, obs: Leaves) -> tuple[np.ndarray, int]:
+        count = len(next(iter(obs.values())))
+        action = self.policy.actions.uniform(count, None, np.random.default_rng(0))
+        return action, self.policy.spec.frame_stack
+
+    def _empty_replay(self) -> None:
+        obs = self.collector.envs.obs
+        self.replay = Replay(self.buffer_size, obs, *self._replay_format(obs), self.priority_alpha)
+        self._files = ReplayFiles(self.replay, self.global_rank)
+
+
+def _priority_options(setting: Any) -> tuple[float | None, Schedule]:
+    name = "model.prioritized"
+    given = {} if isinstance(setting, bool) else setting
+    fields = checks.options(name, given, {"alpha": 0.6, "beta": 0.4})
+    beta = fields["beta"]
+    if not isinstance(beta, dict):
+        beta = {"start": checks.number(f"{name}.beta", beta, 0, 1), "end": 1.0}
+    alpha = None if setting is False else checks.number(f"{name}.alpha", fields["alpha"], 0)
+    return alpha, Schedule(f"{name}.beta", beta, 0, 1)

@@ -1,0 +1,85 @@
+"""Soft Actor-Critic. Equations are those of Haarnoja et al. (2018), arXiv:1812.05905."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from lightning_rl import checks
+from lightning_rl.algorithms.actor_critic import OffPolicyActorCritic
+from lightning_rl.algorithms.off_policy import Transitions
+from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.optim.updater import Metrics
+
+
+class SAC(OffPolicyActorCritic):
+    """A squashed Gaussian policy that maximizes return plus entropy, judged by twin critics.
+
+    Args:
+        ent_coef: The temperature: `auto` learns it, and a number fixes it.
+        target_entropy: What a learned temperature aims at. `auto` is minus the action's size.
+    """
+
+    actor_kind = "squashed"
+    critic_count = 2
+
+    def __init__(
+        self, *, ent_coef: float | str = "auto", target_entropy: float | str = "auto", **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.fixed_alpha = checks.number_or_auto("model.ent_coef", ent_coef, 0)
+        self.target_entropy = checks.number_or_auto("model.target_entropy", target_entropy)
+
+    def build(self, spec: EnvSpec) -> None:
+        super().build(spec)
+        self.log_alpha = nn.Parameter(torch.zeros(()))
+        if self.target_entropy is None:
+            self.target_entropy = -float(self.policy.actions.size)
+
+    def configure_optimizers(self) -> list[Optimizer]:
+        self.alpha_optimizer = self.make_optimizer(actor=[self.log_alpha])
+        self.alpha_optimizer.param_groups[0]["weight_decay"] = 0.0
+        return [*super().configure_optimizers(), self.alpha_optimizer]
+
+    @property
+    def alpha(self) -> Tensor | float:
+        """The temperature."""
+        return self.log_alpha.detach().exp() if self.fixed_alpha is None else self.fixed_alpha
+
+    def update(self, batch: Transitions) -> Metrics:
+        """Algorithm 1."""
+        metrics = {"critic_loss": self.critic_loss(batch)}
+        metrics["critic_grad_norm"] = self.optimize(metrics["critic_loss"], self.critic_optimizer)
+        metrics["actor_loss"] = self.actor_loss(batch)
+        metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
+        if self.fixed_alpha is None:
+            metrics["ent_coef"] = self.log_alpha.exp()
+            metrics["ent_coef_loss"] = self.temperature_loss(batch)
+            self.optimize(metrics["ent_coef_loss"], self.alpha_optimizer)
+        self.update_targets()
+        return metrics
+
+    def critic_loss(self, batch: Transitions) -> Tensor:
+        """The soft Bellman error, eq. 5."""
+        with torch.no_grad():
+            action, log_prob = self.policy.actor(self.actor_features(batch.next_obs)).sample()
+            next_value = self.target_critics(self.target_encoder(batch.next_obs), action).amin(0)
+            target = batch.reward + batch.discount * (next_value - self.alpha * log_prob)
+        values = self.critics(self.policy.encoder(batch.obs), batch.action)
+        self.record(q_value=values.mean())
+        return 0.5 * self.regression(values, target, batch.weight)
+
+    def actor_loss(self, batch: Transitions) -> Tensor:
+        """The divergence from the softmax of the critics, eq. 9."""
+        features = self.actor_features(batch.obs)
+        action, log_prob = self.policy.actor(features).sample()
+        self.record(entropy=-log_prob.mean())
+        return torch.mean(self.alpha * log_prob - self.critics(features, action).amin(0))
+
+    def temperature_loss(self, batch: Transitions) -> Tensor:
+        """Eq. 18, in the logarithm of the temperature, which keeps it positive."""
+        entropy = self.recorded("entropy")
+        if entropy is None:  # a subclass's actor loss need not record it
+            entropy = self.policy.actor(self.actor_features(batch.obs)).entropy().mean().detach()
+        return torch.mul(self.log_alpha, entropy - self.target_entropy)

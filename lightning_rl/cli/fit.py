@@ -1,0 +1,51 @@
+"""usage: lightning-rl fit [--config FILE] [--SETTING VALUE ...]
+
+Train, or resume a run. Flags beat config files, which beat a checkpoint's settings.
+
+  --config FILE        A YAML or JSON file, or a preset. May be repeated.
+  --model NAME         A2C, PPO, RecurrentPPO, DDPG, TD3, SAC, DQN, or file.py:Name
+  --data.env ENV       A Gymnasium id, or file.py:Name
+  --model.KEY VALUE    Any setting of the algorithm; likewise --data.KEY and --trainer.KEY
+  --seed_everything N  The seed (0)
+  --run_dir FOLDER     Where the run goes. A run that is already there is resumed.
+  --ckpt_path PATH     Resume this run or checkpoint. With a new --run_dir, fork it.
+  --init_from PATH     Start a new run from these weights and normalizers.
+  --trust_checkpoint   Import the code that the checkpoint names.
+  --print_config       Print every setting, and exit.
+
+`fit --model SAC --help` describes every setting.
+
+Examples:
+  lightning-rl fit --config sac_hopper.yaml
+  lightning-rl fit --model PPO --data.env CartPole-v1 --trainer.max_steps 1e5
+  lightning-rl fit --ckpt_path checkpoints/sac_hopper/version_0 --trainer.max_steps 2e6
+"""
+
+from pathlib import Path
+
+from lightning_rl.cli.flags import parse_flags, wants_help
+from lightning_rl.files import layers
+from lightning_rl.files.run_folder import CONFIG, dump_yaml
+
+_SETTINGS = ("config", "seed_everything", *layers.GROUPS, *layers.LAUNCH_KEYS)
+
+
+def run(words: list[str]) -> None:
+    """The `fit` command."""
+    words = ["--model" if word == "--model.help" else word for word in words] + (
+        ["--help"] if "--model.help" in words else []
+    )
+    flags = parse_flags(
+        [w for w in words if not wants_help([w])], {"print_config": False}, _SETTINGS
+    )
+    assignments = flags.assignments()
+    if wants_help(words) and not assignments:
+        return print(__doc__)
+
+    from lightning_rl.training.command_line import CommandLine, Job, model_class
+
+    if wants_help(words):
+        CommandLine(model_class(layers.merge(assignments)["model"]["class_path"]), ["--help"])
+    stems = [Path(name).stem for name in flags.configs if Path(name).name != CONFIG]
+    job = Job(assignments, "+".join(stems) or None)
+    return print(dump_yaml(job.settings()), end="") if flags.options["print_config"] else job.fit()

@@ -1,0 +1,59 @@
+"""Dispatch, and the exit status: 0 done, 1 failed, 2 bad input, 128 + N saved after signal N."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from lightning_rl import __version__, checks
+from lightning_rl.errors import InputError, RunError
+
+COMMANDS = {
+    "fit": "Train, or resume a run",
+    "validate": "Score a checkpoint on new episodes",
+    "presets": "List the bundled configs",
+}
+
+
+def usage() -> str:
+    """The top-level help."""
+    listing = "".join(f"  {name:10}{summary}\n" for name, summary in COMMANDS.items())
+    return (
+        f"usage: lightning-rl COMMAND [options]\n\n{listing}\n"
+        "Try: lightning-rl fit --config sac_pendulum.yaml\n"
+        "`lightning-rl COMMAND --help` describes a command."
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if not words or words[0] in ("-h", "--help", "--version"):
+        print(f"lightning_rl {__version__}" if words == ["--version"] else usage())
+        return 0 if words else 2
+    try:
+        if words[0] not in COMMANDS:
+            advice = checks.suggestion(words[0], COMMANDS) or f" Use one of {', '.join(COMMANDS)}."
+            raise InputError(f"{words[0]} is not a command.{advice}")
+        status: int | None = importlib.import_module(f"lightning_rl.cli.{words[0]}").run(words[1:])
+        return status or 0
+    except RunError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except InputError as error:
+        status, message = 2, f"error: {error}"
+    except KeyboardInterrupt:
+        status, message = 128 + signal.SIGINT, ""
+    except SystemExit as error:
+        status, message = error.code if isinstance(error.code, int) else 1, ""
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    # All ranks reach these endings together. The first speaks for them, because Lightning's
+    # launcher kills it as soon as another exits with a failure.
+    if os.environ.get("LOCAL_RANK", "0") != "0":
+        return 0
+    if message:
+        print(message, file=sys.stderr)
+    return status

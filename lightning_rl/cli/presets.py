@@ -1,0 +1,26 @@
+"""usage: lightning-rl presets
+
+List the bundled configs, with the score that was measured for each.
+"""
+
+from lightning_rl.cli.flags import parse_flags, wants_help
+from lightning_rl.files import layers, presets
+from lightning_rl.files.config_file import read_config
+
+
+def run(words: list[str]) -> None:
+    """The `presets` command."""
+    if wants_help(words):
+        return print(__doc__)
+    parse_flags(words, {})
+    scores = read_config(presets.FOLDER / "scores.json")
+    rows = [("preset", "environment", "steps", "score")]
+    for path in sorted(presets.FOLDER.glob("*.yaml")):
+        settings = layers.merge(layers.from_file(path))
+        steps = f"{settings['trainer']['max_steps']:,}"
+        rows.append(
+            (path.name, settings["data"]["env"], steps, scores.get(path.stem, "not measured"))
+        )
+    for name, env, steps, score in rows:
+        print(f"{name:30}{env:18}{steps:>11}  {score}")
+    return None

@@ -1,0 +1,51 @@
+"""usage: lightning-rl validate --ckpt_path PATH [--output FILE] [--SETTING VALUE ...]
+
+Score a checkpoint, on other episodes than those that chose best.ckpt.
+
+  --ckpt_path PATH        A checkpoint, or a run folder for its best.ckpt
+  --data.eval_episodes N  How many episodes (as in the run, usually 10)
+  --data.env ENV          Another environment; likewise any other --data.KEY
+  --output FILE           Also write the scores, with each episode's return, as JSON
+  --config FILE           Settings, such as the run's config.yaml
+  --trust_checkpoint      Import the code that the checkpoint names.
+"""
+
+import json
+from pathlib import Path
+
+from lightning_rl.cli.flags import parse_flags, wants_help
+from lightning_rl.errors import InputError
+from lightning_rl.files import layers
+from lightning_rl.files.atomic import write_text
+
+SETTINGS = ("config", "seed_everything", "ckpt_path", "trust_checkpoint", *layers.GROUPS)
+
+
+def run(words: list[str]) -> None:
+    """The `validate` command."""
+    if wants_help(words):
+        return print(__doc__)
+    flags = parse_flags(words, {"output": None}, SETTINGS)
+    assignments, output = flags.assignments(), flags.options["output"]
+    if output and Path(output).suffix != ".json":
+        raise InputError(f"--output: the scores are JSON, so name a .json file, not {output}.")
+
+    from lightning_rl.training.command_line import blamed_on, load_for_evaluation
+
+    cli = load_for_evaluation(assignments)
+    with blamed_on(assignments):
+        cli.trainer.validate(cli.model, cli.datamodule)
+    scores = cli.model.scores
+    if not cli.trainer.is_global_zero:
+        return None
+    print(f"{len(scores.rewards)} episodes")
+    for name, value in scores.summary().items():
+        print(f"eval/{name:14}{value:12.2f}")
+    if output:
+        listed = {
+            "episodes": len(scores.rewards),
+            "rewards": scores.rewards,
+            "lengths": scores.lengths,
+        }
+        write_text(Path(output), json.dumps({**scores.summary(), **listed}, indent=2) + "\n")
+    return None

@@ -1,0 +1,192 @@
+"""Scoring a policy on whole episodes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lightning_rl import checks
+from lightning_rl.envs.member import SUCCESS_KEY
+from lightning_rl.envs.recipe import Recipe
+from lightning_rl.envs.vector import Environments, info_values
+from lightning_rl.errors import notice
+from lightning_rl.policy.player import Player
+from lightning_rl.policy.policy import Policy
+
+DEFAULT_MAX_STEPS = 30_000
+"""Where an episode without a time limit is cut. A whole Atari game has at most 27,000 steps."""
+
+SIDE_BY_SIDE = 10
+"""How many copies of a known simulator play at once."""
+
+_STREAMS = ("training", "exploration", "evaluation", "validation")
+
+
+def stream_seed(stream: str, *entropy: int) -> int:
+    """A seed for one purpose. Different purposes, seeds and ranks get unrelated ones."""
+    sequence = np.random.SeedSequence(entropy, spawn_key=(_STREAMS.index(stream),))
+    return int(sequence.generate_state(1)[0]) // 4
+
+
+@dataclass
+class Scores:
+    """The results of an evaluation, one entry for each episode.
+
+    Attributes:
+        rewards: Raw returns.
+        lengths: Steps.
+        successes: The last `info["is_success"]`, of the episodes that gave one.
+        cut: How many episodes were stopped at the cap on their length.
+    """
+
+    rewards: list[float] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    successes: list[float] = field(default_factory=list)
+    cut: int = 0
+
+    @property
+    def mean_reward(self) -> float:
+        """The mean return."""
+        return float(np.mean(self.rewards))
+
+    @property
+    def std_reward(self) -> float:
+        """The standard deviation of the returns."""
+        return float(np.std(self.rewards))
+
+    def summary(self) -> dict[str, float]:
+        """The figures that are logged under `eval/`."""
+        figures = {
+            "mean_reward": self.mean_reward,
+            "std_reward": self.std_reward,
+            "min_reward": min(self.rewards),
+            "max_reward": max(self.rewards),
+            "mean_length": float(np.mean(self.lengths)),
+        }
+        if self.successes:
+            figures["success_rate"] = float(np.mean(self.successes))
+        return figures
+
+    def __add__(self, other: "Scores") -> "Scores":
+        return Scores(*(mine + vars(other)[name] for name, mine in vars(self).items()))
+
+
+def episode_cap(recipe: Recipe, requested: int | None) -> int:
+    """The length at which evaluation cuts an episode."""
+    registered = getattr(recipe.source, "max_episode_steps", None)
+    limit = recipe.max_episode_steps or (registered if isinstance(registered, int) else 0)
+    return requested or max(DEFAULT_MAX_STEPS, limit)
+
+
+def cut_notice(scores: Scores, cap: int, setting: str) -> str:
+    """What to tell the user when episodes met the cap."""
+    return (
+        f"Evaluation cut {scores.cut} of {len(scores.rewards)} episodes at {cap:,} steps. "
+        f"Give the environment a time limit, or raise {setting}."
+    )
+
+
+def play_episodes(
+    policy: Policy,
+    envs: Environments,
+    episodes: range,
+    seed: int,
+    deterministic: bool,
+    cap: int,
+    on_step: Callable[[int], bool] | None = None,
+) -> Scores | None:
+    """Play episode `i` from the seed `seed + i`, in waves of one episode for each environment.
+
+    So quick episodes cannot crowd out slow ones. `on_step` is given the number of finished
+    episodes before each step, and ends the evaluation, with no result, by returning true.
+    """
+    scores = Scores()
+    player, to_env = Player(policy), policy.actions.to_env
+    for wave in episodes[:: envs.count]:
+        rng = None if deterministic else np.random.default_rng(seed + wave)
+        size = min(envs.count, episodes.stop - wave)
+        playing = np.arange(envs.count) < size
+        returns, lengths = np.zeros(envs.count), np.zeros(envs.count, int)
+        successes: dict[int, float] = {}
+        obs, start = envs.reset(seed + wave), np.ones(envs.count, bool)
+        for length in range(1, cap + 1):
+            if on_step is not None and on_step(len(scores.rewards) + size - int(playing.sum())):
+                return None
+            step = envs.step(to_env(player.act(obs, start, rng)), length)
+            obs, start = step.obs, step.done
+            returns += step.reward * playing
+            lengths += playing
+            if step.finals:
+                found = info_values(step.info, SUCCESS_KEY).items()
+                successes |= {i: value for i, value in found if playing[i] and step.done[i]}
+                playing &= ~step.done
+                if not playing.any():
+                    break
+        ordered = [successes[index] for index in sorted(successes)]
+        scores += Scores(
+            returns[:size].tolist(), lengths[:size].tolist(), ordered, int(playing.sum())
+        )
+    return scores
+
+
+def recipe_for(
+    policy: Policy,
+    env: Any,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] | None = None,
+) -> Recipe:
+    """A recipe that gives `env` the frames, stacking and action repeat that `policy` learned on."""
+    bare = Recipe.from_settings(env, env_kwargs, wrappers, atari=False)
+    if bare.is_instance:
+        space = getattr(env, "single_observation_space", None) or env.observation_space
+        if space.shape == policy.observation_space.shape and (
+            space.shape is not None or space == policy.observation_space
+        ):
+            return bare
+        return Recipe.from_settings(env, None, wrappers, frame_stack=policy.spec.frame_stack)
+    settings = policy.spec.preprocessing
+    return Recipe.from_settings(
+        env, env_kwargs, wrappers, **{**settings, "atari": settings.get("atari") or False}
+    )
+
+
+def evaluate(
+    policy: Policy,
+    env: Any,
+    episodes: int = 10,
+    *,
+    deterministic: bool = True,
+    seed: int = 0,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] | None = None,
+    max_steps: int | None = None,
+) -> Scores:
+    """Score a policy. The episodes are not those that chose `best.ckpt`.
+
+    Args:
+        policy: From `load_policy`, or a model's `policy`.
+        env: Any form of `data.env`. The policy's Atari pipeline, pixels, action repeat and frame
+            stacking are applied to it. An instance is stacked at most.
+        episodes: How many to play.
+        deterministic: Take the best action instead of sampling.
+        seed: Chooses the episodes.
+        env_kwargs: Arguments of the environment.
+        wrappers: As in `data.wrappers`.
+        max_steps: Where an episode is cut. By default its time limit, or else 30,000.
+    """
+    episodes = checks.count("episodes", episodes)
+    recipe = recipe_for(policy, env, env_kwargs, wrappers)
+    cap = episode_cap(recipe, checks.optional_count("max_steps", max_steps))
+    first_seed = stream_seed("validation", checks.count("seed", seed, 0))
+    count = min(episodes, SIDE_BY_SIDE) if recipe.is_simulator else 1
+    envs = Environments(recipe, count, single_episode=True)
+    try:
+        policy.spec.require_fit(envs.spec(), "env")
+        scores = play_episodes(policy, envs, range(episodes), first_seed, deterministic, cap)
+    finally:
+        envs.close()
+    assert scores is not None
+    if scores.cut:
+        notice(cut_notice(scores, cap, "max_steps"))
+    return scores

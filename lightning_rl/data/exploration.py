@@ -1,0 +1,48 @@
+"""Noise on a deterministic policy's actions."""
+
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from lightning_rl import checks
+from lightning_rl.errors import InputError
+from lightning_rl.optim.schedules import Schedule
+
+
+class ActionNoise(nn.Module):
+    """Gaussian or Ornstein-Uhlenbeck noise, drawn apart for each environment and dimension.
+
+    It is added where the action bounds are -1 and 1.
+    """
+
+    carried = ("previous",)
+
+    def __init__(self, setting: Any) -> None:
+        super().__init__()
+        name = "model.action_noise"
+        defaults = {"kind": "gaussian", "sigma": 0.1, "theta": None, "clip": None}
+        fields = checks.options(name, {} if setting is None else setting, defaults)
+        correlated = checks.choice(f"{name}.kind", fields["kind"], ("gaussian", "ou")) == "ou"
+        if fields["theta"] is not None and not correlated:
+            raise InputError(f"{name}.theta: applies only to `kind: ou`.")
+        theta = 0.15 if fields["theta"] is None else fields["theta"]
+        # Gaussian noise is the process that forgets all of its past in one step.
+        self.theta = checks.number(f"{name}.theta", theta, 0, 1) if correlated else 1.0
+        self.sigma = Schedule(f"{name}.sigma", fields["sigma"])
+        self.clip = checks.optional_positive(f"{name}.clip", fields["clip"])
+        self.previous: np.ndarray | None = None
+
+    def perturb(
+        self, action: np.ndarray, start: np.ndarray, step: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Add noise to `[env, size]` actions. The process restarts where an episode does."""
+        noise = self.sigma.at(step) * rng.standard_normal(action.shape, np.float32)
+        if self.theta < 1:
+            if self.previous is not None:
+                noise += (1 - self.theta) * self.previous * ~start[:, None]
+            self.previous = noise
+        if self.clip is not None:
+            noise = noise.clip(-self.clip, self.clip)
+        noisy: np.ndarray = np.minimum(np.maximum(action + noise, -1), 1)
+        return noisy

@@ -1,0 +1,185 @@
+"""The `data` settings: which environment, how many, and how it is evaluated."""
+
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+from lightning.pytorch import LightningDataModule
+
+from lightning_rl import checks
+from lightning_rl.data.evaluation import SIDE_BY_SIDE, episode_cap, stream_seed
+from lightning_rl.data.stream import TransitionStream
+from lightning_rl.envs.recipe import Recipe
+from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.envs.vector import Environments
+from lightning_rl.errors import InputError, notice
+from lightning_rl.files.arguments import RemembersArguments
+from lightning_rl.machine import usable_cores
+
+
+class EnvDataModule(RemembersArguments, LightningDataModule):
+    """Environments for training and for evaluation.
+
+    Args:
+        env: A Gymnasium id, `package.module:Name` or `file.py:Name`. In Python also a callable, an
+            `Env` or a `VectorEnv`.
+        env_kwargs: Arguments of the environment.
+        wrappers: Gymnasium wrappers, innermost first: names or `{class_path, init_args}`.
+        num_envs: Environments on each rank.
+        vectorization: `sync` steps them in this process and `async` in workers. `auto` takes
+            workers for several slow simulators, when there are more than two cores.
+        max_episode_steps: A time limit, in place of the registered one.
+        normalize_obs: Standardize vector observations with running statistics.
+        normalize_reward: Scale rewards by the spread of the discounted return.
+        frame_stack: Frames in one observation. By default 4 for Atari and pixels, else 1.
+        action_repeat: How many times each action is applied.
+        pixels: Observe rendered frames: true, or `{size: 84, grayscale: true}`.
+        atari: Options of the Atari pipeline, which a game's id turns on. False turns it off.
+        log_info: Keys of `info` whose means are logged under `info/`.
+        step_timeout: Seconds after which a worker counts as hung. By default 300.
+        resume_env: For an environment without `state_dict`: `replay` repeats the episode's actions
+            and `reset` starts a new one. By default only known simulators replay.
+        eval_env: Another environment for evaluation, in any form of `env`.
+        eval_episodes: Episodes in one evaluation. 0 turns evaluation off.
+        eval_env_kwargs: Arguments that differ in evaluation.
+        eval_seed: Chooses the evaluation episodes. By default the run's seed.
+        eval_deterministic: Evaluate the best action instead of a sample.
+        eval_max_steps: Where an evaluation episode is cut. By default its time limit, or 30,000.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        env_kwargs: dict[str, Any] | None = None,
+        wrappers: list[Any] | None = None,
+        num_envs: int = 1,
+        vectorization: str = "auto",
+        max_episode_steps: int | None = None,
+        normalize_obs: bool = False,
+        normalize_reward: bool = False,
+        frame_stack: int | None = None,
+        action_repeat: int = 1,
+        pixels: bool | dict[str, Any] = False,
+        atari: bool | dict[str, Any] | None = None,
+        log_info: list[str] | None = None,
+        step_timeout: float | None = None,
+        resume_env: str | None = None,
+        eval_env: Any = None,
+        eval_episodes: int = 10,
+        eval_env_kwargs: dict[str, Any] | None = None,
+        eval_seed: int | None = None,
+        eval_deterministic: bool = True,
+        eval_max_steps: int | None = None,
+    ) -> None:
+        super().__init__()
+        shared = (wrappers, max_episode_steps, action_repeat, frame_stack, pixels, atari)
+        self.recipe = Recipe.from_settings(env, env_kwargs, *shared)
+        self.num_envs = checks.count("data.num_envs", num_envs)
+        self.normalize_obs = checks.flag("data.normalize_obs", normalize_obs)
+        self.normalize_reward = checks.flag("data.normalize_reward", normalize_reward)
+        self.log_info = [log_info] if isinstance(log_info, str) else list(log_info or ())
+        self.step_timeout = checks.optional_positive("data.step_timeout", step_timeout)
+        self.resume_env = resume_env
+        if resume_env is not None:
+            self.resume_env = checks.choice("data.resume_env", resume_env, ("replay", "reset"))
+        self.eval_episodes = checks.count("data.eval_episodes", eval_episodes, 0)
+        self.eval_seed = checks.optional_count("data.eval_seed", eval_seed, 0)
+        self.eval_deterministic = checks.flag("data.eval_deterministic", eval_deterministic)
+        self.eval_recipe = self.recipe
+        if eval_env is not None:
+            other = Recipe.from_settings(eval_env, None, *shared)
+            self.eval_recipe = replace(
+                other, kwargs={} if other.is_instance else self.recipe.kwargs
+            )
+        if not isinstance(eval_env_kwargs or {}, dict):
+            raise InputError(f"data.eval_env_kwargs: expected a mapping, got {eval_env_kwargs!r}.")
+        self.eval_recipe = self.eval_recipe.with_kwargs(eval_env_kwargs or {})
+        requested_cap = checks.optional_count("data.eval_max_steps", eval_max_steps)
+        self.eval_cap = episode_cap(self.eval_recipe, requested_cap)
+        self.workers = self._wants_workers(vectorization)
+        self.envs: Environments | None = None
+        self.eval_envs: Environments | None = None
+        self.stream: TransitionStream | None = None
+
+    def open(self, seed: int, rank: int = 0) -> EnvSpec:
+        """Build and reset the environments for training, and those for evaluation."""
+        self.close()
+        options = (self.workers, self.step_timeout, self.resume_env, self.log_info)
+        self.envs = envs = Environments(self.recipe, self.num_envs, *options)
+        if envs.is_users_vector and self.num_envs not in (1, envs.count):
+            raise InputError(
+                f"data.num_envs: is {self.num_envs}, but the VectorEnv has {envs.count}."
+            )
+        if envs.is_users_vector and self.resume_env == "replay":
+            raise InputError("data.resume_env: replay needs single environments, not a VectorEnv.")
+        envs.reset(stream_seed("training", seed, rank))
+        spec = envs.spec(self.normalize_obs, self.normalize_reward)
+        if (
+            self.eval_episodes
+            and self.eval_recipe.source is self.recipe.source
+            and self.recipe.is_instance
+        ):
+            if rank == 0:
+                notice("Evaluation is off: a lone instance is never copied. Pass eval_env= too.")
+        elif self.eval_episodes:
+            spec.require_fit(self.open_evaluation().spec(), "data.eval_env_kwargs")
+        return spec
+
+    def open_evaluation(self) -> Environments:
+        """The environments for evaluation."""
+        if self.eval_envs is None:
+            recipe = self.eval_recipe
+            many = SIDE_BY_SIDE if recipe.is_simulator else self.num_envs
+            count = 1 if recipe.is_instance else min(self.eval_episodes, many)
+            workers = self.workers and not recipe.is_instance
+            self.eval_envs = Environments(
+                recipe, count, workers, self.step_timeout, single_episode=True
+            )
+        return self.eval_envs
+
+    def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
+        """One evaluation environment, wrapped and stacked as the policy expects."""
+        env = self.eval_recipe.build(render_mode)
+        if isinstance(env, VectorEnv):
+            raise InputError("data.env: is a VectorEnv, so there is no single environment to make.")
+        depth = self.recipe.frame_stack
+        return gym.wrappers.FrameStackObservation(env, depth) if depth > 1 else env
+
+    def close(self) -> None:
+        """Close every environment that was built here."""
+        opened, self.envs, self.eval_envs = (self.envs, self.eval_envs), None, None
+        self.stream = None
+        try:
+            if opened[0] is not None:
+                opened[0].close()
+        finally:
+            if opened[1] is not None:
+                opened[1].close()
+
+    def train_dataloader(self) -> TransitionStream | None:
+        return self.stream
+
+    def val_dataloader(self) -> list[int]:
+        """One batch, which is the number of episodes to play."""
+        return [self.eval_episodes]
+
+    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
+        """A rollout stays in NumPy. Only what an update needs is moved."""
+        return batch
+
+    def _wants_workers(self, vectorization: str) -> bool:
+        mode = checks.choice("data.vectorization", vectorization, ("auto", "sync", "async"))
+        if self.recipe.is_instance:
+            copies = self.num_envs > 1 and not isinstance(self.recipe.source, VectorEnv)
+            if copies or mode == "async" or self.step_timeout:
+                raise InputError(
+                    "data.env: an instance is never copied, so num_envs, workers and step_timeout "
+                    "cannot apply. Pass its class, or a function that builds it."
+                )
+            return False
+        if self.step_timeout and mode == "sync":
+            raise InputError("data.step_timeout: needs workers. Remove data.vectorization: sync.")
+        worthwhile = self.num_envs > 1 and self.recipe.is_slow and usable_cores() > 2
+        return mode == "async" or (mode == "auto" and (worthwhile or bool(self.step_timeout)))

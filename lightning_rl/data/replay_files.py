@@ -1,0 +1,82 @@
+"""Saving a replay beside its checkpoint, a slice at a time, and reading it back."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lightning_rl.data.replay import Replay
+from lightning_rl.files.chunks import Chunk, ChunkStore, Columns
+
+_CHUNK_BYTES = 32_000_000
+
+
+class ReplayFiles:
+    """Closed rows go into chunk files once. What can still change stays in the checkpoint."""
+
+    def __init__(self, replay: Replay, rank: int) -> None:
+        self.replay = replay
+        self.store = ChunkStore(rank)
+        frames = {f"frames{index}": x for index, x in enumerate(replay.frames.values())}
+        names = ("age", "action", "reward", "terminated", "valid")
+        self._columns: Columns = {**frames, **{name: getattr(replay, name) for name in names}}
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Write the rows that `folder` lacks, and return the state for the checkpoint."""
+        replay = self.replay
+        rows = range(max(0, replay.first - replay.depth + 1), replay.head)
+        state: dict[str, Any] = {
+            "chunks": [tuple(chunk) for chunk in self.store.save(folder, rows, self._read)],
+            "first": replay.first,
+            "head": replay.head,
+            "has_skips": replay.has_skips,
+            "open_row": self._read(replay.head, replay.head + 1)[1],
+        }
+        if replay.priorities is not None:
+            state["priorities"] = replay.priorities.values[self._live_slots()].astype(np.float32)
+            state["highest_priority"] = replay.priorities.highest
+        return state
+
+    def load(self, folder: Path, state: dict[str, Any]) -> None:
+        """Fill an empty replay, whose capacity may differ. Raises `MissingRowsError`."""
+        replay, head = self.replay, state["head"]
+        first = max(state["first"], head - replay.capacity)
+        chunks = [Chunk(*chunk) for chunk in state["chunks"] if chunk[2] > first - replay.depth + 1]
+        for chunk, columns in self.store.load(folder, chunks):
+            self._write(chunk.start, columns, first)
+        self._write(head, state["open_row"], first)
+        replay.first, replay.head, replay.has_skips = first, head, state["has_skips"]
+        if replay.priorities is not None:
+            slots = self._live_slots()
+            saved = state.get("priorities", replay.valid.flat[slots])
+            replay.priorities.assign(slots, saved[len(saved) - len(slots) :])
+            replay.priorities.highest = state.get("highest_priority", 1.0)
+
+    def _live_slots(self) -> np.ndarray:
+        replay = self.replay
+        return np.arange(replay.first * replay.envs, replay.head * replay.envs) % replay.age.size
+
+    def _read(self, start: int, stop: int) -> tuple[int, Columns]:
+        replay = self.replay
+        row = start % replay.length
+        row_bytes = sum(column[0].nbytes for column in self._columns.values())
+        count = min(stop - start, replay.length - row, max(1, _CHUNK_BYTES // row_bytes))
+        columns = {name: column[row : row + count] for name, column in self._columns.items()}
+        keys = [(r, env) for r in range(start, start + count) for env in replay.finals.get(r, ())]
+        columns["final_keys"] = np.array(keys, np.int64)
+        for index, name in enumerate(replay.frames):
+            columns[f"finals{index}"] = np.array([replay.finals[r][env][name] for r, env in keys])
+        return start + count, columns
+
+    def _write(self, start: int, columns: Columns, first: int) -> None:
+        replay = self.replay
+        skip = max(0, first - replay.depth + 1 - start)
+        rows = np.arange(start + skip, start + len(columns["age"])) % replay.length
+        for name, column in self._columns.items():
+            column[rows] = columns[name][skip:]
+        for position, (row, env) in enumerate(columns["final_keys"].tolist()):
+            if row > first:
+                replay.finals.setdefault(row, {})[env] = {
+                    name: np.array(columns[f"finals{index}"][position])
+                    for index, name in enumerate(replay.frames)
+                }

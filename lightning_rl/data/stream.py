@@ -1,0 +1,26 @@
+"""The dataset that feeds Lightning's training loop."""
+
+from collections.abc import Iterator
+
+from torch.utils.data import IterableDataset
+
+from lightning_rl.data.collector import Collector, Rollout
+
+
+class TransitionStream(IterableDataset[Rollout]):
+    """Collects each rollout when it is asked for, with the policy of that moment.
+
+    It has a length, because Lightning prefetches from a dataset without one. It needs no
+    `DataLoader`, whose iterator would draw from torch's global generator.
+    """
+
+    def __init__(self, collector: Collector, calls: int, epoch_steps: int) -> None:
+        self.collector, self.calls = collector, calls
+        self._length = epoch_steps // (calls * collector.steps_per_call)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Rollout]:
+        for _ in range(self._length):
+            yield self.collector.collect(self.calls)

@@ -1,0 +1,1 @@
+"""One trained policy: export and video."""

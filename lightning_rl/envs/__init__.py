@@ -1,0 +1,1 @@
+"""Building, wrapping, vectorizing and restoring environments. Nothing here imports torch."""

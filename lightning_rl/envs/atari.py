@@ -1,0 +1,109 @@
+"""The Atari pipeline of Mnih et al. (2015), on ale-py."""
+
+import re
+from typing import Any
+
+import gymnasium as gym
+
+from lightning_rl import checks
+from lightning_rl.errors import require
+
+LIFE_LOST = "life_lost"
+"""The `info` key that marks an end for learning, in a game that goes on."""
+
+_DEFAULTS = {
+    "noop_max": 30,
+    "frame_skip": 4,
+    "screen_size": 84,
+    "grayscale": True,
+    "fire_reset": True,
+    "terminal_on_life_loss": True,
+    "clip_reward": True,
+    "repeat_action_probability": 0.0,
+}
+
+
+def looks_like_atari(env_id: str) -> bool:
+    """Whether an id that is not registered is one of ale-py's."""
+    return bool(re.search(r"^ALE/|NoFrameskip-v\d|Deterministic-v\d", env_id))
+
+
+def register_games() -> None:
+    """Import ale-py, which registers its ids, and keep its banner off the terminal."""
+    ale_py = require("ale_py", "Atari", "atari", "ale-py")
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+
+
+def atari_options(value: Any) -> dict[str, Any]:
+    """Check and complete `data.atari`."""
+    found = checks.options("data.atari", {} if value in (None, True) else value, _DEFAULTS)
+    for key, item in found.items():
+        name = f"data.atari.{key}"
+        if isinstance(_DEFAULTS[key], bool):
+            checks.flag(name, item)
+        elif key == "repeat_action_probability":
+            found[key] = checks.number(name, item, 0, 1)
+        else:
+            found[key] = checks.count(name, item, 0 if key == "noop_max" else 1)
+    return found
+
+
+def emulator_arguments(options: dict[str, Any]) -> dict[str, Any]:
+    """The same emulator for every id of a game: the pipeline alone skips frames."""
+    return {
+        "frameskip": 1,
+        "repeat_action_probability": options["repeat_action_probability"],
+        "obs_type": "grayscale" if options["grayscale"] else "rgb",
+    }
+
+
+def wrap_atari(env: gym.Env[Any, Any], options: dict[str, Any]) -> gym.Env[Any, Any]:
+    """No-op starts, frame skip with max pooling, resizing, FIRE and life loss."""
+    require("cv2", "Atari", "atari", "opencv-python-headless")
+    env = gym.wrappers.AtariPreprocessing(
+        env,
+        noop_max=options["noop_max"],
+        frame_skip=options["frame_skip"],
+        screen_size=options["screen_size"],
+        grayscale_obs=options["grayscale"],
+    )
+    return Lives(env, options["fire_reset"], options["terminal_on_life_loss"])
+
+
+class Lives(gym.Wrapper[Any, Any, Any, Any]):
+    """Presses FIRE to start each life, and reports lost lives without ending the game.
+
+    An episode is a whole game, so scores stay raw and no reset follows a lost life.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any], fire: bool, report: bool) -> None:
+        super().__init__(env)
+        self._game: Any = env.unwrapped
+        self._fire = fire and self._game.get_action_meanings()[1:2] == ["FIRE"]
+        self._report = report
+        self._lives = 0
+        self._unpaid = 0.0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._unpaid = 0.0
+        if self._fire:
+            observation, reward, terminated, truncated, info = self.env.step(1)
+            self._unpaid = float(reward)
+            if terminated or truncated:
+                observation, info = self.env.reset(options=options)
+                self._unpaid = 0.0
+        self._lives = self._game.ale.lives()
+        return observation, info
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        total, self._unpaid = float(reward) + self._unpaid, 0.0
+        lost = self._game.ale.lives() < self._lives
+        if lost and self._fire and not (terminated or truncated):
+            observation, reward, terminated, truncated, info = self.env.step(1)
+            total += float(reward)
+        self._lives = self._game.ale.lives()
+        if lost and self._report:
+            info = {**info, LIFE_LOST: True}
+        return observation, total, terminated, truncated, info

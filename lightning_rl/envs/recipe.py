@@ -1,0 +1,203 @@
+"""From the `data` settings to one wrapped environment."""
+
+import inspect
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import VectorEnv
+
+from lightning_rl import checks
+from lightning_rl.envs import atari, conformance
+from lightning_rl.envs.registry import find_registered, is_id
+from lightning_rl.envs.rendering import prepare_rendering
+from lightning_rl.envs.wrappers import ActionRepeat, Pixels, pixel_options
+from lightning_rl.errors import InputError, first_line
+from lightning_rl.files.imports import UNNAMED, check_arguments, component, resolve
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that is needed to build the environment, here or in a worker.
+
+    Frame stacking is recorded here, and applied to a whole vector of environments.
+    """
+
+    source: Any
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    wrappers: tuple[Any, ...] = ()
+    max_episode_steps: int | None = None
+    action_repeat: int = 1
+    frame_stack: int = 1
+    pixels: dict[str, Any] | None = None
+    atari: dict[str, Any] | None = None
+
+    @classmethod
+    def from_settings(
+        cls,
+        env: Any,
+        env_kwargs: Mapping[str, Any] | None = None,
+        wrappers: Sequence[Any] | None = None,
+        max_episode_steps: int | None = None,
+        action_repeat: int = 1,
+        frame_stack: int | None = None,
+        pixels: Any = False,
+        atari: Any = None,
+    ) -> "Recipe":
+        """Check the settings and complete them. No environment is built."""
+        if not isinstance(env_kwargs or {}, Mapping):
+            raise InputError(f"data.env_kwargs: expected a mapping, got {env_kwargs!r}.")
+        if not isinstance(wrappers or [], list | tuple):
+            raise InputError(f"data.wrappers: expected a list, got {wrappers!r}.")
+        for wrapper in wrappers or ():
+            component("data.wrappers", wrapper, "gymnasium.wrappers")
+        source = _source(env)
+        game = _game_options(source, atari, env_kwargs or {})
+        frames = None if pixels is None or pixels is False else pixel_options(pixels)
+        if game and frames:
+            raise InputError("data.pixels: an Atari game already gives frames. Use data.atari.")
+        stack = checks.optional_count("data.frame_stack", frame_stack)
+        return cls(
+            source,
+            dict(env_kwargs or {}),
+            tuple(wrappers or ()),
+            checks.optional_count("data.max_episode_steps", max_episode_steps),
+            checks.count("data.action_repeat", action_repeat),
+            stack or (4 if game or frames else 1),
+            frames,
+            game,
+        )
+
+    @property
+    def is_instance(self) -> bool:
+        """Whether the user gave one live environment, which is never copied."""
+        return isinstance(self.source, gym.Env | VectorEnv)
+
+    @property
+    def is_simulator(self) -> bool:
+        """Whether this is one of Gymnasium's or ale-py's own, which are cheap to multiply."""
+        entry = self.source.entry_point if isinstance(self.source, EnvSpec) else None
+        return str(entry).startswith(("gymnasium.envs.", "ale_py."))
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether a step is known to cost more than a message to a worker."""
+        mujoco = self.is_simulator and "mujoco" in self.source.entry_point
+        return bool(mujoco or self.pixels or self.atari)
+
+    def preprocessing(self) -> dict[str, Any]:
+        """The settings that a policy needs in order to see what it was trained on."""
+        names = ("action_repeat", "frame_stack", "pixels", "atari")
+        return {name: getattr(self, name) for name in names}
+
+    def with_kwargs(self, kwargs: Mapping[str, Any]) -> "Recipe":
+        """This recipe with some of the environment's arguments replaced."""
+        return replace(self, kwargs={**self.kwargs, **kwargs})
+
+    def build(self, render_mode: str | None = None) -> gym.Env[Any, Any] | VectorEnv:
+        """Make the environment and wrap it. A user's vector environment comes back as it is."""
+        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+        if self.pixels or render_mode:
+            render_mode = "rgb_array" if self.pixels else render_mode
+            prepare_rendering()
+        env = self._construct(render_mode)
+        if isinstance(env, VectorEnv):
+            for name in ("wrappers", "max_episode_steps", "pixels", "atari", "action_repeat"):
+                if getattr(self, name) != getattr(Recipe, name):
+                    raise InputError(
+                        f"data.{name}: cannot be applied to a VectorEnv. Apply it to the "
+                        "environments inside, or give a function that returns one environment."
+                    )
+            return env
+        conformance.check_class(env)
+        wrapped: gym.Env[Any, Any] = env if self.is_simulator else conformance.FirstCalls(env)
+        registered = self.source.max_episode_steps if isinstance(self.source, EnvSpec) else None
+        if self.atari:
+            wrapped = atari.wrap_atari(wrapped, self.atari)
+        if registered and not self.max_episode_steps:
+            wrapped = gym.wrappers.TimeLimit(wrapped, registered)
+        if self.action_repeat > 1:
+            wrapped = ActionRepeat(wrapped, self.action_repeat)
+        if self.max_episode_steps:
+            wrapped = gym.wrappers.TimeLimit(wrapped, self.max_episode_steps)
+        if self.pixels:
+            wrapped = Pixels(wrapped, **self.pixels)
+        for wrapper in self.wrappers:
+            wrap, arguments = component("data.wrappers", wrapper, "gymnasium.wrappers")
+            wrapped = _attempt("data.wrappers", wrap, wrapped, **arguments)
+            conformance.check_class(wrapped)
+        return wrapped
+
+    def _construct(self, render_mode: str | None) -> Any:
+        kwargs = dict(self.kwargs)
+        if self.is_instance:
+            if kwargs:
+                raise InputError("data.env_kwargs: cannot apply to an environment that is built.")
+            return self.source
+        if self.atari:
+            atari.register_games()
+            kwargs = {**atari.emulator_arguments(self.atari), **kwargs}
+        if isinstance(self.source, EnvSpec):
+            entry = self.source.entry_point
+            create = _attempt("data.env", load_env_creator, entry) if type(entry) is str else entry
+            check_arguments("data.env_kwargs", create, kwargs)
+            if render_mode:
+                kwargs["render_mode"] = render_mode
+            # The checks and the time limit are added by `build`, in its own order.
+            bare = replace(self.source, order_enforce=False, max_episode_steps=None)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", message=".*is out of date")
+                return _attempt("data.env", gym.make, bare, disable_env_checker=True, **kwargs)
+        create = resolve("data.env", self.source) if isinstance(self.source, str) else self.source
+        check_arguments("data.env_kwargs", create, kwargs)
+        if render_mode and _takes(create, "render_mode"):
+            kwargs["render_mode"] = render_mode
+        return _attempt("data.env", create, **kwargs) if callable(create) else create
+
+
+def _source(env: Any) -> Any:
+    if isinstance(env, str):
+        if env != UNNAMED and is_id(env):
+            return find_registered(env.strip())
+        found = resolve("data.env", env)
+        # A name travels to a worker better than the class that a file defines.
+        return env if callable(found) else found
+    if not callable(env) and not isinstance(env, VectorEnv | EnvSpec):
+        if env is None or isinstance(env, int | float | list | dict):
+            raise InputError(f"data.env: expected an id such as Pendulum-v1, got {env!r}.")
+        conformance.check_class(env)
+    return env
+
+
+def _game_options(source: Any, value: Any, kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
+    is_game = isinstance(source, EnvSpec) and str(source.entry_point).startswith("ale_py.")
+    if value is False or (value is None and (not is_game or kwargs.get("obs_type") == "ram")):
+        return None
+    if not is_game:
+        raise InputError("data.atari: applies only when data.env is the id of an Atari game.")
+    if kwargs.get("frameskip", 1) != 1:
+        raise InputError("data.env_kwargs.frameskip: would skip twice. Use data.atari.frame_skip.")
+    return atari.atari_options(value)
+
+
+def _takes(create: Any, argument: str) -> bool:
+    target = create.__init__ if inspect.isclass(create) else create
+    return argument in inspect.signature(target).parameters
+
+
+def _attempt(setting: str, create: Any, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return create(*args, **kwargs)
+    except InputError:
+        raise
+    except Exception as error:
+        name = args[0].id if create is gym.make else getattr(create, "__name__", create)
+        name = args[0] if create is load_env_creator else name
+        raise InputError(
+            f"{setting}: building {name} failed: {type(error).__name__}: "
+            f"{first_line(error).partition(' was raised from')[0]}"
+        ) from error

@@ -1,0 +1,77 @@
+"""Rendering without a display."""
+
+import ctypes.util
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from lightning_rl.errors import InputError, first_line, missing_extra
+
+_NO_OPENGL = (
+    "Rendering MuJoCo without a display needs OpenGL. Install it with: apt-get install libosmesa6 "
+    "(or libegl1 on a machine with a GPU). MUJOCO_GL=osmesa or egl chooses between them."
+)
+
+
+def has_display() -> bool:
+    """Whether a window can open."""
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+
+
+def prepare_rendering() -> None:
+    """Choose back ends that work headless. MuJoCo reads its choice when it is imported."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
+    if has_display():
+        return
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    if "MUJOCO_GL" not in os.environ:
+        gpu = Path("/dev/nvidiactl").exists() or Path("/dev/dri").exists()
+        for library in ("EGL", "OSMesa") if gpu else ("OSMesa", "EGL"):
+            if ctypes.util.find_library(library):
+                os.environ["MUJOCO_GL"] = library.lower()
+                break
+
+
+def render_frame(env: gym.Env[Any, Any]) -> np.ndarray:
+    """One `[height, width, 3]` frame, or an error that says what to install."""
+    renderer = getattr(env.unwrapped, "mujoco_renderer", None)
+    if renderer is not None and renderer.viewer is not None:
+        renderer.viewer.make_context_current()  # another environment may have rendered since
+    elif renderer is not None and not has_display() and "MUJOCO_GL" not in os.environ:
+        raise InputError(_NO_OPENGL)
+    try:
+        frame: Any = env.render()
+    except gym.error.DependencyNotInstalled as error:
+        if "pygame" in str(error):
+            raise missing_extra("Rendering this environment", "pygame-ce", "pixels") from error
+        raise InputError(f"data.env: cannot render: {first_line(error)}") from error
+    except NotImplementedError:
+        frame = None
+    except Exception as error:
+        if renderer is None or renderer.viewer is not None:
+            raise
+        raise InputError(f"{_NO_OPENGL} ({first_line(error)})") from error
+    if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[2] not in (3, 4):
+        raise InputError(
+            "data.env: render() must return a [height, width, 3] array when render_mode is "
+            f"'rgb_array', got {getattr(frame, 'shape', frame)!r}."
+        )
+    return np.ascontiguousarray(frame[..., :3], np.uint8)
+
+
+def simplify_scene(env: gym.Env[Any, Any], size: int) -> None:
+    """Draw MuJoCo at `size`, without the effects that dominate software rendering."""
+    simulator: Any = env.unwrapped
+    if hasattr(simulator, "mujoco_renderer"):
+        simulator.mujoco_renderer.width = simulator.mujoco_renderer.height = size
+        visual = simulator.model.vis
+        visual.global_.offwidth = visual.global_.offheight = size
+        visual.quality.offsamples = visual.quality.shadowsize = 0
+        simulator.model.light_castshadow[:] = 0
+        simulator.model.mat_reflectance[:] = 0

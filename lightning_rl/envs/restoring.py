@@ -1,0 +1,164 @@
+"""Putting one environment back in the middle of its episode."""
+
+import copy
+from collections import deque
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.wrappers.utils import RunningMeanStd
+
+from lightning_rl.envs.spaces import Layout
+
+MAX_REPLAYED_ACTIONS = 200_000
+"""Bounds the memory and the resume time of an episode that never ends."""
+
+
+class CannotRestoreError(Exception):
+    """The episode cannot be continued, for the reason given."""
+
+
+class Restorer:
+    """For an environment that can only start a new episode."""
+
+    def __init__(self, env: gym.Env[Any, Any], reason: str = "") -> None:
+        self.env = env
+        self.reason = reason
+
+    def before_reset(self, seed: int | None) -> None:
+        """Note what is needed to repeat the coming reset."""
+
+    def before_step(self, action: Any) -> None:
+        """Note what is needed to repeat the coming step."""
+
+    def save(self, observation: Any) -> dict[str, Any]:
+        """The state, given the current observation."""
+        return {"method": "reset"}
+
+    def restore(self, state: dict[str, Any]) -> Any:
+        """Return to the saved state and give its observation."""
+        raise CannotRestoreError(self.reason)
+
+
+class OwnState(Restorer):
+    """Through the environment's `state_dict`, and the plain attributes of the wrappers above it."""
+
+    def save(self, observation: Any) -> dict[str, Any]:
+        layers = [
+            layer.state_dict() if _saves_itself(layer) else _plain_attributes(layer)
+            for layer in _layers(self.env)
+        ]
+        generator = self.env.unwrapped.np_random.bit_generator.state
+        return copy.deepcopy({"method": "state_dict", "layers": layers, "generator": generator})
+
+    def restore(self, state: dict[str, Any]) -> Any:
+        layers = _layers(self.env)
+        if state["method"] != "state_dict" or len(layers) != len(state["layers"]):
+            raise CannotRestoreError("the checkpoint holds no state_dict of this environment")
+        self.env.unwrapped.np_random.bit_generator.state = state["generator"]
+        for layer, saved in zip(reversed(layers), reversed(state["layers"]), strict=True):
+            if _saves_itself(layer):
+                layer.load_state_dict(saved)
+                continue
+            for name, value in saved.items():
+                if isinstance(getattr(layer, name, None), RunningMeanStd):
+                    vars(getattr(layer, name)).update(value)
+                elif name in vars(layer):
+                    setattr(layer, name, value)
+        return None
+
+
+class ActionReplay(Restorer):
+    """By repeating the reset and the actions since. Pickling a simulator loses its state."""
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        super().__init__(env)
+        self._emulator = getattr(env.unwrapped, "ale", None)
+        self._origin: dict[str, Any] = {}
+        self._actions: list[Any] = []
+
+    def before_reset(self, seed: int | None) -> None:
+        self._actions = []
+        self._origin = {"seed": seed}
+        if seed is None:
+            self._origin["generator"] = self.env.unwrapped.np_random.bit_generator.state
+            if self._emulator is not None:
+                self._origin["emulator"] = self._emulator.cloneState(include_rng=True).serialize()
+
+    def before_step(self, action: Any) -> None:
+        if len(self._actions) <= MAX_REPLAYED_ACTIONS:
+            self._actions.append(action)
+
+    def save(self, observation: Any) -> dict[str, Any]:
+        if len(self._actions) > MAX_REPLAYED_ACTIONS:
+            return {"method": "reset"}
+        return {
+            "method": "replay",
+            "origin": self._origin,
+            "actions": np.array(self._actions),
+            "observation": Layout(self.env.observation_space).split(observation),
+        }
+
+    def restore(self, state: dict[str, Any]) -> Any:
+        if state["method"] != "replay":
+            raise CannotRestoreError("the checkpoint does not hold the episode's actions")
+        origin = state["origin"]
+        if "generator" in origin:
+            self.env.unwrapped.np_random.bit_generator.state = origin["generator"]
+        if "emulator" in origin and self._emulator is not None:
+            from ale_py import ALEState
+
+            self._emulator.restoreState(ALEState(origin["emulator"]))
+        observation, _ = self.env.reset(seed=origin["seed"])
+        for action in state["actions"]:
+            observation, _, terminated, truncated, _ = self.env.step(action.copy())
+            if terminated or truncated:
+                raise CannotRestoreError("replaying its actions ended the episode early")
+        leaves = Layout(self.env.observation_space).split(observation)
+        if not all(np.array_equal(leaves[k], saved) for k, saved in state["observation"].items()):
+            raise CannotRestoreError("replaying its actions led to another observation")
+        self._origin, self._actions = origin, list(state["actions"])
+        return observation
+
+
+def choose_restorer(env: gym.Env[Any, Any], resume_env: str | None) -> Restorer:
+    """Replay is the default only for known simulators, because it would move a real robot."""
+    if resume_env == "reset":
+        return Restorer(env, "data.resume_env is reset")
+    if _saves_itself(env.unwrapped):
+        return OwnState(env)
+    known = type(env.unwrapped).__module__.startswith(("gymnasium.envs.", "ale_py."))
+    if known or resume_env == "replay":
+        return ActionReplay(env)
+    return Restorer(
+        env,
+        "the environment has no state_dict(). Add state_dict() and load_state_dict(), or set "
+        "data.resume_env: replay if it is a deterministic simulator",
+    )
+
+
+def _layers(env: Any) -> list[Any]:
+    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def _saves_itself(layer: Any) -> bool:
+    return hasattr(type(layer), "state_dict") and hasattr(type(layer), "load_state_dict")
+
+
+def _plain_attributes(layer: Any) -> dict[str, Any]:
+    """Counters, buffers and running statistics, such as a time limit's elapsed steps."""
+    return {
+        name: vars(value) if isinstance(value, RunningMeanStd) else value
+        for name, value in vars(layer).items()
+        if isinstance(value, RunningMeanStd) or _is_plain(value)
+    }
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (list, tuple, deque):
+        return all(map(_is_plain, value))
+    if type(value) is dict:
+        return all(map(_is_plain, (*value, *value.values())))
+    if isinstance(value, np.ndarray):
+        return not value.dtype.hasobject
+    return value is None or type(value) in (bool, int, float, str) or isinstance(value, np.number)

@@ -1,0 +1,77 @@
+"""What a learner must know about an environment before it can build its networks."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gymnasium import Space
+
+from lightning_rl.envs import spaces
+from lightning_rl.errors import InputError
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """The argument of an algorithm's `build`.
+
+    Attributes:
+        observation_space: The space after wrappers and frame stacking.
+        action_space: The environment's own.
+        masked: Whether the environment reports legal actions.
+        normalize_obs: Whether the policy keeps running statistics of observations.
+        normalize_reward: Whether the learner scales rewards.
+        preprocessing: The `data` settings that turn the environment's output into observations.
+    """
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    masked: bool = False
+    normalize_obs: bool = False
+    normalize_reward: bool = False
+    preprocessing: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def frame_stack(self) -> int:
+        """How many frames one observation holds, along its first axis."""
+        return int(self.preprocessing.get("frame_stack", 1))
+
+    @property
+    def has_images(self) -> bool:
+        """Whether any part of the observation is an image."""
+        return any(map(spaces.is_image, spaces.Layout(self.observation_space).spaces.values()))
+
+    def describe(self) -> dict[str, Any]:
+        """This spec as plain data."""
+        both = ("observation_space", "action_space")
+        return {**vars(self), **{key: spaces.describe(getattr(self, key)) for key in both}}
+
+    @classmethod
+    def rebuild(cls, description: dict[str, Any]) -> "EnvSpec":
+        """Undo `describe`."""
+        both = ("observation_space", "action_space")
+        return cls(**{**description, **{key: spaces.rebuild(description[key]) for key in both}})
+
+    def require_fit(self, other: "EnvSpec", setting: str = "data.env") -> None:
+        """Refuse an environment on which networks made for this spec cannot act."""
+        if _shapes(self.observation_space) != _shapes(other.observation_space):
+            raise InputError(
+                f"{setting}: the policy observes {_short(self.observation_space)}, but the "
+                f"environment gives {_short(other.observation_space)}. Use the environment, "
+                "wrappers and preprocessing that it was trained with."
+            )
+        if self.action_space != other.action_space:
+            raise InputError(
+                f"{setting}: the policy acts in {_short(self.action_space)}, but the environment "
+                f"takes {_short(other.action_space)}. Use an environment with the same actions."
+            )
+
+
+def _shapes(space: Space[Any]) -> dict[str, Any]:
+    return {
+        name: (leaf.shape, spaces.action_choices(leaf), spaces.is_image(leaf))
+        for name, leaf in spaces.Layout(space).spaces.items()
+    }
+
+
+def _short(space: Space[Any]) -> str:
+    text = " ".join(str(space).split())
+    return text if len(text) < 160 else f"{text[:100]} ... {text[-50:]}"

@@ -1,0 +1,78 @@
+"""The checkpoint format: Lightning's dictionary, plus one versioned section of this package."""
+
+import os
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lightning_rl.errors import InputError, first_line
+from lightning_rl.files.atomic import atomic_write
+from lightning_rl.files.packing import pack, unpack
+from lightning_rl.files.run_folder import BEST, FORMAT, LAST
+
+SECTION = "lightning_rl"
+
+Checkpoint = dict[str, Any]
+
+
+def locate(path: str | os.PathLike[str], default: str = BEST) -> Path:
+    """The checkpoint file that `path` means: itself, or `default` inside a run folder."""
+    found = Path(path).expanduser()
+    if found.is_dir():
+        if not (found / default).is_file():
+            others = sorted(found.glob("*.ckpt")) or sorted(found.glob(f"*/{default}"))
+            advice = f"Did you mean {others[-1]}?" if others else "Give a run folder or a file."
+            raise InputError(f"There is no {default} in {found}. {advice}")
+        return found / default
+    if not found.is_file():
+        raise InputError(f"There is no checkpoint at {found}. Give a run folder or a .ckpt file.")
+    return found
+
+
+def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    """Save atomically, in types that load without running code."""
+    packed = {
+        key: value if key == "state_dict" else pack(value, key) for key, value in checkpoint.items()
+    }
+    with atomic_write(path) as file:
+        torch.save(packed, file)
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """Load onto the CPU. A cut, altered, foreign or newer file is refused with the cause."""
+    try:
+        with path.open("rb") as file:
+            # torch.load does not verify the archive's checksums.
+            if (member := zipfile.ZipFile(file).testzip()) is not None:
+                raise zipfile.BadZipFile(f"wrong checksum in {member}")
+            file.seek(0)
+            loaded = torch.load(file, map_location="cpu", weights_only=True)
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except pickle.UnpicklingError as error:
+        raise InputError(
+            f"{path} is not a lightning_rl checkpoint: it holds Python objects, which are never "
+            f"loaded. Give a {BEST} or {LAST} written by `fit`."
+        ) from error
+    except Exception as error:
+        raise InputError(
+            f"{path} is damaged, cut short or not a checkpoint ({first_line(error)}). "
+            "Copy it again, or use the run's other checkpoint."
+        ) from error
+    section = loaded.get(SECTION) if isinstance(loaded, dict) else None
+    if not isinstance(section, dict) or not isinstance(section.get("format"), int):
+        raise InputError(
+            f"{path} is not a lightning_rl checkpoint. Give a {BEST} or {LAST} written by `fit`."
+        )
+    if section["format"] > FORMAT:
+        raise InputError(
+            f"{path} has format {section['format']}, from a newer lightning_rl "
+            f"({section.get('version')}). This one reads up to format {FORMAT}. Upgrade it."
+        )
+    missing = {"settings", "policy", "steps"} - set(section) or {"state_dict"} - set(loaded)
+    if missing:
+        raise InputError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}.")
+    return {key: value if key == "state_dict" else unpack(value) for key, value in loaded.items()}

@@ -1,0 +1,167 @@
+"""A run's folder: its name, its lock, and the record of its launches."""
+
+import contextlib
+import json
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from lightning_rl.errors import InputError
+from lightning_rl.files import tables
+from lightning_rl.files.atomic import PARTIAL_SUFFIX, write_text, writing
+
+FORMAT = 1
+"""The version of checkpoints and run folders. A change to either raises it and adds a migration."""
+
+LAST = "last.ckpt"
+BEST = "best.ckpt"
+CONFIG = "config.yaml"
+RECORD = "run.json"
+_LOCK = ".lock"
+_RUN_FILES = (LAST, BEST, CONFIG, tables.EPISODES, tables.EVALUATIONS)
+
+
+def safe_name(text: str) -> str:
+    """Text from a config as a single, harmless part of a path."""
+    return re.sub(r"[^\w.=+,-]+", "_", text).strip("._")[:80] or "run"
+
+
+def lock_folder(folder: Path, setting: str) -> filelock.BaseFileLock:
+    """Create and lock a folder. The system frees the lock when its holder dies."""
+    lock = filelock.FileLock(folder / _LOCK, timeout=0, thread_local=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise InputError(
+            f"{setting}: another process is working in {folder}. "
+            "Wait for it, stop it, or choose another folder."
+        ) from error
+    except OSError as error:
+        raise InputError(
+            f"{setting}: cannot write in {folder}: {error.strerror}. Choose another folder."
+        ) from error
+    return lock
+
+
+class RunFolder:
+    """The files of one run."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock: filelock.BaseFileLock | None = None
+
+    @classmethod
+    def new_version(cls, parent: Path) -> "RunFolder":
+        """Claim the next `version_<n>` under `parent`, also when several runs start at once."""
+        taken = [path.name.removeprefix("version_") for path in parent.glob("version_*")]
+        number = max((int(name) for name in taken if name.isdigit()), default=-1) + 1
+        try:
+            parent.mkdir(parents=True, exist_ok=True)
+            while True:
+                with contextlib.suppress(FileExistsError):
+                    (parent / f"version_{number}").mkdir()
+                    return cls(parent / f"version_{number}")
+                number += 1
+        except OSError as error:
+            raise InputError(
+                f"trainer.default_root_dir: cannot write in {parent}: {error.strerror}. "
+                "Choose another folder, or give --run_dir."
+            ) from error
+
+    def lock(self) -> None:
+        """Keep other processes out until `unlock`."""
+        self._lock = self._lock or lock_folder(self.path, "run_dir")
+
+    def unlock(self) -> None:
+        """Let other processes in."""
+        if self._lock is not None:
+            self._lock.release()
+            self._lock = None
+
+    def record(self) -> dict[str, Any]:
+        """The contents of `run.json`, or nothing if there is none."""
+        path = self.path / RECORD
+        try:
+            record = json.loads(path.read_text(encoding="utf-8"))
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except (OSError, ValueError) as error:
+            raise InputError(f"{path} is damaged ({error}). Delete it to go on.") from error
+        if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+            raise InputError(f"{path} was not written by lightning_rl. Choose another folder.")
+        if record["format"] > FORMAT:
+            raise InputError(f"{path} comes from a newer lightning_rl. Upgrade this one.")
+        return record
+
+    def update_record(self, **fields: Any) -> None:
+        """Set fields of `run.json`."""
+        record = {"format": FORMAT, **self.record(), **fields}
+        write_text(self.path / RECORD, json.dumps(record, indent=2) + "\n")
+
+    def write_config(self, settings: dict[str, Any]) -> None:
+        """Write the settings that rerun this run."""
+        write_text(self.path / CONFIG, dump_yaml(settings))
+
+    def check_free(self) -> None:
+        """Refuse to start from step 0 where that would overwrite results."""
+        record = self.record()
+        present = [name for name in _RUN_FILES if (self.path / name).exists()]
+        if LAST in present or record.get("saved_step") or record.get("status") == "finished":
+            detail = "" if LAST in present else f" that cannot resume, since its {LAST} is gone"
+            raise InputError(
+                f"run_dir: {self.path} already holds a run{detail}. Choose another folder."
+            )
+        if present and not record:
+            raise InputError(
+                f"run_dir: a run would overwrite {present[0]} in {self.path}. "
+                "Choose another folder, or move the file."
+            )
+
+    def rewind(self, step: int) -> None:
+        """Drop what was logged after `step`, and what a kill left half written."""
+        for name in tables.COLUMNS:
+            tables.trim_table(self.path / name, step)
+            tables.append_rows(self.path / name, [])
+        for path in self.path.glob(tables.EVENTS):
+            tables.trim_events(path, step)
+        for path in self.path.glob(f".*{PARTIAL_SUFFIX}"):
+            path.unlink()
+
+    def inherit(self, source: Path, with_best: bool) -> None:
+        """Start a fork with the history of the run at `source`."""
+        names = [*tables.COLUMNS, *(path.name for path in source.glob(tables.EVENTS))]
+        for name in [*names, BEST] if with_best else names:
+            if (source / name).is_file():
+                with writing(self.path / name):
+                    shutil.copyfile(source / name, self.path / name)
+
+    def discard(self) -> None:
+        """Remove the files of a run that was refused before its first checkpoint."""
+        for name in (*_RUN_FILES, RECORD, _LOCK, *(p.name for p in self.path.glob(tables.EVENTS))):
+            with contextlib.suppress(OSError):
+                (self.path / name).unlink()
+        with contextlib.suppress(OSError):
+            self.path.rmdir()
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # YAML 1.1 leaves text such as 1e6 unquoted, which the config reader takes as a number.
+        style = "'" if re.fullmatch(r"[-+.]?\d[\w.+-]*", data) else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def dump_yaml(settings: Any) -> str:
+    """Settings as YAML that reads back to the same values."""
+    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

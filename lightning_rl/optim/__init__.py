@@ -1,0 +1,1 @@
+"""The gradient step, schedules, target networks and the compiled fast path."""

@@ -1,0 +1,58 @@
+"""Replaying a function as a CUDA graph, which launches all its kernels at once."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+_WARM_UP_CALLS = 3
+
+
+class CudaGraphs:
+    """Captures one graph for each combination of input shapes and flags.
+
+    `mutable` lists what the function changes. Warming up leaves those tensors and the random
+    streams as they were, so a capture in mid-run or after a resume changes no result.
+    """
+
+    def __init__(self, function: Callable[..., Any], mutable: Sequence[Tensor]) -> None:
+        self._function, self._mutable = function, mutable
+        self._graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[Any], Any]] = {}
+        self._loaded: dict[Any, list[Any]] = {}
+
+    def __call__(self, owner: Any, *inputs: Any) -> Any:
+        leaves, structure = pytree.tree_flatten(inputs)
+        key = tuple((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves)
+        if key not in self._graphs:
+            static = [x.clone() if isinstance(x, Tensor) else x for x in leaves]
+            arguments = (owner, *pytree.tree_unflatten(static, structure))
+            graph, outputs = self._capture(arguments)
+            self._graphs[key], self._loaded[key] = (graph, static, outputs), leaves
+        graph, static, outputs = self._graphs[key]
+        for slot, new, old in zip(static, leaves, self._loaded[key], strict=True):
+            if isinstance(new, Tensor) and new is not old:  # a rollout serves many minibatches
+                slot.copy_(new)
+        self._loaded[key] = leaves
+        graph.replay()
+        return pytree.tree_map_only(Tensor, Tensor.clone, outputs)
+
+    def _capture(self, arguments: tuple[Any, ...]) -> tuple[torch.cuda.CUDAGraph, Any]:
+        saved = [tensor.detach().clone() for tensor in self._mutable]
+        graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        with torch.random.fork_rng(devices=[torch.cuda.current_device()]):
+            try:
+                side.wait_stream(torch.cuda.current_stream())
+                with torch.cuda.stream(side):
+                    for _ in range(_WARM_UP_CALLS):
+                        self._function(*arguments)
+                torch.cuda.current_stream().wait_stream(side)
+                with torch.cuda.graph(graph):
+                    outputs = self._function(*arguments)
+            finally:
+                torch.cuda.synchronize()
+                with torch.no_grad():
+                    for tensor, value in zip(self._mutable, saved, strict=True):
+                        tensor.copy_(value)
+        return graph, outputs

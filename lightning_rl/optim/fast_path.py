@@ -1,0 +1,117 @@
+"""Running a function of tensors eagerly, as one compiled graph, or as a CUDA graph."""
+
+import contextlib
+import logging
+import types
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_rl.errors import first_line, notice
+from lightning_rl.optim.cuda_graph import CudaGraphs
+
+_GRAPHS_PER_SHAPE = 2
+
+
+class _KeepsChangingError(Exception):
+    pass
+
+
+class FastPath:
+    """Decides how the functions of one learner run, and falls back to eager when it must.
+
+    Attributes:
+        compiled: Whether functions are compiled. It turns false, with a notice, at the first one
+            that cannot be.
+        mutable: The tensors that the functions change, which a CUDA graph's warm-up puts back.
+    """
+
+    def __init__(self, compiled: bool = False, graphed: bool = False) -> None:
+        self.compiled, self.graphed = compiled, graphed
+        self.mutable: Sequence[Tensor] = ()
+        self._functions: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+    def give_up(self, reason: str) -> None:
+        """Run eagerly from now on, and say why."""
+        if self.compiled:
+            notice(f"The update runs eagerly, which is slower: {reason}.")
+        self.compiled = False
+        self._functions.clear()
+
+    def run(self, method: Any, *inputs: Any) -> Any:
+        """Call a bound method on tensors, in tuples and dicts."""
+        if not self.compiled:
+            return method(*inputs)
+        try:
+            function = self._functions.get(method.__func__)
+            if function is not None:
+                return function(method.__self__, *inputs)
+            function = self._functions[method.__func__] = self._compile(method.__func__)
+            with _quiet():
+                return function(method.__self__, *inputs)
+        except (torch._dynamo.exc.TorchDynamoException, *_recompile_errors()) as error:
+            # Nothing has run: a graph is whole before its first operation.
+            reason = _explain(error)
+        result = method(*inputs)  # a plain bug raises here, with its ordinary traceback
+        self.give_up(reason)
+        return result
+
+    def _compile(self, function: Any) -> Callable[..., Any]:
+        import torch._inductor
+
+        torch._dynamo.config.trace_autograd_ops = True
+        # Eager and compiled updates then draw the same noise from torch's global generator.
+        options = {"fallback_random": True, "cpp_wrapper": not self.graphed}
+        graphs: Counter[Any] = Counter()
+
+        def backend(graph: Any, examples: list[Any]) -> Any:
+            shapes = tuple(tuple(x.shape) for x in examples if isinstance(x, Tensor))
+            graphs[shapes] += 1
+            if graphs[shapes] > _GRAPHS_PER_SHAPE:
+                raise _KeepsChangingError
+            with _quiet():
+                return torch._inductor.compile(graph, examples, options)
+
+        # The compiler keeps eight graphs for each code object. A copy gives every model its own.
+        own = types.FunctionType(
+            function.__code__.replace(),
+            function.__globals__,
+            function.__name__,
+            function.__defaults__,
+            function.__closure__,
+        )
+        compiled = torch.compile(own, fullgraph=True, dynamic=False, backend=backend)
+        return CudaGraphs(compiled, self.mutable) if self.graphed else compiled
+
+
+def _recompile_errors() -> tuple[type[Exception], ...]:
+    return (torch._dynamo.exc.FailOnRecompileLimitHit,)
+
+
+def _explain(error: BaseException) -> str:
+    cause = getattr(error, "inner_exception", error)
+    if isinstance(cause, (_KeepsChangingError, *_recompile_errors())):
+        return "it reads a Python value that keeps changing. Hold that value in a tensor"
+    if "InvalidCxxCompiler" in f"{type(cause).__name__} {error}":
+        return "there is no C++ compiler. Install g++, or set trainer.compile: false"
+    stack = getattr(error, "real_stack", None) or ()
+    frames = [frame for frame in stack if "/torch/" not in frame.filename]
+    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    return f"it cannot be compiled{place} ({first_line(cause)[:160].rstrip('.')})"
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The compiler's advice is about its own internals."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled)

@@ -1,0 +1,113 @@
+"""Adam, AdamW and RMSprop in a form that compiles into the update's graph.
+
+A rule works on the stock optimizer's own state, so Lightning saves and restores it, and a run can
+change between the compiled and the eager path. torch's functional forms compile too, but then
+raise the decay rates to the step's power once for every element.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Adam, AdamW, Optimizer, RMSprop
+
+
+class GroupRule:
+    """One parameter group. The learning rate is a tensor, so that changing it does not recompile."""
+
+    def __init__(self, optimizer: Optimizer, group: dict[str, Any], buffers: Sequence[str]) -> None:
+        self.group = group
+        self.parameters: list[Tensor] = list(group["params"])
+        self.settings = _fixed(group)
+        self._lr = float(group["lr"])
+        self.lr = torch.tensor(self._lr, device=self.parameters[0].device)
+        self.states: list[dict[str, Tensor]] = []
+        for parameter in self.parameters:
+            state = optimizer.state[parameter]
+            state["step"] = state.get("step", torch.tensor(0.0)).to(parameter.device)
+            for name in buffers:
+                state.setdefault(name, torch.zeros_like(parameter))
+            self.states.append(state)
+
+    def refresh(self) -> bool:
+        """Pick up the group's learning rate. False if another of its settings has changed."""
+        if self.group["lr"] != self._lr:
+            self._lr = float(self.group["lr"])
+            self.lr.fill_(self._lr)
+        return all(self.group[key] == value for key, value in self.settings.items())
+
+    def apply(self, gradients: Sequence[Tensor]) -> None:
+        """Take one step."""
+        raise NotImplementedError
+
+
+class AdamRule(GroupRule):
+    """Algorithm 1 of Kingma and Ba (2015), with L2 or decoupled weight decay."""
+
+    def __init__(self, optimizer: Optimizer, group: dict[str, Any]) -> None:
+        amsgrad = ["max_exp_avg_sq"] if group["amsgrad"] else []
+        super().__init__(optimizer, group, ["exp_avg", "exp_avg_sq", *amsgrad])
+
+    def apply(self, gradients: Sequence[Tensor]) -> None:
+        (beta1, beta2), decay = self.settings["betas"], self.settings["weight_decay"]
+        step = self.states[0]["step"].double() + 1
+        step_size = (self.lr / (1 - _power(beta1, step))).float()
+        correction = (1 - _power(beta2, step)).rsqrt().float()
+        for parameter, gradient, state in zip(self.parameters, gradients, self.states, strict=True):
+            if decay and self.settings["decoupled_weight_decay"]:
+                parameter.mul_(1 - self.lr * decay)
+            elif decay:
+                gradient = gradient + decay * parameter
+            state["step"].add_(1)
+            mean = state["exp_avg"].lerp_(gradient, 1 - beta1)
+            square = state["exp_avg_sq"].mul_(beta2).add_(gradient.square() * (1 - beta2))
+            if self.settings["amsgrad"]:
+                square = state["max_exp_avg_sq"].clamp_(min=square)
+            parameter.sub_(step_size * mean / (square.sqrt() * correction + self.settings["eps"]))
+
+
+class RMSpropRule(GroupRule):
+    """RMSprop, with the centering and momentum of Graves (2013)."""
+
+    def __init__(self, optimizer: Optimizer, group: dict[str, Any]) -> None:
+        optional = {"grad_avg": group["centered"], "momentum_buffer": group["momentum"]}
+        super().__init__(optimizer, group, ["square_avg", *filter(optional.get, optional)])
+
+    def apply(self, gradients: Sequence[Tensor]) -> None:
+        alpha, decay = self.settings["alpha"], self.settings["weight_decay"]
+        for parameter, gradient, state in zip(self.parameters, gradients, self.states, strict=True):
+            if decay:
+                gradient = gradient + decay * parameter
+            state["step"].add_(1)
+            square = state["square_avg"].mul_(alpha).add_(gradient.square() * (1 - alpha))
+            if self.settings["centered"]:
+                square = square - state["grad_avg"].lerp_(gradient, 1 - alpha).square()
+            change = gradient / (square.sqrt() + self.settings["eps"])
+            if self.settings["momentum"]:
+                change = state["momentum_buffer"].mul_(self.settings["momentum"]).add_(change)
+            parameter.sub_(self.lr * change)
+
+
+_RULES: dict[type, Any] = {Adam: AdamRule, AdamW: AdamRule, RMSprop: RMSpropRule}
+
+
+def has_rule(optimizer: Optimizer) -> bool:
+    """Whether the optimizer can be part of a compiled update."""
+    return type(optimizer) in _RULES and not any(g["maximize"] for g in optimizer.param_groups)
+
+
+def make_rules(optimizer: Optimizer) -> list[GroupRule]:
+    """A rule for each parameter group. This creates the state that a first step would."""
+    return [_RULES[type(optimizer)](optimizer, group) for group in optimizer.param_groups]
+
+
+def _power(base: float, exponent: Tensor) -> Tensor:
+    # The compiler computes an exponential once and stores it. It would inline a power.
+    return (exponent * math.log(base)).exp() if base else torch.zeros_like(exponent)
+
+
+def _fixed(group: dict[str, Any]) -> dict[str, Any]:
+    names = ("betas", "eps", "weight_decay", "decoupled_weight_decay", "amsgrad", "alpha")
+    return {name: group[name] for name in (*names, "momentum", "centered") if name in group}

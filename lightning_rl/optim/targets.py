@@ -1,0 +1,31 @@
+"""Target networks."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import nn
+
+
+class Target(nn.Module):
+    """A slow copy of a network. No optimizer touches it, and it always runs in evaluation mode."""
+
+    def __init__(self, source: nn.Module) -> None:
+        super().__init__()
+        self.copy = copy.deepcopy(source).requires_grad_(False).eval()
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.copy(*inputs)
+
+    def train(self, mode: bool = True) -> "Target":
+        return self
+
+    def follow(self, source: nn.Module, tau: float) -> None:
+        """Move weights and buffers a fraction `tau` of the way to those of `source`."""
+        own = (*self.copy.parameters(), *self.copy.buffers())
+        with torch.no_grad():
+            for old, new in zip(own, (*source.parameters(), *source.buffers()), strict=True):
+                if tau < 1 and old.is_floating_point():
+                    old.lerp_(new, tau)
+                else:
+                    old.copy_(new)

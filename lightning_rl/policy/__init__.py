@@ -1,0 +1,1 @@
+"""What acts. Nothing here imports Lightning."""

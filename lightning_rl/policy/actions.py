@@ -1,0 +1,79 @@
+"""From a network's actions, flat and near the origin, to the environment's own."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from lightning_rl.envs.spaces import action_choices
+from lightning_rl.policy.actors import ChoiceGrid
+
+_UNBOUNDED = 1e30  # some environments write infinity as the largest float32
+
+
+def is_bounded(space: spaces.Box) -> bool:
+    """Whether every bound is finite."""
+    return bool((np.abs([space.low, space.high]) < _UNBOUNDED).all())
+
+
+class ContinuousActions:
+    """Maps -1 and 1 to the bounds where they are finite, and clips."""
+
+    def __init__(self, space: spaces.Box, squash: bool) -> None:
+        self.space, self.squash = space, squash
+        self.size = int(np.prod(space.shape))
+        self._whole = np.dtype(space.dtype).kind != "f"
+        precision = np.float32 if space.dtype == np.float32 else np.float64
+        self._low, self._high = (b.astype(precision).ravel() for b in (space.low, space.high))
+        finite = (np.abs(self._low) < _UNBOUNDED) & (np.abs(self._high) < _UNBOUNDED)
+        low, high = np.where(finite, self._low, -1), np.where(finite, self._high, 1)
+        self._center, self._radius = (high + low) / 2, (high - low) / 2
+
+    def to_env(self, action: np.ndarray) -> np.ndarray:
+        """`[batch, size]` to a batch in the environment's space."""
+        scaled = self._center + self._radius * (np.tanh(action) if self.squash else action)
+        scaled = np.minimum(np.maximum(scaled, self._low), self._high)
+        scaled = scaled.round() if self._whole else scaled
+        return scaled.astype(self.space.dtype, copy=False).reshape(-1, *self.space.shape)
+
+    def to_env_tensor(self, action: Tensor) -> Tensor:
+        """`to_env`, in operations that export."""
+        center, radius, low, high = (
+            torch.tensor(x.tolist()) for x in (self._center, self._radius, self._low, self._high)
+        )
+        scaled = center + radius * (action.tanh() if self.squash else action)
+        scaled = torch.minimum(torch.maximum(scaled, low), high)
+        scaled = scaled.round().long() if self._whole else scaled
+        return scaled.reshape(action.shape[0], *self.space.shape)
+
+    def uniform(self, count: int, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+        """Random actions that cover the environment's space evenly."""
+        action = rng.uniform(-1, 1, (count, self.size))
+        return (np.arctanh(action.clip(-1 + 1e-6)) if self.squash else action).astype(np.float32)
+
+
+class DiscreteActions:
+    """Maps each part's index to its value."""
+
+    def __init__(self, space: Any) -> None:
+        self.space = space
+        self.sizes = action_choices(space)
+        self.size = len(self.sizes)
+        self._start = np.ravel(getattr(space, "start", 0)).astype(np.int64)
+        self._grid = ChoiceGrid(self.sizes)
+
+    def to_env(self, action: np.ndarray) -> np.ndarray:
+        """`[batch, part]` to a batch in the environment's space."""
+        values = (action + self._start).astype(self.space.dtype, copy=False)
+        return values.reshape(-1, *self.space.shape)
+
+    def to_env_tensor(self, action: Tensor) -> Tensor:
+        """`to_env`, in operations that export."""
+        values = action + torch.tensor(self._start.tolist())
+        return values.reshape(action.shape[0], *self.space.shape)
+
+    def uniform(self, count: int, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+        """Random actions, each legal one equally likely."""
+        return self._grid.choose(np.zeros((count, sum(self.sizes))), mask, rng)

@@ -1,0 +1,96 @@
+"""From an observation to one vector of features."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.errors import InputError, first_line
+from lightning_rl.files.imports import component
+from lightning_rl.policy.networks import Layers
+from lightning_rl.policy.observations import Observation, Preprocessor
+
+_NATURE = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))  # channels, kernel, stride, padding
+_SMALL = ((16, 3, 1, 1), (32, 3, 1, 1))
+_NATURE_MIN_SIZE = 36
+
+
+class Convolutions(nn.Module):
+    """The network of Mnih et al. (2015), or two 3x3 layers for an image too small for it.
+
+    `top` says what follows: `none`, `relu` (512 units), or `layer_norm` (50 units, LayerNorm and
+    tanh, as in Yarats et al., 2022).
+    """
+
+    def __init__(self, shape: tuple[int, ...], top: str, layers: Layers) -> None:
+        super().__init__()
+        channels, *sides = shape
+        stack: list[nn.Module] = []
+        for width, kernel, stride, padding in _NATURE if min(sides) >= _NATURE_MIN_SIZE else _SMALL:
+            convolution = nn.Conv2d(channels, width, kernel, stride, padding)
+            stack += [layers.initialized(convolution), nn.ReLU()]
+            channels, sides = width, [(side + 2 * padding - kernel) // stride + 1 for side in sides]
+        self.convolutions = nn.Sequential(*stack)
+        size = channels * math.prod(sides)
+        self.top = nn.Sequential()
+        if top == "relu":
+            self.top.extend([layers.initialized(nn.Linear(size, 512)), nn.ReLU()])
+        elif top == "layer_norm":
+            self.top.extend([layers.initialized(nn.Linear(size, 50)), nn.LayerNorm(50), nn.Tanh()])
+
+    def forward(self, images: Tensor) -> Tensor:
+        features: Tensor = self.top(self.convolutions(images).flatten(1))
+        return features
+
+
+class Joined(nn.Module):
+    """Encodes each part of a nested observation, and joins the features."""
+
+    def __init__(self, encoders: dict[str, nn.Module]) -> None:
+        super().__init__()
+        self.names = list(encoders)
+        self.parts = nn.ModuleList(encoders.values())
+
+    def forward(self, obs: dict[str, Tensor]) -> Tensor:
+        return torch.cat([part(obs[n]) for n, part in zip(self.names, self.parts, strict=True)], 1)
+
+
+def make_encoder(
+    preprocessor: Preprocessor, custom: Any, image_top: str, layers: Layers
+) -> tuple[nn.Module, int]:
+    """The user's encoder or the stock one, and the number of its features."""
+    space = preprocessor.space
+    boxes = dict(space) if preprocessor.nested else {preprocessor.names[0]: space}
+    blank = {name: torch.zeros(2, *box.shape) for name, box in boxes.items()}
+    probe: Observation = blank if preprocessor.nested else blank[preprocessor.names[0]]
+    if custom is not None:
+        return _custom_encoder(custom, space, probe)
+    parts = {
+        name: Convolutions(box.shape, image_top, layers)
+        if name in preprocessor.images
+        else nn.Flatten()
+        for name, box in boxes.items()
+    }
+    encoder = Joined(parts) if preprocessor.nested else parts[preprocessor.names[0]]
+    with torch.no_grad():
+        return encoder, encoder(probe).shape[1]
+
+
+def _custom_encoder(custom: Any, space: Any, probe: Observation) -> tuple[nn.Module, int]:
+    create, arguments = component("model.encoder", custom)
+    try:
+        encoder = create(space, **arguments)
+        with torch.no_grad():
+            features = encoder.eval()(probe)
+    except Exception as error:
+        raise InputError(
+            f"model.encoder: failed on {space}: {type(error).__name__}: {first_line(error)}. It is "
+            "built as Encoder(observation_space, **init_args), and called on a batch."
+        ) from error
+    if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
+        raise InputError(
+            "model.encoder: must return a [batch, features] tensor. For a batch of 2 it returned "
+            f"{tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__}."
+        )
+    return encoder.train(), features.shape[1]

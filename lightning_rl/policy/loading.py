@@ -1,0 +1,67 @@
+"""A policy from a checkpoint, without its learner or its environment."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.errors import InputError
+from lightning_rl.files.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
+from lightning_rl.files.trust import refuse_foreign_code
+from lightning_rl.policy.policy import Policy, PolicyDesign
+
+
+def load_policy(
+    path: str | os.PathLike[str],
+    device: str | torch.device = "cpu",
+    trust_checkpoint: bool = False,
+    encoder: Any = None,
+    activation: Any = None,
+) -> Policy:
+    """Load a trained policy.
+
+    Args:
+        path: A checkpoint, or a run folder for its `best.ckpt`.
+        device: Where the networks run.
+        trust_checkpoint: Import a custom encoder or activation that the checkpoint names.
+        encoder: The custom encoder, named again. The saved `init_args` still apply.
+        activation: The custom activation, named again.
+    """
+    file = locate(path)
+    named = {"encoder": encoder, "activation": activation}
+    return restore_policy(read_checkpoint(file), file, trust_checkpoint, named).to(device)
+
+
+def restore_policy(
+    checkpoint: Checkpoint, path: Path, trusted: bool, named: dict[str, Any]
+) -> Policy:
+    """Build the policy of a loaded checkpoint. `named` holds the code that the user named again."""
+    description = checkpoint[SECTION]["policy"]
+    design = dict(description["design"])
+    again = {key: named[key] for key in ("encoder", "activation") if named.get(key) is not None}
+    if not trusted:
+        refuse_foreign_code(path, {"model": {k: v for k, v in design.items() if k not in again}})
+    for key, value in again.items():
+        keeps_arguments = isinstance(design[key], dict) and not isinstance(value, dict)
+        design[key] = {**design[key], "class_path": value} if keeps_arguments else value
+    with torch.random.fork_rng(devices=[]):
+        policy = Policy(EnvSpec.rebuild(description["spec"]), PolicyDesign(**design))
+    weights = checkpoint["state_dict"]
+    own = {k.removeprefix("policy."): v for k, v in weights.items() if k.startswith("policy.")}
+    load_weights(policy, own, path)
+    return policy.eval()
+
+
+def load_weights(module: torch.nn.Module, weights: dict[str, torch.Tensor], path: Path) -> None:
+    """Load all of a module's weights, or name the first that does not fit."""
+    own = module.state_dict()
+    for name in sorted(own.keys() | weights.keys()):
+        here, saved = (tuple(x[name].shape) if name in x else "absent" for x in (own, weights))
+        if here != saved:
+            raise InputError(
+                f"{path} does not fit these networks: {name} is {saved} there and {here} here. "
+                "Use the algorithm, net_arch, encoder and normalization that it was trained with."
+            )
+    module.load_state_dict(weights)

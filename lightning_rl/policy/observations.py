@@ -1,0 +1,134 @@
+"""From raw observations to the floats that an encoder takes."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from lightning_rl.envs.spaces import SINGLE, Layout, Leaves, is_image
+from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.errors import InputError
+from lightning_rl.policy.normalizer import Normalizer, Summation
+
+Observation = Tensor | dict[str, Tensor]
+"""A batch as encoders take it: float32, and a dict by dotted key if the space is nested."""
+
+
+class Vector(nn.Module):
+    """Numbers, normalized if asked."""
+
+    def __init__(self, space: Any, normalize: bool) -> None:
+        super().__init__()
+        self.shape = space.shape or (1,)
+        self.normalizer = Normalizer(self.shape) if normalize else None
+        self.space = spaces.Box(-np.inf, np.inf, self.shape)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.float().reshape(x.shape[0], *self.shape)
+        return x if self.normalizer is None else self.normalizer(x)
+
+
+class Categories(nn.Module):
+    """Each category as a one-hot vector, side by side."""
+
+    part: Tensor
+    value: Tensor
+
+    def __init__(self, space: Any) -> None:
+        super().__init__()
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        starts = np.ravel(space.start)
+        values = np.concatenate([np.arange(n) + s for n, s in zip(sizes, starts, strict=True)])
+        parts = np.repeat(np.arange(len(sizes)), sizes)
+        self.register_buffer("part", torch.as_tensor(parts), persistent=False)
+        self.register_buffer("value", torch.as_tensor(values), persistent=False)
+        self.parts = len(sizes)
+        self.space = spaces.Box(0.0, 1.0, (len(values),))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x.reshape(x.shape[0], self.parts)[:, self.part] == self.value).float()
+
+
+class Image(nn.Module):
+    """Bytes in any layout to `[batch, channel, height, width]`, from 0 to 1."""
+
+    def __init__(self, name: str, space: Any, stacked: bool) -> None:
+        super().__init__()
+        shape = space.shape
+        frame = shape[1:] if stacked or len(shape) == 4 else shape
+        self.channels_last = len(frame) == 3 and _has_channels_last(name, frame)
+        self.height, self.width = shape[-3:-1] if self.channels_last else shape[-2:]
+        self.channels = math.prod(shape) // (self.height * self.width)
+        self.space = spaces.Box(0.0, 1.0, (self.channels, self.height, self.width))
+
+    def forward(self, x: Tensor, shift: int = 0) -> Tensor:
+        if self.channels_last:
+            x = x.movedim(-1, -3)
+        x = x.reshape(x.shape[0], self.channels, self.height, self.width)
+        if shift:
+            x = random_shift(x, shift)
+        return x.float() / 255
+
+
+def random_shift(images: Tensor, pixels: int) -> Tensor:
+    """Move each image by up to `pixels`, repeating its edges (Kostrikov et al., 2021)."""
+    batch, channels, height, width = images.shape
+    offsets = torch.randint(-pixels, pixels + 1, (2, batch, 1), device=images.device)
+    rows = (torch.arange(height, device=images.device) + offsets[0]).clamp(0, height - 1)
+    columns = (torch.arange(width, device=images.device) + offsets[1]).clamp(0, width - 1)
+    source = (rows[:, :, None] * width + columns[:, None, :]).reshape(batch, 1, -1)
+    return images.flatten(2).gather(2, source.expand(-1, channels, -1)).reshape(images.shape)
+
+
+class Preprocessor(nn.Module):
+    """Converts each leaf of an observation according to its space."""
+
+    def __init__(self, spec: EnvSpec) -> None:
+        super().__init__()
+        layout = Layout(spec.observation_space)
+        self.nested = layout.nested
+        self.names = list(layout.spaces)
+        parts = [_converter(name, leaf, spec) for name, leaf in layout.spaces.items()]
+        self.parts = nn.ModuleList(parts)
+        by_name: dict[str, Any] = {n: part.space for n, part in zip(self.names, parts, strict=True)}
+        self.space = spaces.Dict(list(by_name.items())) if self.nested else by_name[SINGLE]
+        self.images = [n for n, p in zip(self.names, parts, strict=True) if isinstance(p, Image)]
+
+    def forward(self, leaves: Mapping[str, Tensor], shift: int = 0) -> Observation:
+        """`shift` is the size of the random shifts of images."""
+        converted = {
+            name: part(leaves[name], shift) if name in self.images else part(leaves[name])
+            for name, part in zip(self.names, self.parts, strict=True)
+        }
+        return converted if self.nested else converted[SINGLE]
+
+    def update(self, leaves: Leaves, summed: Summation | None = None) -> None:
+        """Add observations, with any leading axes, to the running statistics."""
+        for name, part in zip(self.names, self.parts, strict=True):
+            if isinstance(part, Vector) and part.normalizer is not None:
+                part.normalizer.update(leaves[name].reshape(-1, *part.shape), summed)
+
+
+def _converter(name: str, leaf: Any, spec: EnvSpec) -> Vector | Categories | Image:
+    if is_image(leaf):
+        return Image(name, leaf, spec.frame_stack > 1)
+    if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+        return Categories(leaf)
+    return Vector(leaf, spec.normalize_obs and isinstance(leaf, spaces.Box))
+
+
+def _has_channels_last(name: str, shape: tuple[int, ...]) -> bool:
+    """The channel axis is the first or the last, whichever is the shortest of all."""
+    if shape[0] < min(shape[1:]):
+        return False
+    if shape[2] < min(shape[:2]):
+        return True
+    raise InputError(
+        f"data.env: the image {name!r} has shape {shape}, which could be (channels, height, width) "
+        "or (height, width, channels). The channel axis must be the shortest. If it is no image, "
+        "add gymnasium.wrappers.FlattenObservation to data.wrappers."
+    )

@@ -1,0 +1,1 @@
+"""Many runs: grids, executors, tuning, statistics and figures."""

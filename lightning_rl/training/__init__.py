@@ -1,0 +1,1 @@
+"""The trainer: loops, callbacks, resume, signals, distribution and settings."""

@@ -1,0 +1,65 @@
+"""Choosing threads and compilation for a run."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from threadpoolctl import threadpool_limits
+
+from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.machine import usable_cores
+
+WORTH_COMPILING = 10_000
+"""Updates from which compiling saves more time than it takes."""
+
+_PRODUCTS_PER_THREAD = 8_000_000
+_GRADIENT_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step")
+
+
+def choose_threads(model: Algorithm, envs: int, device: torch.device, processes: int) -> int:
+    """As many threads as an update can keep busy, within this process's share of the cores.
+
+    The choice never depends on load or timing, because the count affects rounding.
+    """
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    cores = int(limit) if limit.isdigit() else usable_cores() // processes
+    if device.type != "cpu":
+        return 1
+    rows = getattr(model, "batch_size", model.calls_per_batch * envs)
+    products = rows * sum(p.numel() for p in model.parameters() if p.requires_grad)
+    useful = 16 if model.policy.preprocessor.images else min(products // _PRODUCTS_PER_THREAD, 4)
+    return max(1, min(cores, useful))
+
+
+@contextlib.contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    """Set torch's threads. NumPy gets one: its products are tiny, and its pool would compete."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        with threadpool_limits(1, "blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def compile_obstacle(trainer: Any, model: Algorithm) -> str | None:
+    """Why this run's update must take Lightning's own backward pass and optimizer step."""
+    if not model.compiles:
+        return "an LSTM does not compile"
+    if trainer.scaler is not None:
+        return "16-mixed scales the loss step by step; bf16-mixed does not"
+    if trainer.detects_anomalies:
+        return "detect_anomaly is on"
+    if trainer.strategy.root_device.type not in ("cpu", "cuda"):
+        return "only CPUs and CUDA devices are compiled for"
+    owners = [(model, LightningModule), *((callback, Callback) for callback in trainer.callbacks)]
+    for owner, base in owners:
+        for hook in _GRADIENT_HOOKS:
+            if is_overridden(hook, owner, base):
+                return f"{type(owner).__name__} defines {hook}"
+    return None

@@ -1,0 +1,147 @@
+"""The record of a run: episodes, evaluations, periodic metrics and the best checkpoint."""
+
+import time
+from collections import deque
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback
+
+from lightning_rl.data.collector import Episode, Rollout
+from lightning_rl.errors import notice
+from lightning_rl.files import tables
+from lightning_rl.files.run_folder import BEST
+
+WINDOW = 100
+"""How many recent episodes the `rollout/` means cover."""
+
+
+class Journal(Callback):
+    """The first callback, so that the others see current metrics. All ranks hold the same state.
+
+    Attributes:
+        learned_at: The step count after the last batch that was learned from.
+        closed_at: The step count at the last evaluation, or the last epoch's end without one.
+        best: The step and the score of `best.ckpt`.
+    """
+
+    def __init__(self) -> None:
+        self.recent: deque[Episode] = deque(maxlen=WINDOW)
+        self.episodes = self.learned_at = self.closed_at = self.logged_at = 0
+        self.best: tuple[int, float] | None = None
+        self._info: dict[str, list[float]] = {}
+        self._rows: list[tuple[float, ...]] = []
+        self._earlier_seconds = 0.0
+        self._began = time.monotonic()
+        self._speed_mark = (0, self._began)
+        self._said_absent: set[str] = set()
+
+    @property
+    def seconds(self) -> float:
+        """Wall time, summed over launches."""
+        return round(self._earlier_seconds + time.monotonic() - self._began, 3)
+
+    @property
+    def mean_reward(self) -> float | None:
+        """The mean return of the recent episodes."""
+        return fmean(episode.reward for episode in self.recent) if self.recent else None
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        self._began = time.monotonic()
+        self._speed_mark = (trainer.global_step, self._began)
+        self._check_goals(trainer)
+
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Rollout, batch_idx: int
+    ) -> None:
+        self.learned_at = trainer.global_step
+        episodes, ranks = batch.episodes, trainer.ranks
+        if ranks.count > 1 and ranks.sum(np.array([len(episodes)]))[0]:
+            shares = ranks.gather(episodes)
+            episodes = sorted((one for share in shares for one in share), key=lambda one: one.step)
+        if episodes:
+            self.recent.extend(episodes)
+            self.episodes += len(episodes)
+            seconds = self.seconds
+            self._rows += [(one.step, one.reward, one.length, seconds) for one in episodes]
+            self._check_goals(trainer)
+        for key, values in batch.info.items():
+            total, count = self._info.get(key, (0.0, 0))
+            self._info[key] = [total + sum(values), count + len(values)]
+        if trainer.is_log_due:
+            self._log(trainer, pl_module)
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        step = self.closed_at = trainer.global_step
+        self._log(trainer, pl_module)
+        score = self.mean_reward
+        if trainer.enable_validation:
+            score, figures = pl_module.scores.mean_reward, pl_module.scores.summary()
+            row = {**figures, "step": step, "seconds": self.seconds}
+            if trainer.is_global_zero:
+                values = [row[name] for name in tables.COLUMNS[tables.EVALUATIONS]]
+                tables.append_rows(trainer.run_dir / tables.EVALUATIONS, [values], sync=True)
+        if score is not None and (self.best is None or score > self.best[1]):
+            self.best = (step, score)
+        if trainer.saves and (self.best is None or self.best[0] == step):
+            trainer.save_checkpoint(trainer.run_dir / BEST, weights_only=True)
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        if not isinstance(exception.__cause__, OSError):
+            self.flush(trainer)
+
+    def flush(self, trainer: Any, sync: bool = False) -> None:
+        """Write the episodes that are not in `episodes.csv` yet."""
+        rows, self._rows = self._rows, []
+        if trainer.is_global_zero and (rows or sync):
+            tables.append_rows(trainer.run_dir / tables.EPISODES, rows, sync)
+
+    def state_dict(self) -> dict[str, Any]:
+        counts = ("episodes", "learned_at", "closed_at", "logged_at", "best", "seconds")
+        recent = [tuple(episode) for episode in self.recent]
+        return {
+            **{name: getattr(self, name) for name in counts},
+            "recent": recent,
+            "info": self._info,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for name in ("episodes", "learned_at", "closed_at", "logged_at", "best"):
+            setattr(self, name, state_dict[name])
+        self.recent = deque((Episode(*episode) for episode in state_dict["recent"]), WINDOW)
+        self._earlier_seconds, self._info = state_dict["seconds"], state_dict["info"]
+
+    def _check_goals(self, trainer: Any) -> None:
+        enough = trainer.max_episodes is not None and self.episodes >= trainer.max_episodes
+        judged = trainer.stop_reward is not None and len(self.recent) == WINDOW
+        if enough or (judged and self.mean_reward >= trainer.stop_reward):
+            trainer.should_stop = True
+
+    def _log(self, trainer: Any, model: Any) -> None:
+        step, now = trainer.global_step, time.monotonic()
+        if step == self.logged_at:
+            return
+        self.flush(trainer)
+        metrics = {f"train/{name}": value for name, value in model.diagnostics().items()}
+        if self.mean_reward is not None:
+            metrics["rollout/ep_rew_mean"] = self.mean_reward
+            metrics["rollout/ep_len_mean"] = fmean(episode.length for episode in self.recent)
+        if successes := [one.success for one in self.recent if one.success is not None]:
+            metrics["rollout/success_rate"] = fmean(successes)
+        for key in trainer.datamodule.log_info:
+            total, count = self._info.pop(key, (0.0, 0))
+            if count:
+                metrics[f"info/{key}"] = total / count
+            elif key not in self._said_absent and self.episodes and trainer.is_global_zero:
+                notice(f"data.log_info: the environment's info has had no {key!r} so far.")
+            if count or self.episodes:
+                self._said_absent.add(key)
+        metrics["time/fps"] = (step - self._speed_mark[0]) / max(now - self._speed_mark[1], 1e-9)
+        self.logged_at, self._speed_mark = step, (step, now)
+        values = torch.tensor(list(metrics.values()), device=trainer.strategy.root_device)
+        trainer.callback_metrics.update(zip(metrics, values, strict=True))
+        for logger in trainer.loggers:
+            # `self.log` would pass the step through float32, which is wrong past 16 million.
+            logger.log_metrics(metrics, step=step)

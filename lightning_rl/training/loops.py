@@ -1,0 +1,129 @@
+"""Lightning's loops, counting environment steps.
+
+This is the one file that overrides Lightning's private loop classes. An epoch is one evaluation
+interval. Where a run stands follows from its step count alone, so it can resume on any batch.
+"""
+
+from typing import Any
+
+from lightning.pytorch.loops import _FitLoop, _TrainingEpochLoop
+from lightning.pytorch.trainer.connectors.logger_connector.logger_connector import _LoggerConnector
+from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
+
+
+class Pause(Exception):  # noqa: N818
+    """Leaves the loops at a batch boundary, without the hooks that would end the epoch."""
+
+
+class EpochLoop(_TrainingEpochLoop):
+    """Batches up to the next evaluation."""
+
+    trainer: Any
+
+    @property
+    def global_step(self) -> int:
+        return int(self.trainer.steps)
+
+    @property
+    def _batches_that_stepped(self) -> int:
+        """The x axis of everything that Lightning logs."""
+        return self.global_step
+
+    @_batches_that_stepped.setter
+    def _batches_that_stepped(self, value: int) -> None:
+        pass
+
+    @property
+    def is_closing_due(self) -> bool:
+        """Whether an evaluation falls on this step and has not happened yet."""
+        trainer, step = self.trainer, self.global_step
+        ends = step >= self.max_steps or (trainer.should_stop and trainer.fit_loop._can_stop_early)
+        on_boundary = step % trainer.launch.epoch_steps < trainer.launch.batch_steps
+        return bool((ends or on_boundary) and trainer.journal.closed_at < step)
+
+    def run(self, data_fetcher: Any) -> None:
+        if self.is_closing_due:  # the run was saved between an epoch's last batch and its end
+            self.reset()
+            super().on_advance_end(data_fetcher)
+        else:
+            super().run(data_fetcher)
+
+    def reset(self) -> None:
+        super().reset()
+        launch, done = self.trainer.launch, self.batch_progress.current
+        batches = self.global_step % launch.epoch_steps // launch.batch_steps
+        done.ready = done.started = done.processed = done.completed = batches
+
+    def on_run_start(self, data_fetcher: Any) -> None:
+        iter(data_fetcher)
+        super().on_run_start(data_fetcher)
+
+    def on_advance_end(self, data_fetcher: Any) -> None:
+        self.trainer.launch.pause_if_asked()
+        if self.is_closing_due:
+            super().on_advance_end(data_fetcher)
+        else:
+            self.trainer.launch.save_if_due()
+
+    def _should_check_val_fx(self, data_fetcher: Any) -> bool:
+        return bool(self.trainer.enable_validation and self.is_closing_due)
+
+    def _broadcast_sigterm_tensor(self) -> None:
+        """The ranks agree on signals in `pause_if_asked`."""
+
+
+class FitLoop(_FitLoop):
+    """Epochs up to `max_steps`."""
+
+    trainer: Any
+    epoch_loop: EpochLoop
+
+    @property
+    def done(self) -> bool:
+        return super().done and not self.epoch_loop.is_closing_due
+
+    def run(self) -> None:
+        self.trainer.launch.start()
+        try:
+            super().run()
+        except Pause:
+            self.trainer.training = True
+            self.trainer.lightning_module.train()
+            self.trainer.launch.save()
+            self.on_run_end()
+
+    def on_run_start(self) -> None:
+        self._set_epoch()
+        super().on_run_start()
+        self.trainer.launch.set_random_streams()  # last, because earlier hooks may draw
+
+    def on_advance_end(self) -> None:
+        super().on_advance_end()
+        self._set_epoch()
+        self.trainer.launch.save_if_due(finished=self.done)
+
+    def _set_epoch(self) -> None:
+        epoch = (
+            self.trainer.steps - self.epoch_loop.is_closing_due
+        ) // self.trainer.launch.epoch_steps
+        for count in (self.epoch_progress.current, self.epoch_progress.total):
+            count.ready = count.started = count.processed = count.completed = epoch
+
+    def _warn_if_modules_in_eval_mode(self) -> None:
+        """Target networks are, by design."""
+
+
+class LoggerConnector(_LoggerConnector):
+    """Makes `log_every_n_steps` count environment steps, which advance by a rollout at a time."""
+
+    @property
+    def should_update_logs(self) -> bool:
+        trainer: Any = self.trainer
+        return bool(trainer.is_log_due) if trainer.training else super().should_update_logs
+
+
+class SignalConnector(_SignalConnector):
+    """Lightning's handlers would exit without saving, or save in the middle of an update."""
+
+    def register_signal_handlers(self) -> None:
+        pass

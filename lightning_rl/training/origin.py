@@ -1,0 +1,111 @@
+"""Where a launch starts: which folder, from which checkpoint, and whether its settings allow it."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lightning_rl.errors import InputError
+from lightning_rl.files.checkpoint import SECTION, Checkpoint, locate
+from lightning_rl.files.config_file import read_config
+from lightning_rl.files.run_folder import CONFIG, LAST, RunFolder
+from lightning_rl.files.settings import Settings, learning_changes, with_horizon
+from lightning_rl.training.signals import slurm_job
+
+_FIXED_MODEL = (
+    *("net_arch", "activation", "weight_init", "encoder", "dueling", "log_std_init", "squash"),
+    *("state_dependent_std", "lstm_hidden_size", "n_lstm_layers", "shared_lstm"),
+)
+_FIXED_DATA = ("num_envs", "frame_stack", "normalize_obs", "normalize_reward", "pixels")
+_FIXED = {
+    "seed_everything",
+    *(f"model.{k}" for k in _FIXED_MODEL),
+    *(f"data.{k}" for k in _FIXED_DATA),
+}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A checkpoint to resume from, and a folder to write in. None stands for a new one."""
+
+    checkpoint: Path | None
+    folder: Path | None
+    requested: bool = False
+    """Whether `ckpt_path` asked for the resume, which lets learning settings change."""
+
+    @property
+    def in_place(self) -> bool:
+        """Whether the checkpoint is the folder's own latest."""
+        if self.checkpoint is None or self.folder is None:
+            return False
+        return self.checkpoint.resolve() == (self.folder / LAST).resolve()
+
+    @classmethod
+    def find(cls, ckpt_path: Any, run_dir: Any) -> "Origin":
+        """Only `last.ckpt` resumes in place. An earlier file forks, so no later result is lost."""
+        folder = None if run_dir is None else Path(run_dir).expanduser()
+        if ckpt_path is not None:
+            checkpoint = locate(ckpt_path, LAST)
+            own = checkpoint.name == LAST and (checkpoint.parent / CONFIG).exists()
+            return cls(checkpoint, folder or (checkpoint.parent if own else None), True)
+        return cls(folder / LAST if folder and (folder / LAST).is_file() else None, folder)
+
+
+def requeued_folder(parent: Path, settings: Settings) -> Path | None:
+    """The folder in which this Slurm job had this run before it was requeued."""
+    if not (job := slurm_job()) or os.environ.get("SLURM_RESTART_COUNT", "0") == "0":
+        return None
+    for path in sorted(parent.glob("version_*")):
+        record = RunFolder(path).record()
+        if record.get("slurm_job") == job and not learning_changes(
+            read_config(path / CONFIG), with_horizon(settings, record["horizon"])
+        ):
+            return path
+    return None
+
+
+@dataclass
+class Resume:
+    """A checkpoint that has been read and found able to continue under the new settings."""
+
+    path: Path
+    section: dict[str, Any]
+    changes: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+
+    @property
+    def progress(self) -> dict[str, Any]:
+        """What only a full checkpoint holds."""
+        progress: dict[str, Any] = self.section["progress"]
+        return progress
+
+    @classmethod
+    def check(cls, origin: Origin, checkpoint: Checkpoint, settings: Settings) -> "Resume":
+        """Refuse a checkpoint without progress, and name each change that is not allowed."""
+        path, section = origin.checkpoint, checkpoint[SECTION]
+        assert path is not None
+        if "progress" not in section:
+            raise InputError(
+                f"{path} holds weights only, so training cannot go on from it. Give the run's "
+                f"folder or its {LAST} to resume, or use --init_from to start a new run from it."
+            )
+        changes = learning_changes(section["settings"], with_horizon(settings, section["horizon"]))
+        for key, (old, new) in changes.items():
+            if not origin.requested:
+                raise InputError(
+                    f"{key}: is {new!r}, but the run in {origin.folder} has {old!r}. Choose another "
+                    f"--run_dir, or change that run on purpose with --ckpt_path {origin.folder}."
+                )
+            if key in _FIXED or (key == "model.optimizer" and _kind(old) != _kind(new)):
+                raise InputError(
+                    f"{key}: cannot change from {old!r} to {new!r} in a run that has started. "
+                    "Start a new run, with --init_from to keep weights that still fit."
+                )
+        return cls(path, section, changes)
+
+
+def _kind(optimizer: Any) -> Any:
+    """What decides the buffers that an optimizer keeps."""
+    name, arguments = optimizer, {}
+    if isinstance(optimizer, dict):
+        name, arguments = optimizer["class_path"], optimizer["init_args"]
+    return name.lower(), [bool(arguments.get(k)) for k in ("amsgrad", "centered", "momentum")]

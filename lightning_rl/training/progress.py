@@ -1,0 +1,104 @@
+"""The one progress bar."""
+
+import sys
+from typing import Any
+
+from lightning.pytorch.callbacks import ProgressBar
+from tqdm.auto import tqdm
+
+_FORMAT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_noinv_fmt}{postfix}]"
+_LINE = (
+    "{percentage:3.0f}% {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_noinv_fmt}{postfix}]\n"
+)
+
+
+class StepBar(ProgressBar):
+    """Steps, speed, time left and recent return. In a log file it is a line every 30 seconds."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._bar: Any = None
+        self._enabled = True
+        self._episodes = 0
+
+    def disable(self) -> None:
+        self._enabled = False
+
+    def enable(self) -> None:
+        self._enabled = True
+
+    def print(self, *args: Any, **kwargs: Any) -> None:
+        tqdm.write(kwargs.get("sep", " ").join(map(str, args)))
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        self._open(trainer.max_steps, trainer.global_step, " steps")
+
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, *_: Any) -> None:
+        if trainer.journal.episodes != self._episodes:
+            self._show_returns(trainer, pl_module)
+        self._bar.update(min(trainer.global_step, trainer.max_steps) - self._bar.n)
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self._show_returns(trainer, pl_module)
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        if trainer.state.fn != "fit":
+            self._open(trainer.datamodule.eval_episodes // trainer.world_size, 0, " episodes")
+
+    def on_episodes_played(self, count: int) -> None:
+        """Follow a `validate`."""
+        self._bar.update(count - self._bar.n)
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        if trainer.state.fn != "fit":
+            self._bar.n = self._bar.total
+            self._close()
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        self._close()
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._close()
+
+    def _open(self, total: int, done: int, unit: str) -> None:
+        live = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self._bar = tqdm(
+            total=total,
+            initial=min(done, total),
+            unit=unit,
+            unit_scale=total >= 1000,
+            disable=not self._enabled,
+            dynamic_ncols=live,
+            bar_format=_FORMAT if live else _LINE,
+            mininterval=0.25 if live else 30,
+            maxinterval=60,
+            miniters=1,
+            delay=0 if live else 30,
+            smoothing=0.05 if live else 0.5,
+            leave=live,
+            file=sys.stderr if live else _Lines(),
+        )
+
+    def _close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _show_returns(self, trainer: Any, model: Any) -> None:
+        self._episodes = trainer.journal.episodes
+        figures = {
+            "return": trainer.journal.mean_reward,
+            "eval": model.scores and model.scores.mean_reward,
+        }
+        shown = [f"{name} {value:.1f}" for name, value in figures.items() if value is not None]
+        self._bar.set_postfix_str(", ".join(shown), refresh=False)
+
+
+class _Lines:
+    """Passes whole lines to standard error, without the control characters of a live bar."""
+
+    def write(self, text: str) -> None:
+        if "%" in text:
+            print(text.strip(), file=sys.stderr)
+
+    def flush(self) -> None:
+        sys.stderr.flush()

@@ -1,0 +1,46 @@
+"""What `run.json` says about where a run came from."""
+
+import platform
+import shlex
+import subprocess
+import sys
+from datetime import UTC, datetime
+from importlib import metadata
+from typing import Any
+
+import torch
+
+from lightning_rl import __version__
+
+_PACKAGES = ("torch", "lightning", "gymnasium", "numpy", "mujoco", "ale-py")
+
+
+def describe_machine(device: torch.device) -> dict[str, Any]:
+    """Package versions, the device, and the commit of the working folder."""
+    versions = {"python": platform.python_version(), "lightning_rl": __version__}
+    for package in _PACKAGES:
+        try:
+            versions[package] = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            continue
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    return {"versions": versions, "device": name, "commit": _commit()}
+
+
+def describe_launch(step: int) -> dict[str, Any]:
+    """The command that is running, and since when."""
+    started = datetime.now(UTC).isoformat(timespec="seconds")
+    return {
+        "command": shlex.join(["python", *sys.orig_argv[1:]]),
+        "started": started,
+        "from_step": step,
+    }
+
+
+def _commit() -> str | None:
+    try:
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=5, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return done.stdout.strip()

@@ -1,0 +1,343 @@
+"""Lightning's Trainer, in environment steps, with a run folder and exact resume."""
+
+import contextlib
+import os
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import lightning.pytorch as pl
+from lightning.fabric.plugins import CheckpointIO, ClusterEnvironment
+from lightning.pytorch.callbacks import Callback, Checkpoint, ModelSummary, ProgressBar
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins import Precision
+from lightning.pytorch.profilers import Profiler
+from lightning.pytorch.strategies import Strategy
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from lightning_rl import __version__, checks
+from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.evaluator import Evaluator
+from lightning_rl.data.module import EnvDataModule
+from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.errors import InputError, first_line
+from lightning_rl.files.arguments import RemembersArguments, default_arguments
+from lightning_rl.files.checkpoint import SECTION, locate, read_checkpoint
+from lightning_rl.files.chunks import folder_beside
+from lightning_rl.files.imports import UNNAMED
+from lightning_rl.files.run_folder import BEST, FORMAT, LAST
+from lightning_rl.policy.loading import load_weights
+from lightning_rl.training import loops, options
+from lightning_rl.training.hardware import using_threads
+from lightning_rl.training.journal import Journal
+from lightning_rl.training.launch import Launch
+from lightning_rl.training.progress import StepBar
+from lightning_rl.training.quiet import quiet_lightning
+from lightning_rl.training.ranks import Ranks, lost_ranks_explained
+from lightning_rl.training.signals import Signals, leave
+from lightning_rl.training.storage import AtomicCheckpointIO
+
+PathLike = str | os.PathLike[str]
+
+
+class Trainer(RemembersArguments, pl.Trainer):
+    """Trains an algorithm. Every count is in environment steps.
+
+    Args:
+        max_steps: The length of the run, rounded up to whole rollouts.
+        val_check_interval: Steps between evaluations, rounded to whole rollouts. This is an epoch.
+        checkpoint_interval: Steps between saves of `last.ckpt`. By default `val_check_interval`.
+        log_every_n_steps: Steps between logged points.
+        stop_reward: End once the mean of the last 100 training episodes reaches this.
+        max_episodes: End after this many training episodes.
+        max_time: Stop this launch, resumably, after `DD:HH:MM:SS` or a number of seconds.
+        compile: Run the update as one compiled graph. `auto` does so from 10,000 updates up.
+        threads: Torch's CPU threads. By default as many as the update can use.
+        seed: Of all random streams. By default that of `seed_everything`, or else 0.
+        run_dir: The run's folder. By default a new one under `default_root_dir`.
+        default_root_dir: Where new run folders go.
+        accelerator: `cpu` or `cuda`. `auto` takes a GPU if there is one.
+        devices: How many, or which. Each is one rank. `auto` is one.
+        num_nodes: How many machines.
+        strategy: `auto` or `ddp`.
+        precision: `32-true`, `bf16-mixed`, or on a GPU `16-mixed`.
+        logger: Lightning loggers. True is TensorBoard in the run's folder.
+        callbacks: Lightning callbacks.
+        plugins: Lightning plugins, such as a cluster environment.
+        profiler: `simple`, `advanced`, or a Lightning profiler.
+        max_epochs: End after this many evaluation intervals.
+        min_epochs: Hold an early stop back for this many evaluation intervals.
+        min_steps: Hold an early stop back until this step.
+        enable_checkpointing: Write `last.ckpt` and `best.ckpt`.
+        enable_progress_bar: Show progress.
+        enable_model_summary: Print the networks' sizes.
+        deterministic: Use torch's deterministic algorithms, which exact resume on a GPU needs.
+        benchmark: Let cuDNN search for the fastest convolutions.
+        detect_anomaly: Find the operation that gives NaN. It is slow.
+    """
+
+    def __init__(
+        self,
+        *,
+        max_steps: int = 1_000_000,
+        val_check_interval: int = 10_000,
+        checkpoint_interval: int | None = None,
+        log_every_n_steps: int = 1_000,
+        stop_reward: float | None = None,
+        max_episodes: int | None = None,
+        max_time: float | str | dict[str, Any] | timedelta | None = None,
+        compile: bool | str = "auto",
+        threads: int | None = None,
+        seed: int | None = None,
+        run_dir: PathLike | None = None,
+        default_root_dir: str | Path = "checkpoints",
+        accelerator: str = "auto",
+        devices: int | list[int] | str = "auto",
+        num_nodes: int = 1,
+        strategy: str | Strategy = "auto",
+        precision: str | int | None = "32-true",
+        logger: bool | Logger | list[Logger] | None = True,
+        callbacks: list[Callback] | Callback | None = None,
+        plugins: list[ClusterEnvironment | Precision] | ClusterEnvironment | None = None,
+        profiler: str | Profiler | None = None,
+        max_epochs: int | None = None,
+        min_epochs: int | None = None,
+        min_steps: int | None = None,
+        enable_checkpointing: bool = True,
+        enable_progress_bar: bool = True,
+        enable_model_summary: bool = False,
+        deterministic: bool | None = None,
+        benchmark: bool | None = None,
+        detect_anomaly: bool = False,
+        **refused: Any,
+    ) -> None:
+        options.refuse_unknown(refused, default_arguments(Trainer))
+        if isinstance(val_check_interval, float) and val_check_interval <= 1:
+            raise InputError("trainer.val_check_interval: counts steps, such as 10_000.")
+        self.eval_interval = checks.count("trainer.val_check_interval", val_check_interval)
+        interval = checks.optional_count("trainer.checkpoint_interval", checkpoint_interval)
+        self.checkpoint_interval = interval or self.eval_interval
+        self.stop_reward = (
+            None if stop_reward is None else checks.number("trainer.stop_reward", stop_reward)
+        )
+        self.max_episodes = checks.optional_count("trainer.max_episodes", max_episodes)
+        self.time_limit = options.seconds_in(max_time)
+        if not isinstance(compile, bool):
+            compile = checks.choice("trainer.compile", compile, ("auto", "true", "false"))
+        self.compile = {"true": True, "false": False}.get(str(compile), compile)
+        self.threads = checks.optional_count("trainer.threads", threads)
+        seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
+        self.seed = checks.count("seed_everything", seed, 0)
+        self.run_dir: Any = None if run_dir is None else Path(run_dir)
+        self.run_name: str | None = None
+        self.saves = checks.flag("trainer.enable_checkpointing", enable_checkpointing)
+        self.logs_to_run_dir = logger is True or logger is None
+        self.detects_anomalies = detect_anomaly
+        self.as_written: dict[str, Any] = {}
+        self.ranks, self.signals, self.journal = Ranks(), Signals(), Journal()
+        self.launch: Launch | None = None
+        self._init_from: PathLike | None = None
+        self._saving_to: Path | None = None
+        given = callbacks if isinstance(callbacks, list) else [callbacks] if callbacks else []
+        if enable_progress_bar and not any(isinstance(one, ProgressBar) for one in given):
+            given = [*given, StepBar()]
+        if enable_model_summary and not any(isinstance(one, ModelSummary) for one in given):
+            given = [*given, ModelSummary()]
+        extensions: list[Any] = (
+            plugins if isinstance(plugins, list) else [plugins] if plugins else []
+        )
+        if any(isinstance(plugin, CheckpointIO) for plugin in extensions):
+            raise InputError("trainer.plugins: a CheckpointIO cannot keep saves atomic. Remove it.")
+        own_precision = any(isinstance(plugin, Precision) for plugin in extensions)
+        chosen: Any = None if own_precision else options.checked_precision(precision)
+        place = options.placement(
+            accelerator, strategy, devices, checks.count("trainer.num_nodes", num_nodes)
+        )
+        if chosen == "16-mixed" and place["accelerator"] == "cpu":
+            raise InputError("trainer.precision: 16-mixed needs a GPU. On a CPU use bf16-mixed.")
+        try:
+            with quiet_lightning():
+                pl.Trainer.__init__(
+                    self,
+                    **place,
+                    max_steps=checks.count("trainer.max_steps", max_steps),
+                    max_epochs=checks.optional_count("trainer.max_epochs", max_epochs) or -1,
+                    min_epochs=checks.optional_count("trainer.min_epochs", min_epochs, 0),
+                    min_steps=checks.optional_count("trainer.min_steps", min_steps, 0),
+                    log_every_n_steps=checks.count("trainer.log_every_n_steps", log_every_n_steps),
+                    default_root_dir=default_root_dir,
+                    precision=chosen,
+                    logger=False if self.logs_to_run_dir else logger,
+                    callbacks=[self.journal, *given],
+                    plugins=[*extensions, AtomicCheckpointIO()],
+                    profiler=profiler,
+                    enable_checkpointing=self.saves
+                    and any(isinstance(c, Checkpoint) for c in given),
+                    enable_progress_bar=enable_progress_bar,
+                    enable_model_summary=False,
+                    deterministic=deterministic,
+                    benchmark=benchmark,
+                    detect_anomaly=detect_anomaly,
+                    num_sanity_val_steps=0,
+                    inference_mode=False,
+                    use_distributed_sampler=False,
+                )
+        except InputError:
+            raise
+        except (MisconfigurationException, ValueError) as error:
+            raise InputError(f"trainer: {first_line(error)}") from error
+        self.fit_loop = loops.FitLoop(self, self.min_epochs, self.max_epochs)
+        self.fit_loop.epoch_loop = loops.EpochLoop(
+            self, min_steps and int(min_steps), int(max_steps)
+        )
+        self._logger_connector = loops.LoggerConnector(self)
+        self._signal_connector = loops.SignalConnector(self)
+
+    def fit(  # type: ignore[override]
+        self,
+        model: Algorithm,
+        datamodule: EnvDataModule,
+        ckpt_path: PathLike | None = None,
+        init_from: PathLike | None = None,
+    ) -> None:
+        """Train. After Ctrl-C or SIGTERM it saves, then raises KeyboardInterrupt or SystemExit.
+
+        Args:
+            model: An algorithm.
+            datamodule: Its environments.
+            ckpt_path: A run folder or checkpoint to resume: in place, or as a fork into `run_dir`.
+            init_from: A run folder or checkpoint whose weights and normalizers start a new run.
+        """
+        if not isinstance(model, Algorithm) or not isinstance(datamodule, EnvDataModule):
+            raise InputError("fit() takes an algorithm, such as SAC(), and an EnvDataModule.")
+        if ckpt_path is not None and init_from is not None:
+            raise InputError("init_from: starts a new run, and ckpt_path resumes one. Give one.")
+        self._init_from = init_from
+        self._call(super().fit, model, datamodule=datamodule, ckpt_path=self._named(ckpt_path))
+        if self.launch is not None and self.launch.paused_by:
+            raise leave(self.launch.paused_by, self.is_global_zero)
+
+    def validate(  # type: ignore[override]
+        self,
+        model: Evaluator | None = None,
+        datamodule: EnvDataModule | None = None,
+        ckpt_path: PathLike | None = None,
+        verbose: bool = False,
+    ) -> Any:
+        """Score a model, on other episodes than those of the evaluations during `fit`."""
+        model = model or self.lightning_module  # type: ignore[assignment]
+        data = datamodule or getattr(self, "datamodule", None)
+        if not isinstance(model, Evaluator) or not isinstance(data, EnvDataModule):
+            raise InputError("validate() takes an algorithm and an EnvDataModule.")
+        if not data.eval_episodes:
+            raise InputError("data.eval_episodes: must be at least 1 to validate, got 0.")
+        if ckpt_path is not None and isinstance(model, Algorithm):
+            path = locate(self._named(ckpt_path))
+            checkpoint = read_checkpoint(path)
+            model.ensure_built(EnvSpec.rebuild(checkpoint[SECTION]["policy"]["spec"]))
+            load_weights(model, checkpoint["state_dict"], path)
+        if not hasattr(model, "policy"):
+            raise InputError(
+                "ckpt_path: the model is untrained. Give a checkpoint or a run folder."
+            )
+        self.limit_val_batches = 1.0
+        return self._call(super().validate, model, datamodule=data, verbose=verbose)
+
+    def save_checkpoint(
+        self, filepath: Any, weights_only: bool | None = None, storage_options: Any = None
+    ) -> None:
+        """Save atomically. Unless `weights_only`, replay goes into a folder beside the file."""
+        whole = not weights_only and self.journal.learned_at == self.steps > 0
+        self._saving_to = Path(filepath) if whole else None
+        super().save_checkpoint(filepath, not whole, storage_options)
+        if whole and self.launch is not None:
+            self.launch.model.after_save(folder_beside(Path(filepath)))
+
+    def checkpoint_section(self) -> dict[str, Any]:
+        """This package's part of the checkpoint that is being saved."""
+        launch = self.launch
+        if launch is None:
+            raise InputError("save_checkpoint() needs a model that this Trainer has fitted.")
+        section = {
+            "format": FORMAT,
+            "version": __version__,
+            "steps": self.steps,
+            "horizon": launch.horizon,
+            "settings": launch.settings(),
+            "policy": launch.model.policy.describe(),
+        }
+        return (
+            {**section, "progress": launch.progress(self._saving_to)}
+            if self._saving_to
+            else section
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """The `trainer` section of a config. Objects that were passed in Python are left out."""
+        found = {**self.arguments(), **self.as_written, "max_steps": self.max_steps}
+        found["precision"] = self.precision
+        return {
+            k: v for k, v in found.items() if k not in ("seed", "run_dir") and UNNAMED not in str(v)
+        }
+
+    @property
+    def steps(self) -> int:
+        """Environment steps so far, over all environments and ranks."""
+        return self.launch.model.steps if self.launch is not None and self.launch.started else 0
+
+    @property
+    def is_log_due(self) -> bool:
+        """Whether the latest batch completed a logging interval."""
+        assert self.launch is not None
+        return self.steps % self.log_every_n_steps < self.launch.batch_steps
+
+    def on_evaluation_step(self, finished: int) -> bool:
+        """Called between the steps of an evaluation. True abandons it, for a signal."""
+        if self.state.fn != "fit" and isinstance(bar := self.progress_bar_callback, StepBar):
+            bar.on_episodes_played(finished)
+        return bool(self.signals.received)
+
+    def abandon_evaluation(self) -> None:
+        """Leave the loops. The evaluation is repeated when the run resumes."""
+        assert self.launch is not None
+        self.launch.pause_if_asked(in_evaluation=True)
+
+    def _named(self, ckpt_path: Any) -> Any:
+        files = {"best": BEST, "last": LAST}
+        return self.run_dir / files[ckpt_path] if ckpt_path in files and self.run_dir else ckpt_path
+
+    def _call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        self.signals = Signals()
+        try:
+            with quiet_lightning(), lost_ranks_explained():
+                return method(*args, **kwargs)
+        except SystemExit as error:
+            if isinstance(error.__context__, KeyboardInterrupt):  # Lightning turns it into exit 1
+                raise error.__context__ from None
+            raise
+
+    def _run(self, model: Any, ckpt_path: Any = None, weights_only: bool | None = None) -> Any:
+        """Lightning calls this in every rank's process."""
+        self.strategy.connect(model)
+        self.strategy.setup_environment()
+        self.ranks = Ranks(self.world_size, self.global_rank)
+        data: Any = getattr(self, "datamodule")  # noqa: B009
+        with contextlib.ExitStack() as cleanup:
+            if self.state.fn != "fit":
+                cleanup.callback(data.close)
+                cleanup.enter_context(using_threads(self.threads or 1))
+                model.policy.spec.require_fit(data.open_evaluation().spec())
+                self.loggers = [] if self.logs_to_run_dir else self.loggers
+                return super()._run(model)
+            self.fit_loop._combined_loader = None  # a second fit makes a new stream
+            launch = self.launch = Launch(self, model, cleanup)
+            try:
+                if launch.prepare(ckpt_path, self._init_from):
+                    with self.signals.caught():
+                        super()._run(model, launch.resume and launch.resume.path, True)
+            except BaseException as error:
+                launch.close(error)
+                raise
+            launch.close()
+            self.state.status = pl.trainer.states.TrainerStatus.FINISHED
+            return None
