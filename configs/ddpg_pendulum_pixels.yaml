@@ -2,11 +2,11 @@
 model:
   class_path: DDPG
   init_args:
-    learning_rate: 5e-4
+    learning_rate: 3e-4
     gamma: 0.95
     tau: 0.01
     buffer_size: 100_000
-    batch_size: 64
+    batch_size: 32
     learning_starts: 1_000
     train_freq: 2
     return_steps: 3

@@ -60,7 +60,7 @@ class Algorithm(RemembersArguments, Evaluator):
     critic_key: ClassVar[str] = "qf"
     compiles: ClassVar[bool] = True
     carried: ClassVar[tuple[str, ...]] = ()
-    """Attributes outside `state_dict` that pass from one rollout to the next. They start as None."""
+    """Attributes outside `state_dict` that pass between rollouts. They start as None."""
     calls_per_batch: int
 
     def __init__(
@@ -294,7 +294,7 @@ class Algorithm(RemembersArguments, Evaluator):
         """The `train/` metrics since the last call."""
         groups = [g for step in self.updater.steps for g in step.optimizer.param_groups]
         tags = {"actor": "learning_rate", "critic": "critic_learning_rate"}
-        rates = {tags[g[ROLE]]: float(g["lr"]) for g in groups if g.get(ROLE) in self.rates}
+        rates = {tags[g[ROLE]]: float(g["lr"]) for g in groups if g.get(ROLE, "") in self.rates}
         return {**self.updater.take_means(), **rates}
 
     def settings(self) -> dict[str, Any]:

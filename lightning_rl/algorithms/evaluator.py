@@ -54,7 +54,7 @@ class Evaluator(LightningModule):
             self._said_cut = True
         self.log_dict({f"eval/{name}": value for name, value in self.scores.summary().items()})
 
-    def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
+    def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
         """Lightning's `log`. It cannot infer a batch size from a rollout, so that is 1."""
         super().log(name, value, *args, **{**kwargs, "batch_size": kwargs.get("batch_size") or 1})
 

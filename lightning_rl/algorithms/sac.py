@@ -79,7 +79,8 @@ class SAC(OffPolicyActorCritic):
 
     def temperature_loss(self, batch: Transitions) -> Tensor:
         """Eq. 18, in the logarithm of the temperature, which keeps it positive."""
+        assert self.target_entropy is not None
         entropy = self.recorded("entropy")
         if entropy is None:  # a subclass's actor loss need not record it
             entropy = self.policy.actor(self.actor_features(batch.obs)).entropy().mean().detach()
-        return torch.mul(self.log_alpha, entropy - self.target_entropy)
+        return self.log_alpha * (entropy - self.target_entropy)

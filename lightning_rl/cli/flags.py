@@ -56,7 +56,7 @@ def parse_flags(
     settings: Sequence[str] = (),
     paths: bool = False,
 ) -> Flags:
-    """Parse `--name value` and `--name=value`. `settings` lists the config keys that are allowed."""
+    """Parse `--name value` and `--name=value`. `settings` lists the allowed config keys."""
     flags = Flags(dict(defaults))
     switches = {"trust_checkpoint", *(name for name, value in defaults.items() if value is False)}
     queue = list(words)

@@ -63,6 +63,10 @@ class Rollout:
 class Collector:
     """Holds the episodes in progress, and the count of steps over all environments and ranks."""
 
+    _start: np.ndarray
+    _returns: np.ndarray
+    _calls: int
+
     def __init__(
         self,
         envs: Environments,

@@ -131,7 +131,8 @@ class Replay:
                 ends | (window + 1 >= self.head),
                 gamma,
             )
-            last, reward, discount = rows + position, np.float32(reward), np.float32(discount)
+            last = rows + position
+            reward, discount = reward.astype(np.float32), discount.astype(np.float32)
         last_slots = last % self.length * self.envs + envs
         next_slots = (last_slots + self.envs) % self.age.size
         next_obs = self._observations(next_slots, self._take(self.age, last_slots) + 1)

@@ -78,8 +78,9 @@ class Lives(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gym.Env[Any, Any], fire: bool, report: bool) -> None:
         super().__init__(env)
-        self._game: Any = env.unwrapped
-        self._fire = fire and self._game.get_action_meanings()[1:2] == ["FIRE"]
+        game: Any = env.unwrapped
+        self._game = game
+        self._fire = fire and game.get_action_meanings()[1:2] == ["FIRE"]
         self._report = report
         self._lives = 0
         self._unpaid = 0.0

@@ -14,7 +14,7 @@ from gymnasium.vector import VectorEnv
 from lightning_rl import checks
 from lightning_rl.envs import atari, conformance
 from lightning_rl.envs.registry import find_registered, is_id
-from lightning_rl.envs.rendering import prepare_rendering
+from lightning_rl.envs.rendering import MujocoView, prepare_rendering
 from lightning_rl.envs.wrappers import ActionRepeat, Pixels, pixel_options
 from lightning_rl.errors import InputError, first_line
 from lightning_rl.files.imports import UNNAMED, check_arguments, component, resolve
@@ -115,6 +115,8 @@ class Recipe:
             return env
         conformance.check_class(env)
         wrapped: gym.Env[Any, Any] = env if self.is_simulator else conformance.FirstCalls(env)
+        if render_mode == "rgb_array" and hasattr(env.unwrapped, "mujoco_renderer"):
+            wrapped = MujocoView(wrapped, follow=not any("camera" in key for key in self.kwargs))
         registered = self.source.max_episode_steps if isinstance(self.source, EnvSpec) else None
         if self.atari:
             wrapped = atari.wrap_atari(wrapped, self.atari)

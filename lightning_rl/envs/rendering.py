@@ -75,3 +75,25 @@ def simplify_scene(env: gym.Env[Any, Any], size: int) -> None:
         visual.quality.offsamples = visual.quality.shadowsize = 0
         simulator.model.light_castshadow[:] = 0
         simulator.model.mat_reflectance[:] = 0
+
+
+class MujocoView(gym.Wrapper[Any, Any, Any, Any]):
+    """Keeps the body in the picture, and lets several environments render in one process."""
+
+    def __init__(self, env: gym.Env[Any, Any], follow: bool) -> None:
+        super().__init__(env)
+        simulator: Any = env.unwrapped
+        self._renderer, model = simulator.mujoco_renderer, simulator.model
+        cameras = [model.camera(index).name for index in range(model.ncam)]
+        if follow and "track" in cameras:  # Gymnasium's default camera stays at the start line
+            self._renderer.camera_id = cameras.index("track")
+
+    def close(self) -> None:
+        # Left to the garbage collector, these would be freed in another environment's context.
+        viewer, self._renderer.viewer = self._renderer.viewer, None
+        if viewer is not None:
+            viewer.make_context_current()
+            viewer.con.free()
+            viewer.free()
+            self._renderer._viewers.clear()
+        super().close()

@@ -9,9 +9,13 @@ from jsonargparse import ArgumentParser
 from lightning_rl.files.settings import plain
 
 
-@functools.cache
-def default_arguments(cls: type) -> dict[str, Any]:
+def default_arguments(cls: Any) -> dict[str, Any]:
     """Every argument of a class with its default, following `**kwargs` into its bases."""
+    return dict(_parsed_defaults(cls))
+
+
+@functools.cache
+def _parsed_defaults(cls: Any) -> dict[str, Any]:
     parser = ArgumentParser(exit_on_error=False)
     names = parser.add_class_arguments(cls, fail_untyped=False, as_group=False)
     defaults = parser.get_defaults(skip_validation=True).as_dict()

@@ -1,6 +1,7 @@
 """Running a function of tensors eagerly, as one compiled graph, or as a CUDA graph."""
 
 import contextlib
+import copy
 import logging
 import types
 import warnings
@@ -10,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo import exc
 
 from lightning_rl.errors import first_line, notice
 from lightning_rl.optim.cuda_graph import CudaGraphs
@@ -53,7 +55,7 @@ class FastPath:
             function = self._functions[method.__func__] = self._compile(method.__func__)
             with _quiet():
                 return function(method.__self__, *inputs)
-        except (torch._dynamo.exc.TorchDynamoException, *_recompile_errors()) as error:
+        except (exc.TorchDynamoException, exc.FailOnRecompileLimitHit) as error:
             # Nothing has run: a graph is whole before its first operation.
             reason = _explain(error)
         result = method(*inputs)  # a plain bug raises here, with its ordinary traceback
@@ -61,7 +63,7 @@ class FastPath:
         return result
 
     def _compile(self, function: Any) -> Callable[..., Any]:
-        import torch._inductor
+        import torch._inductor.exc
 
         torch._dynamo.config.trace_autograd_ops = True
         # Eager and compiled updates then draw the same noise from torch's global generator.
@@ -74,6 +76,9 @@ class FastPath:
             if graphs[shapes] > _GRAPHS_PER_SHAPE:
                 raise _KeepsChangingError
             with _quiet():
+                # Ctrl-C reaches the C++ compiler too, and must not change how the run computes.
+                with contextlib.suppress(torch._inductor.exc.InductorError):
+                    return torch._inductor.compile(copy.deepcopy(graph), examples, options)
                 return torch._inductor.compile(graph, examples, options)
 
         # The compiler keeps eight graphs for each code object. A copy gives every model its own.
@@ -88,13 +93,9 @@ class FastPath:
         return CudaGraphs(compiled, self.mutable) if self.graphed else compiled
 
 
-def _recompile_errors() -> tuple[type[Exception], ...]:
-    return (torch._dynamo.exc.FailOnRecompileLimitHit,)
-
-
 def _explain(error: BaseException) -> str:
     cause = getattr(error, "inner_exception", error)
-    if isinstance(cause, (_KeepsChangingError, *_recompile_errors())):
+    if isinstance(cause, _KeepsChangingError | exc.FailOnRecompileLimitHit):
         return "it reads a Python value that keeps changing. Hold that value in a tensor"
     if "InvalidCxxCompiler" in f"{type(cause).__name__} {error}":
         return "there is no C++ compiler. Install g++, or set trainer.compile: false"

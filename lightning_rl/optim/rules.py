@@ -15,7 +15,7 @@ from torch.optim import Adam, AdamW, Optimizer, RMSprop
 
 
 class GroupRule:
-    """One parameter group. The learning rate is a tensor, so that changing it does not recompile."""
+    """One parameter group. The learning rate is a tensor, so a change does not recompile."""
 
     def __init__(self, optimizer: Optimizer, group: dict[str, Any], buffers: Sequence[str]) -> None:
         self.group = group

@@ -1,6 +1,7 @@
 """One gradient step: gradients, their mean over ranks, clipping, and the optimizer."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -71,7 +72,8 @@ class GradientStep:
             return gradients
         flat = torch.cat([gradient.flatten() for gradient in gradients])
         if torch.compiler.is_compiling():
-            flat = collectives.all_reduce(flat, "sum", torch.distributed.group.WORLD)
+            everyone: Any = torch.distributed.group.WORLD
+            flat = collectives.all_reduce(flat, "sum", everyone)
         else:
             torch.distributed.all_reduce(flat)
         parts = (flat / self.ranks).split([gradient.numel() for gradient in gradients])

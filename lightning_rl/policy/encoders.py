@@ -60,13 +60,13 @@ def make_encoder(
     preprocessor: Preprocessor, custom: Any, image_top: str, layers: Layers
 ) -> tuple[nn.Module, int]:
     """The user's encoder or the stock one, and the number of its features."""
-    space = preprocessor.space
+    space: Any = preprocessor.space
     boxes = dict(space) if preprocessor.nested else {preprocessor.names[0]: space}
     blank = {name: torch.zeros(2, *box.shape) for name, box in boxes.items()}
     probe: Observation = blank if preprocessor.nested else blank[preprocessor.names[0]]
     if custom is not None:
         return _custom_encoder(custom, space, probe)
-    parts = {
+    parts: dict[str, nn.Module] = {
         name: Convolutions(box.shape, image_top, layers)
         if name in preprocessor.images
         else nn.Flatten()

@@ -265,10 +265,6 @@ def _condensed(error: Exception) -> str:
     """The parser explains every member of a union. Keep the key and the innermost reasons."""
     text = str(error)
     keys = re.findall(r'Parser key "([^"]+)"', text)
-    reasons = dict.fromkeys(
-        re.findall(
-            r"Expected an? [^\n]*|[^\n]*is required[^\n]*|[^\n]*does not correspond[^\n]*", text
-        )
-    )
+    reasons = dict.fromkeys(re.findall(r"Expected an? .*|.*is required.*|.*does not corr.*", text))
     useful = [reason.strip(" -") for reason in reasons if "NoneType" not in reason]
     return f"{'.'.join(dict.fromkeys(keys)) or 'settings'}: {'; '.join(useful[:2]) or first_line(error)}"

@@ -1,7 +1,9 @@
 """Choosing threads and compilation for a run."""
 
 import contextlib
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,6 +47,14 @@ def using_threads(count: int) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse an update's temporaries, instead of mapping and clearing them each time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 * 2**20)
 
 
 def compile_obstacle(trainer: Any, model: Algorithm) -> str | None:

@@ -32,6 +32,7 @@ class Journal(Callback):
         self.episodes = self.learned_at = self.closed_at = self.logged_at = 0
         self.best: tuple[int, float] | None = None
         self._info: dict[str, list[float]] = {}
+        self._metrics: dict[str, float] = {}
         self._rows: list[tuple[float, ...]] = []
         self._earlier_seconds = 0.0
         self._began = time.monotonic()
@@ -51,6 +52,7 @@ class Journal(Callback):
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         self._began = time.monotonic()
         self._speed_mark = (trainer.global_step, self._began)
+        _show_to_callbacks(trainer, self._metrics)
         self._check_goals(trainer)
 
     def on_train_batch_end(
@@ -70,7 +72,7 @@ class Journal(Callback):
         for key, values in batch.info.items():
             total, count = self._info.get(key, (0.0, 0))
             self._info[key] = [total + sum(values), count + len(values)]
-        if trainer.is_log_due:
+        if trainer.is_log_due or trainer.fit_loop.epoch_loop.is_closing_due:
             self._log(trainer, pl_module)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
@@ -105,6 +107,7 @@ class Journal(Callback):
             **{name: getattr(self, name) for name in counts},
             "recent": recent,
             "info": self._info,
+            "metrics": self._metrics,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -112,6 +115,7 @@ class Journal(Callback):
             setattr(self, name, state_dict[name])
         self.recent = deque((Episode(*episode) for episode in state_dict["recent"]), WINDOW)
         self._earlier_seconds, self._info = state_dict["seconds"], state_dict["info"]
+        self._metrics = state_dict["metrics"]
 
     def _check_goals(self, trainer: Any) -> None:
         enough = trainer.max_episodes is not None and self.episodes >= trainer.max_episodes
@@ -138,10 +142,15 @@ class Journal(Callback):
                 notice(f"data.log_info: the environment's info has had no {key!r} so far.")
             if count or self.episodes:
                 self._said_absent.add(key)
+        self._metrics = dict(metrics)
         metrics["time/fps"] = (step - self._speed_mark[0]) / max(now - self._speed_mark[1], 1e-9)
         self.logged_at, self._speed_mark = step, (step, now)
-        values = torch.tensor(list(metrics.values()), device=trainer.strategy.root_device)
-        trainer.callback_metrics.update(zip(metrics, values, strict=True))
+        _show_to_callbacks(trainer, metrics)
         for logger in trainer.loggers:
             # `self.log` would pass the step through float32, which is wrong past 16 million.
             logger.log_metrics(metrics, step=step)
+
+
+def _show_to_callbacks(trainer: Any, metrics: dict[str, float]) -> None:
+    values = torch.tensor(list(metrics.values()), device=trainer.strategy.root_device)
+    trainer.callback_metrics.update(zip(metrics, values, strict=True))

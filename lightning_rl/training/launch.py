@@ -211,17 +211,18 @@ class Launch:
             run_dir = requeued_folder(self._parent_folder(), self.settings())
         origin = Origin.find(ckpt_path, run_dir)
         if origin.folder is not None and origin.folder.exists():
-            self._lock(RunFolder(origin.folder))  # before reading what a live run may be replacing
+            folder = self._lock(RunFolder(origin.folder))  # before reading what a live run replaces
             origin = Origin.find(ckpt_path, run_dir)
             if not origin.in_place:
-                RunFolder(origin.folder).check_free()
+                folder.check_free()
         return origin
 
-    def _lock(self, folder: RunFolder) -> None:
+    def _lock(self, folder: RunFolder) -> RunFolder:
         folder.lock()
         self.cleanup.callback(folder.unlock)
         folder.record()
         self.folder = folder
+        return folder
 
     def _is_finished(self, origin: Origin) -> bool:
         resume, trainer = self.resume, self.trainer
@@ -259,17 +260,15 @@ class Launch:
         self.threads: int = trainer.threads or threads
         self._compile = wanted if trainer.compile == "auto" else trainer.compile
         self._obstacle = hardware.compile_obstacle(trainer, model)
+        hardware.keep_freed_memory()
         self.cleanup.enter_context(hardware.using_threads(self.threads))
 
     def _claim(self, origin: Origin) -> Path:
-        if self.folder is None:
-            new = origin.folder is None
-            self._lock(
-                RunFolder.new_version(self._parent_folder()) if new else RunFolder(origin.folder)
-            )
-            assert self.folder is not None
-            self.folder.check_free()
         folder, resume, trainer = self.folder, self.resume, self.trainer
+        if folder is None:
+            named = RunFolder(origin.folder) if origin.folder else None
+            folder = self._lock(named or RunFolder.new_version(self._parent_folder()))
+            folder.check_free()
         step = resume.section["steps"] if resume else 0
         launch = provenance.describe_launch(step)
         if resume is not None:
@@ -315,6 +314,7 @@ class Launch:
         saved, rank = resume.progress["ranks"], trainer.global_rank
         own = saved[rank % len(saved)]
         changed = [key for key in resume.changes if key.removeprefix("data.") in _ENV_SETTINGS]
+        reason: str | None
         if len(saved) != trainer.world_size:
             reason = f"the run had {len(saved)} rank(s) and now has {trainer.world_size}"
         else:

@@ -11,7 +11,7 @@ from lightning.pytorch.trainer.connectors.logger_connector.logger_connector impo
 from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
 
 
-class Pause(Exception):  # noqa: N818
+class Pause(Exception):
     """Leaves the loops at a batch boundary, without the hooks that would end the epoch."""
 
 
@@ -50,9 +50,9 @@ class EpochLoop(_TrainingEpochLoop):
 
     def reset(self) -> None:
         super().reset()
-        launch, done = self.trainer.launch, self.batch_progress.current
+        launch = self.trainer.launch
         batches = self.global_step % launch.epoch_steps // launch.batch_steps
-        done.ready = done.started = done.processed = done.completed = batches
+        _set_count(self.batch_progress.current, batches)
 
     def on_run_start(self, data_fetcher: Any) -> None:
         iter(data_fetcher)
@@ -106,8 +106,8 @@ class FitLoop(_FitLoop):
         epoch = (
             self.trainer.steps - self.epoch_loop.is_closing_due
         ) // self.trainer.launch.epoch_steps
-        for count in (self.epoch_progress.current, self.epoch_progress.total):
-            count.ready = count.started = count.processed = count.completed = epoch
+        _set_count(self.epoch_progress.current, epoch)
+        _set_count(self.epoch_progress.total, epoch)
 
     def _warn_if_modules_in_eval_mode(self) -> None:
         """Target networks are, by design."""
@@ -127,3 +127,7 @@ class SignalConnector(_SignalConnector):
 
     def register_signal_handlers(self) -> None:
         pass
+
+
+def _set_count(tracker: Any, count: int) -> None:
+    tracker.ready = tracker.started = tracker.processed = tracker.completed = count

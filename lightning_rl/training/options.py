@@ -51,10 +51,8 @@ def placement(accelerator: Any, strategy: Any, devices: Any, num_nodes: int) -> 
     if devices == "auto":
         launched = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("SLURM_NTASKS_PER_NODE")
         devices = int(launched) if launched and launched.isdigit() else 1
-    several = (
-        num_nodes > 1
-        or devices not in (1, "1")
-        and not (isinstance(devices, list) and len(devices) == 1)
+    several = num_nodes > 1 or (
+        devices not in (1, "1") and not (isinstance(devices, list) and len(devices) == 1)
     )
     if type(strategy) is DDPStrategy:
         backend, cluster = strategy.process_group_backend, strategy.cluster_environment

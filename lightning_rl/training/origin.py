@@ -92,8 +92,8 @@ class Resume:
         for key, (old, new) in changes.items():
             if not origin.requested:
                 raise InputError(
-                    f"{key}: is {new!r}, but the run in {origin.folder} has {old!r}. Choose another "
-                    f"--run_dir, or change that run on purpose with --ckpt_path {origin.folder}."
+                    f"{key}: is {new!r}, but the run in {origin.folder} has {old!r}. Choose "
+                    f"another --run_dir, or change that run with --ckpt_path {origin.folder}."
                 )
             if key in _FIXED or (key == "model.optimizer" and _kind(old) != _kind(new)):
                 raise InputError(

@@ -6,10 +6,9 @@ from typing import Any
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm.auto import tqdm
 
-_FORMAT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_noinv_fmt}{postfix}]"
-_LINE = (
-    "{percentage:3.0f}% {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_noinv_fmt}{postfix}]\n"
-)
+_FIGURES = "{n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_noinv_fmt}{postfix}]"
+_FORMAT = "{percentage:3.0f}%|{bar}| " + _FIGURES
+_LINE = "{percentage:3.0f}% " + _FIGURES
 
 
 class StepBar(ProgressBar):

@@ -76,6 +76,8 @@ class Trainer(RemembersArguments, pl.Trainer):
         detect_anomaly: Find the operation that gives NaN. It is slow.
     """
 
+    log_every_n_steps: int
+
     def __init__(
         self,
         *,
@@ -334,7 +336,7 @@ class Trainer(RemembersArguments, pl.Trainer):
             try:
                 if launch.prepare(ckpt_path, self._init_from):
                     with self.signals.caught():
-                        super()._run(model, launch.resume and launch.resume.path, True)
+                        super()._run(model, launch.resume.path if launch.resume else None, True)
             except BaseException as error:
                 launch.close(error)
                 raise

@@ -1,0 +1,147 @@
+"""The compiled update equals the eager one, and what cannot compile says so in one line."""
+
+import functools
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from lightning.pytorch import Callback
+
+from lightning_rl import DDPG
+from lightning_rl.optim.fast_path import FastPath
+from tests.parts import CautiousSAC, SignalAt, Tiny
+from tests.runs import SMALL, assert_same_run, scalars, small, train
+from tests.toys import Masked, Noise
+
+FALLING = {"start": 1e-3, "end": 1e-4}
+CAMERA = spaces.Dict(eye=spaces.Box(0, 255, (8, 8, 1), np.uint8), joint=spaces.Discrete(3))
+CASES = {
+    "SAC": (
+        lambda **s: CautiousSAC(net_arch=[8], encoder=Tiny, **SMALL["SAC"], **s),
+        "Pendulum-v1",
+    ),
+    "TD3": (functools.partial(small, "TD3", max_grad_norm=0.1, weight_decay=0.01), "Pendulum-v1"),
+    "DQN": (
+        functools.partial(
+            small, "DQN", prioritized=True, double=True, dueling=True, random_shift=1
+        ),
+        functools.partial(Masked, observation_space=CAMERA),
+    ),
+    "A2C": (functools.partial(small, "A2C"), Masked),
+    "PPO": (
+        functools.partial(small, "PPO", clip_range={"start": 0.01, "end": 0}, squash=True),
+        Noise,
+    ),
+}
+
+
+def run(case, **trainer):
+    make, env = CASES[case]
+    model = make(learning_rate=FALLING)
+    data = {"normalize_obs": True, "max_episode_steps": 9, "resume_env": "replay"}
+    train(model, env, 64, data, **trainer)
+    return model
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_compiled_equals_eager_and_resumes_exactly(case, capsys):
+    eager = run(case, compile=False, run_dir="eager")
+    compiled = run(case, compile=True, run_dir="compiled")
+    assert compiled.updater.fast_path.compiled, capsys.readouterr().err
+    torch.testing.assert_close(compiled.state_dict(), eager.state_dict(), rtol=1e-3, atol=2e-5)
+    for tag, points in scalars("eager").items():
+        if tag.startswith("train/"):
+            np.testing.assert_allclose(scalars("compiled")[tag], points, rtol=1e-3, atol=1e-5)
+    with pytest.raises(SystemExit):
+        run(case, compile=True, run_dir="parts", callbacks=[SignalAt(40)])
+    assert run(case, run_dir="parts").updater.fast_path.compiled  # `auto` keeps the run's choice
+    assert_same_run("compiled", "parts")
+
+
+class Branching(DDPG):
+    def actor_loss(self, batch):
+        loss = super().actor_loss(batch)
+        return loss if loss.item() > 0 else 2 * loss
+
+
+class Hooked(Callback):
+    calls = 0
+
+    def on_before_optimizer_step(self, *_):
+        self.calls += 1
+
+
+@pytest.mark.parametrize(
+    ("make", "callbacks", "reason"),
+    [
+        (functools.partial(Branching, **SMALL["DDPG"]), [], "test_fast_path.py:"),
+        (functools.partial(small, "DDPG", optimizer="SGD"), [], "SGD does not compile"),
+        (functools.partial(small, "DDPG"), [Hooked()], "Hooked defines on_before_optimizer_step"),
+        (functools.partial(small, "RecurrentPPO"), [], "an LSTM"),
+    ],
+)
+def test_what_cannot_compile_runs_eagerly_with_one_line(make, callbacks, reason, capsys):
+    for folder in (True, False):
+        train(make(), "Pendulum-v1", 30, compile=folder, run_dir=str(folder), callbacks=callbacks)
+    lines = [line for line in capsys.readouterr().err.splitlines() if "runs eagerly" in line]
+    assert len(lines) == 1 and reason in lines[0]
+    assert_same_run("True", "False")
+    assert all(callback.calls == 40 for callback in callbacks)
+
+
+class Scaler:
+    factor = 0.5
+
+    def scale(self, x):
+        return x * self.factor
+
+
+def test_a_python_number_that_keeps_changing_is_never_frozen(capsys, monkeypatch):
+    monkeypatch.setattr(torch._inductor, "compile", lambda graph, *_: graph)
+    path, owner = FastPath(compiled=True), Scaler()
+    for owner.factor in np.arange(0.5, 12).tolist():
+        assert path.run(owner.scale, torch.ones(())) == owner.factor
+    assert "keeps changing" in capsys.readouterr().err
+
+
+def test_any_number_of_models_compile_in_one_process(monkeypatch):
+    monkeypatch.setattr(torch._inductor, "compile", lambda graph, *_: graph)
+    for size in range(2, 14):
+        path = FastPath(compiled=True)
+        path.run(Scaler().scale, torch.ones(size))
+        assert path.compiled
+
+
+def test_without_a_cpp_compiler_the_update_runs_eagerly(capsys):
+    path = FastPath(compiled=True)
+    with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "fx_graph_cache": False}):
+        assert path.run(Scaler().scale, torch.ones(17)).sum() == 8.5
+    assert "no C++ compiler" in capsys.readouterr().err
+
+
+def test_auto_does_not_compile_a_short_run():
+    assert not run("A2C").updater.fast_path.compiled
+
+
+@pytest.mark.parametrize("name", ["SAC", "DQN", "PPO", "RecurrentPPO"])
+def test_bf16_keeps_float32_weights_and_sees_each_step(name):
+    model, outputs = small(name, learning_rate=0.05), []
+    update = model.update
+
+    def watched(batch):
+        layer = model.policy.actor.network[0]
+        probe = torch.ones(1, layer.in_features)
+        assert layer(probe).dtype == torch.bfloat16
+        outputs.append(tuple(layer(probe).float().ravel().tolist()))  # a cast cache would go stale
+        metrics = update(batch)
+        assert all(value.dtype == torch.float32 for value in metrics.values())
+        return metrics
+
+    model.update = watched
+    train(model, "CartPole-v1" if name == "DQN" else "Pendulum-v1", 32, precision="bf16-mixed")
+    assert len(set(outputs)) == len(outputs) > 2
+
+
+def test_bf16_compiles():
+    assert run("A2C", precision="bf16-mixed", compile=True).updater.fast_path.compiled

@@ -1,0 +1,50 @@
+"""These need a CUDA device, and are skipped without one."""
+
+import pytest
+import torch
+
+from lightning_rl import EnvDataModule, Trainer
+from tests.parts import SignalAt
+from tests.runs import assert_same_run, classic, finish, small, spawn
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+NAMES = pytest.mark.parametrize("name", ["SAC", "TD3", "DQN", "A2C", "PPO"])
+
+
+def run(name, **options):
+    model = small(name)
+    data = EnvDataModule(classic(name), normalize_obs=True, eval_episodes=1, max_episode_steps=9)
+    Trainer(max_steps=80, accelerator="cuda", deterministic=True, **options).fit(model, data)
+    return model
+
+
+@NAMES
+def test_a_captured_graph_equals_the_eager_update(name):
+    graphed, eager = run(name, compile=True), run(name, compile=False)
+    assert graphed.updater.fast_path.compiled and graphed.updater.fast_path.graphed
+    torch.testing.assert_close(graphed.state_dict(), eager.state_dict(), rtol=1e-3, atol=1e-4)
+
+
+@NAMES
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+def test_mixed_precision_stays_near_float32(name, precision):
+    mixed, full = run(name, precision=precision, compile=True), run(name, compile=False)
+    assert mixed.updater.fast_path.compiled == (precision == "bf16-mixed")
+    torch.testing.assert_close(list(mixed.parameters()), list(full.parameters()), rtol=0, atol=0.1)
+
+
+@pytest.mark.parametrize("name", ["SAC", "DQN", "PPO", "RecurrentPPO"])
+def test_resumed_equals_unbroken(name):
+    run(name, compile=True, run_dir="whole")
+    with pytest.raises(SystemExit):
+        run(name, compile=True, run_dir="parts", callbacks=[SignalAt(45)])
+    run(name, compile=True, run_dir="parts")
+    assert_same_run("whole", "parts")
+
+
+def test_a_gpu_checkpoint_validates_and_resumes_on_a_cpu():
+    run("SAC", compile=True, run_dir="run")
+    hidden = {"env": {"CUDA_VISIBLE_DEVICES": ""}}
+    assert "eval/mean_reward" in finish(spawn("validate", "--ckpt_path", "run", **hidden))
+    longer = ("--trainer.max_steps", 100, "--trainer.accelerator", "cpu")
+    assert "Finished at step 100" in finish(spawn("fit", "--ckpt_path", "run", *longer, **hidden))

@@ -1,0 +1,94 @@
+"""Two real CPU ranks, on loopback."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from lightning_rl import Minibatch, Transitions
+from tests.runs import (
+    QUICK_SAC,
+    ROOT,
+    assert_identical,
+    assert_same_run,
+    finish,
+    spawn,
+    table,
+    train,
+    wait_until,
+)
+from tests.training.ranks_script import make
+
+
+def ranks(*words, status=0):
+    command = [sys.executable, ROOT / "tests/training/ranks_script.py", *words]
+    done = subprocess.run(
+        command, env={**os.environ, "PYTHONPATH": str(ROOT)}, capture_output=True, timeout=600
+    )
+    assert done.returncode == status, done.stderr.decode()
+    return [torch.load(f"{words[1]}{rank}.pt") for rank in range(2)] if status == 0 else None
+
+
+@pytest.mark.parametrize("name", ["PPO", "SAC"])
+def test_ranks_share_weights_and_gradients_but_not_experience_and_resume_exactly(name):
+    one, other = ranks(name, "whole", "witness")
+    assert_identical(dict(one["after"]), dict(other["after"]))
+    assert one["after"]["policy.preprocessor.parts.0.normalizer.count"] == pytest.approx(
+        192, rel=1e-4
+    )
+    assert not torch.equal(one["batch"]["obs"], other["batch"]["obs"])
+    assert len(table("whole/episodes.csv")) - 1 == 2 * (96 // 9)
+    assert len(list(Path("whole").glob("events*"))) == 1
+
+    alone = make(name)
+    train(alone, "Pendulum-v1", 1, {"normalize_obs": True, "normalize_reward": True})
+    alone.load_state_dict(one["before"])
+    joined = {
+        k: torch.cat([v, other["batch"][k]]) for k, v in one["batch"].items() if torch.is_tensor(v)
+    }
+    gradients = []
+
+    def note(loss, optimizer):
+        parameters = [p for group in optimizer.param_groups for p in group["params"]]
+        gradients.append(torch.autograd.grad(loss, parameters))
+        return loss
+
+    alone.optimize = note
+    alone.update((Transitions if name == "SAC" else Minibatch)(**joined))
+    torch.testing.assert_close(one["gradient"], list(gradients[0]))
+
+    ranks(name, "parts", "stop", status=143)
+    ranks(name, "parts", "none")
+    assert_same_run("whole", "parts")
+
+
+@pytest.mark.slow
+def test_the_average_over_ranks_compiles():
+    one, other = ranks("SAC", "compiled", "compile")
+    assert one["compiled"] and other["compiled"]
+    assert_identical(dict(one["after"]), dict(other["after"]))
+    torch.testing.assert_close(
+        one["after"], ranks("SAC", "eager", "none")[0]["after"], rtol=1e-2, atol=1e-3
+    )
+
+
+def test_when_one_rank_dies_the_other_exits_1_and_the_run_resumes():
+    process = spawn(
+        "fit", *QUICK_SAC, "--trainer.max_steps", 1e6, "--trainer.devices", 2, "--run_dir", "run"
+    )
+    wait_until(Path("run/last.ckpt").exists, process)
+    first = psutil.Process(process.pid)
+    (second,) = first.children()
+    listening = {
+        c.laddr.ip for p in (first, second) for c in p.net_connections() if c.status == "LISTEN"
+    }
+    second.kill()
+    output = finish(process, 1)
+    assert "Another rank failed or was killed" in output and "Traceback" not in output
+    assert listening == {"127.0.0.1"}
+    fewer = ["--trainer.devices", 1, "--trainer.max_time", 0.1]
+    assert "had 2 rank(s) and now has 1" in finish(spawn("fit", "--ckpt_path", "run", *fewer))

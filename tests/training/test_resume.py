@@ -1,0 +1,219 @@
+"""A stopped and resumed run equals an unbroken one, bit for bit."""
+
+import functools
+import json
+import shutil
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+import torch
+from gymnasium.wrappers import NormalizeObservation, TimeAwareObservation
+
+from lightning_rl import InputError
+from lightning_rl.files.checkpoint import read_checkpoint
+from tests.parts import SignalAt, Tiny
+from tests.runs import assert_identical, assert_same_run, fingerprint, scalars, small, table, train
+from tests.toys import Masked, SavingWalker, Unrepeatable, Walker
+
+FALLING = {"kind": "linear", "start": 1e-2, "end": 0}
+NORMALIZED = {"normalize_obs": True, "normalize_reward": True, "num_envs": 2}
+SHORT = {"max_episode_steps": 13}
+CASES = {
+    "SAC": ("SAC", "Hopper-v5", {"learning_rate": FALLING}, {}),
+    "SAC on Ant": ("SAC", "Ant-v5", {"prioritized": True, "return_steps": 3}, NORMALIZED | SHORT),
+    "TD3": ("TD3", "Pendulum-v1", {"policy_delay": 3}, {"vectorization": "async", **SHORT}),
+    "DDPG": (
+        "DDPG",
+        "Pendulum-v1",
+        {"action_noise": {"kind": "ou", "sigma": FALLING}, "encoder": Tiny},
+        NORMALIZED | SHORT,
+    ),
+    "DQN": ("DQN", "CartPole-v1", {"train_freq": 1, "double": True}, {"num_envs": 4}),
+    "DQN with masks": ("DQN", Masked, {"optimizer": "RMSprop"}, {"resume_env": "replay"}),
+    "DQN on Atari": (
+        "DQN",
+        "ALE/Breakout-v5",
+        {"train_freq": 8},
+        {"atari": {"repeat_action_probability": 0.25, "screen_size": 36}, "max_episode_steps": 40},
+    ),
+    "pixels": (
+        "DDPG",
+        "Hopper-v5",
+        {"random_shift": 2, "train_freq": 8},
+        {"pixels": {"size": 36}, "action_repeat": 2, **SHORT},
+    ),
+    "A2C": ("A2C", "CartPole-v1", {"random_action_rates": [0, FALLING], "n_steps": 4}, NORMALIZED),
+    "PPO": ("PPO", "Hopper-v5", {"n_steps": 8, "squash": True, "clip_range": FALLING}, NORMALIZED),
+    "RecurrentPPO": ("RecurrentPPO", "CartPole-v1", {"n_steps": 8}, NORMALIZED),
+    "own state": (
+        "SAC",
+        SavingWalker,
+        {},
+        {
+            "wrappers": [TimeAwareObservation, NormalizeObservation],
+            "eval_episodes": 0,  # evaluation's own copy of a wrapper's statistics is not saved
+            "max_episode_steps": 9,
+            "frame_stack": 2,
+        },
+    ),
+}
+LOOP = {"val_check_interval": 64, "log_every_n_steps": 24}
+
+
+def stopped(*arguments, at, in_evaluation=False, **options):
+    with pytest.raises(SystemExit) as stop:
+        train(*arguments, callbacks=[SignalAt(at, in_evaluation)], **options)
+    assert stop.value.code == 143
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_resumed_equals_unbroken(case, capsys):
+    name, env, settings, data = CASES[case]
+
+    def run():
+        return small(name, **settings), env, 200, {"eval_episodes": 2, **data}
+
+    train(*run(), run_dir="whole", **LOOP)
+    # In the warm-up, on an evaluation's step, inside an evaluation, and past the replay's wrap.
+    for at, in_evaluation in ((10, False), (64, False), (128, True), (155, False)):
+        stopped(*run(), at=at, in_evaluation=in_evaluation, run_dir="parts", **LOOP)
+    shutil.move("parts", "moved")
+    train(*run(), ckpt_path="moved", **LOOP)
+    assert "not exactly" not in capsys.readouterr().err
+    assert_same_run("whole", "moved")
+    record = json.loads(Path("moved/run.json").read_text())
+    assert (record["status"], len(record["launches"])) == ("finished", 5)
+
+
+def sac(**settings):
+    return small("SAC", **settings), "Pendulum-v1"
+
+
+def test_one_seed_gives_one_run_and_another_seed_another():
+    for folder, seed in (("a", 3), ("b", 3), ("c", 4)):
+        train(*sac(), 60, SHORT, run_dir=folder, seed=seed)
+    assert_same_run("a", "b")
+    assert table("a/episodes.csv") != table("c/episodes.csv")
+
+
+def test_evaluation_does_not_change_training():
+    weights = []
+    for data, interval in (({}, 1000), ({"eval_episodes": 3, "eval_deterministic": False}, 7)):
+        model, env = sac()
+        train(model, env, 60, SHORT | data, val_check_interval=interval)
+        weights.append(dict(model.state_dict()))
+    assert_identical(*weights)
+
+
+def test_extending_a_run_equals_a_longer_one():
+    train(*sac(), 192, SHORT, run_dir="whole", **LOOP)
+    train(*sac(), 128, SHORT, run_dir="parts", **LOOP)
+    train(*sac(), 192, SHORT, ckpt_path="parts", **LOOP)
+    assert_same_run("whole", "parts")
+
+
+def test_extending_never_revives_a_decayed_value():
+    train(*sac(learning_rate=FALLING), 50, run_dir="run")
+    train(*sac(learning_rate=FALLING), 100, run_dir="run", log_every_n_steps=25)
+    assert scalars("run")["train/learning_rate"] == [(50, 0), (75, 0), (100, 0)]
+    assert "steps: 50" in Path("run/config.yaml").read_text()
+
+
+def test_a_fork_continues_exactly_and_leaves_its_source_alone():
+    train(*sac(), 192, SHORT, run_dir="whole", **LOOP)
+    stopped(*sac(), 192, SHORT, at=100, run_dir="source", **LOOP)
+    before = fingerprint("source")
+    train(*sac(), 192, SHORT, ckpt_path="source", run_dir="fork", **LOOP)
+    assert fingerprint("source") == before
+    shutil.rmtree("source")
+    assert_same_run("whole", "fork")
+
+
+def test_a_finished_run_says_so_and_is_not_touched(capsys):
+    train(*sac(), 30, run_dir="run")
+    before = fingerprint("run")
+    train(*sac(), 30, run_dir="run")
+    assert "already finished, at step 30" in capsys.readouterr().err
+    assert fingerprint("run") == before
+
+
+def test_a_new_learning_rate_applies_only_when_the_resume_is_asked_for():
+    train(*sac(), 30, run_dir="run")
+    before = fingerprint("run")
+    with pytest.raises(InputError, match=r"model\.learning_rate: is 1e-05, but the run"):
+        train(*sac(learning_rate=1e-5), 60, run_dir="run")
+    with pytest.raises(InputError, match=r"model\.net_arch: cannot change"):
+        train(*sac(net_arch=[9]), 60, ckpt_path="run")
+    with pytest.raises(InputError, match=r"holds weights only.*--init_from"):
+        train(*sac(), 60, ckpt_path="run/best.ckpt")
+    assert fingerprint("run") == before
+    trainer = train(*sac(learning_rate=1e-5), 60, ckpt_path="run")
+    assert [optimizer.param_groups[0]["lr"] for optimizer in trainer.optimizers] == [1e-5] * 3
+    changes = json.loads(Path("run/run.json").read_text())["launches"][1]["changes"]
+    assert changes == {"model.learning_rate": {"from": 3e-4, "to": 1e-5}}
+
+
+def test_the_temperature_goes_on_from_where_it_was():
+    train(*sac(), 120, run_dir="run")
+    saved = read_checkpoint(Path("run/last.ckpt"))["state_dict"]["log_alpha"]
+    model, env = sac()
+    train(model, env, 121, run_dir="run")
+    assert saved < -0.02
+    assert (model.log_alpha - saved).item() == pytest.approx(-3e-4, rel=0.2)
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"PK")])
+def test_without_its_replay_a_run_warns_and_warms_up_again(damage, capsys):
+    train(*sac(), 50, run_dir="run")
+    damage(next(Path("run/last.replay").iterdir()))
+    model, env = sac()
+    train(model, env, 80, run_dir="run")
+    assert "new warm-up of 20 steps" in capsys.readouterr().err
+    assert (model.updates, len(model.replay)) == (30 + 10, 30)
+
+
+def test_actions_are_replayed_into_an_unknown_environment_only_when_asked(capsys):
+    for resume_env, replayed in ((None, 0), ("replay", 30 % 11)):
+        train(small("SAC"), Walker, 30, {"resume_env": resume_env}, run_dir=str(resume_env))
+        before = Walker.steps_taken
+        train(small("SAC"), Walker, 40, {"resume_env": resume_env}, run_dir=str(resume_env))
+        assert Walker.steps_taken - before == 10 + replayed
+        assert ("new episodes" in capsys.readouterr().err) == (resume_env is None)
+
+
+@pytest.mark.parametrize(
+    ("env", "data", "reason"),
+    [
+        (Unrepeatable, {"resume_env": "replay"}, "led to another observation"),
+        ("Pendulum-v1", {"resume_env": "reset", "max_episode_steps": 11}, "resume_env is reset"),
+        (functools.partial(gym.vector.SyncVectorEnv, [Walker]), {}, "VectorEnv"),
+    ],
+)
+def test_an_episode_that_cannot_go_on_is_dropped_with_a_notice(env, data, reason, capsys):
+    for steps in (30, 60):
+        train(small("SAC"), env, steps, data, run_dir="run")
+    assert reason in capsys.readouterr().err
+    assert [row.split(",")[0] for row in table("run/episodes.csv")[1:]] == ["11", "22", "41", "52"]
+
+
+def test_max_time_applies_to_each_launch_and_leaves_the_run_resumable():
+    train(*sac(), 4, run_dir="whole")
+    for step in (1, 2, 3):
+        assert train(*sac(), 4, run_dir="parts", max_time=1e-6).global_step == step
+        assert json.loads(Path("parts/run.json").read_text())["status"] == "stopped"
+    train(*sac(), 4, run_dir="parts")
+    assert_same_run("whole", "parts")
+
+
+def test_init_from_takes_weights_and_normalizers_into_a_new_run():
+    source, env = sac()
+    train(source, env, 40, {"normalize_obs": True}, run_dir="source")
+    model, _ = sac()
+    trainer = train(model, env, 10, {"normalize_obs": True}, init_from="source", seed=5)
+    assert (trainer.global_step, len(model.replay), model.updates) == (10, 10, 0)
+    assert_identical(list(model.parameters())[0].detach(), list(source.parameters())[0].detach())
+    torch.testing.assert_close(model.critics.state_dict(), source.critics.state_dict())
+    assert model.policy.preprocessor.parts[0].normalizer.count == pytest.approx(50, rel=1e-4)
+    with pytest.raises(InputError, match="does not fit these networks"):
+        train(*sac(net_arch=[9]), 10, init_from="source")
