@@ -18,5 +18,5 @@ data:
   pixels: true
   action_repeat: 2
 trainer:
-  max_steps: 40_000
+  max_steps: 30_000
   val_check_interval: 2_000

@@ -27,11 +27,16 @@ if TYPE_CHECKING:
     from lightning_rl.data.collector import Rollout
     from lightning_rl.data.evaluation import Scores, evaluate
     from lightning_rl.data.module import EnvDataModule
+    from lightning_rl.deploy.exporting import export
+    from lightning_rl.deploy.video import EvaluationVideo, play
     from lightning_rl.envs.spec import EnvSpec
     from lightning_rl.envs.wrappers import SelectObservation
     from lightning_rl.errors import InputError, RunError
     from lightning_rl.policy.loading import load_policy
     from lightning_rl.policy.policy import Policy
+    from lightning_rl.studies.reporting import report
+    from lightning_rl.studies.running import StudyResult, study
+    from lightning_rl.studies.tuning import tune
     from lightning_rl.training.trainer import Trainer
 
 _HOMES = {
@@ -57,6 +62,13 @@ _HOMES = {
     "Transitions": "algorithms.off_policy",
     "evaluate": "data.evaluation",
     "load_policy": "policy.loading",
+    "report": "studies.reporting",
+    "tune": "studies.tuning",
+    "StudyResult": "studies.running",
+    "study": "studies.running",
+    "export": "deploy.exporting",
+    "play": "deploy.video",
+    "EvaluationVideo": "deploy.video",
 }
 
 __all__ = [
@@ -68,6 +80,7 @@ __all__ = [
     "TD3",
     "EnvDataModule",
     "EnvSpec",
+    "EvaluationVideo",
     "InputError",
     "Minibatch",
     "OffPolicyAlgorithm",
@@ -78,10 +91,16 @@ __all__ = [
     "RunError",
     "Scores",
     "SelectObservation",
+    "StudyResult",
     "Trainer",
     "Transitions",
     "evaluate",
+    "export",
     "load_policy",
+    "play",
+    "report",
+    "study",
+    "tune",
 ]
 
 

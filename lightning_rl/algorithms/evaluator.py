@@ -39,7 +39,7 @@ class Evaluator(LightningModule):
         seed = stream_seed("evaluation" if trainer.state.fn == "fit" else "validation", seed)
         rank, ranks = trainer.global_rank, trainer.world_size
         share = range(episodes * rank // ranks, episodes * (rank + 1) // ranks)
-        with _own_random_streams(seed), torch.autocast(self.device.type, enabled=False):
+        with own_random_streams(seed), torch.autocast(self.device.type, enabled=False):
             envs, greedy = data.open_evaluation(), data.eval_deterministic
             mine = play_episodes(
                 self.policy, envs, share, seed, greedy, data.eval_cap, trainer.on_evaluation_step
@@ -60,8 +60,8 @@ class Evaluator(LightningModule):
 
 
 @contextlib.contextmanager
-def _own_random_streams(seed: int) -> Iterator[None]:
-    """An environment may draw from the global generators."""
+def own_random_streams(seed: int) -> Iterator[None]:
+    """Seed the global generators for a block and put them back, as an environment may use them."""
     python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
     random.seed(seed)
     np.random.seed(seed)

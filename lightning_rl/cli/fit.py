@@ -23,7 +23,7 @@ Examples:
 
 from pathlib import Path
 
-from lightning_rl.cli.flags import parse_flags, wants_help
+from lightning_rl.cli.flags import parse_flags
 from lightning_rl.files import layers
 from lightning_rl.files.run_folder import CONFIG, dump_yaml
 
@@ -32,20 +32,17 @@ _SETTINGS = ("config", "seed_everything", *layers.GROUPS, *layers.LAUNCH_KEYS)
 
 def run(words: list[str]) -> None:
     """The `fit` command."""
-    words = ["--model" if word == "--model.help" else word for word in words] + (
-        ["--help"] if "--model.help" in words else []
-    )
-    flags = parse_flags(
-        [w for w in words if not wants_help([w])], {"print_config": False}, _SETTINGS
-    )
+    rest = ["--model" if w == "--model.help" else w for w in words if w not in ("-h", "--help")]
+    flags = parse_flags(rest, {"print_config": False}, _SETTINGS)
     assignments = flags.assignments()
-    if wants_help(words) and not assignments:
-        return print(__doc__)
 
     from lightning_rl.training.command_line import CommandLine, Job, model_class
 
-    if wants_help(words):
+    if rest != words:
         CommandLine(model_class(layers.merge(assignments)["model"]["class_path"]), ["--help"])
     stems = [Path(name).stem for name in flags.configs if Path(name).name != CONFIG]
     job = Job(assignments, "+".join(stems) or None)
-    return print(dump_yaml(job.settings()), end="") if flags.options["print_config"] else job.fit()
+    if flags.options["print_config"]:
+        print(dump_yaml(job.settings()), end="")
+    else:
+        job.fit()

@@ -45,11 +45,6 @@ class Flags:
         return self.options[name]
 
 
-def wants_help(words: Sequence[str]) -> bool:
-    """Whether the words ask for help."""
-    return any(word in ("-h", "--help") or word.endswith(".help") for word in words)
-
-
 def parse_flags(
     words: Sequence[str],
     defaults: Mapping[str, Any],

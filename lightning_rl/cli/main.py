@@ -12,6 +12,11 @@ from lightning_rl.errors import InputError, RunError
 COMMANDS = {
     "fit": "Train, or resume a run",
     "validate": "Score a checkpoint on new episodes",
+    "play": "Watch a policy, in a window or as a video",
+    "export": "Write a policy as ONNX or a torch.export program",
+    "study": "Run seeds, grids and variants",
+    "tune": "Search for settings with Optuna",
+    "report": "Draw learning curves and tabulate results",
     "presets": "List the bundled configs",
 }
 
@@ -36,7 +41,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if words[0] not in COMMANDS:
             advice = checks.suggestion(words[0], COMMANDS) or f" Use one of {', '.join(COMMANDS)}."
             raise InputError(f"{words[0]} is not a command.{advice}")
-        status: int | None = importlib.import_module(f"lightning_rl.cli.{words[0]}").run(words[1:])
+        command = importlib.import_module(f"lightning_rl.cli.{words[0]}")
+        # With a model named, `fit` describes that model's settings.
+        if {"-h", "--help"} & set(words) and (words[0] != "fit" or len(words) == 2):
+            print(command.__doc__)
+            return 0
+        status: int | None = command.run(words[1:])
         return status or 0
     except RunError as error:
         print(f"error: {error}", file=sys.stderr)

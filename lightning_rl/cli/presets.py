@@ -3,15 +3,13 @@
 List the bundled configs, with the score that was measured for each.
 """
 
-from lightning_rl.cli.flags import parse_flags, wants_help
+from lightning_rl.cli.flags import parse_flags
 from lightning_rl.files import layers, presets
 from lightning_rl.files.config_file import read_config
 
 
 def run(words: list[str]) -> None:
     """The `presets` command."""
-    if wants_help(words):
-        return print(__doc__)
     parse_flags(words, {})
     scores = read_config(presets.FOLDER / "scores.json")
     rows = [("preset", "environment", "steps", "score")]
@@ -23,4 +21,3 @@ def run(words: list[str]) -> None:
         )
     for name, env, steps, score in rows:
         print(f"{name:30}{env:18}{steps:>11}  {score}")
-    return None

@@ -13,7 +13,7 @@ Score a checkpoint, on other episodes than those that chose best.ckpt.
 import json
 from pathlib import Path
 
-from lightning_rl.cli.flags import parse_flags, wants_help
+from lightning_rl.cli.flags import parse_flags
 from lightning_rl.errors import InputError
 from lightning_rl.files import layers
 from lightning_rl.files.atomic import write_text
@@ -23,8 +23,6 @@ SETTINGS = ("config", "seed_everything", "ckpt_path", "trust_checkpoint", *layer
 
 def run(words: list[str]) -> None:
     """The `validate` command."""
-    if wants_help(words):
-        return print(__doc__)
     flags = parse_flags(words, {"output": None}, SETTINGS)
     assignments, output = flags.assignments(), flags.options["output"]
     if output and Path(output).suffix != ".json":
@@ -37,7 +35,7 @@ def run(words: list[str]) -> None:
         cli.trainer.validate(cli.model, cli.datamodule)
     scores = cli.model.scores
     if not cli.trainer.is_global_zero:
-        return None
+        return
     print(f"{len(scores.rewards)} episodes")
     for name, value in scores.summary().items():
         print(f"eval/{name:14}{value:12.2f}")
@@ -48,4 +46,3 @@ def run(words: list[str]) -> None:
             "lengths": scores.lengths,
         }
         write_text(Path(output), json.dumps({**scores.summary(), **listed}, indent=2) + "\n")
-    return None

@@ -30,9 +30,9 @@ def safe_name(text: str) -> str:
     return re.sub(r"[^\w.=+,-]+", "_", text).strip("._")[:80] or "run"
 
 
-def lock_folder(folder: Path, setting: str) -> filelock.BaseFileLock:
+def lock_folder(folder: Path, setting: str, wait: float = 0) -> filelock.BaseFileLock:
     """Create and lock a folder. The system frees the lock when its holder dies."""
-    lock = filelock.FileLock(folder / _LOCK, timeout=0, thread_local=False)
+    lock = filelock.FileLock(folder / _LOCK, timeout=wait, thread_local=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()

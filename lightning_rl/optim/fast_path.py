@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch._dynamo import exc
 
@@ -53,7 +52,7 @@ class FastPath:
             if function is not None:
                 return function(method.__self__, *inputs)
             function = self._functions[method.__func__] = self._compile(method.__func__)
-            with _quiet():
+            with quiet_compiler():
                 return function(method.__self__, *inputs)
         except (exc.TorchDynamoException, exc.FailOnRecompileLimitHit) as error:
             # Nothing has run: a graph is whole before its first operation.
@@ -75,7 +74,7 @@ class FastPath:
             graphs[shapes] += 1
             if graphs[shapes] > _GRAPHS_PER_SHAPE:
                 raise _KeepsChangingError
-            with _quiet():
+            with quiet_compiler():
                 # Ctrl-C reaches the C++ compiler too, and must not change how the run computes.
                 with contextlib.suppress(torch._inductor.exc.InductorError):
                     return torch._inductor.compile(copy.deepcopy(graph), examples, options)
@@ -106,7 +105,7 @@ def _explain(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet_compiler() -> Iterator[None]:
     """The compiler's advice is about its own internals."""
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)

@@ -112,6 +112,13 @@ class Job:
         groups = {"model": model, "data": self.data.arguments(), "trainer": self.trainer.settings()}
         return {"seed_everything": self.trainer.seed, **groups}
 
+    def rehearse(self, processes: int) -> None:
+        """Build the environments and the networks, for the checks that need them."""
+        with blamed_on(self.assignments), contextlib.closing(self.data):
+            self.model.ensure_built(self.data.open(self.trainer.seed))
+            assert self.data.envs is not None
+            self.model.check_feasible(self.data.envs.obs, processes * self.trainer.num_devices)
+
     def fit(self) -> None:
         """Train."""
         with blamed_on(self.assignments):

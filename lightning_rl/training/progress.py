@@ -1,14 +1,11 @@
 """The one progress bar."""
 
-import sys
 from typing import Any
 
 from lightning.pytorch.callbacks import ProgressBar
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
-_FIGURES = "{n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_noinv_fmt}{postfix}]"
-_FORMAT = "{percentage:3.0f}%|{bar}| " + _FIGURES
-_LINE = "{percentage:3.0f}% " + _FIGURES
+from lightning_rl.progress import progress_bar
 
 
 class StepBar(ProgressBar):
@@ -60,23 +57,7 @@ class StepBar(ProgressBar):
         self._close()
 
     def _open(self, total: int, done: int, unit: str) -> None:
-        live = sys.stderr.isatty() or "ipykernel" in sys.modules
-        self._bar = tqdm(
-            total=total,
-            initial=min(done, total),
-            unit=unit,
-            unit_scale=total >= 1000,
-            disable=not self._enabled,
-            dynamic_ncols=live,
-            bar_format=_FORMAT if live else _LINE,
-            mininterval=0.25 if live else 30,
-            maxinterval=60,
-            miniters=1,
-            delay=0 if live else 30,
-            smoothing=0.05 if live else 0.5,
-            leave=live,
-            file=sys.stderr if live else _Lines(),
-        )
+        self._bar = progress_bar(total, done, unit, self._enabled)
 
     def _close(self) -> None:
         if self._bar is not None:
@@ -90,14 +71,3 @@ class StepBar(ProgressBar):
         }
         shown = [f"{name} {value:.1f}" for name, value in figures.items() if value is not None]
         self._bar.set_postfix_str(", ".join(shown), refresh=False)
-
-
-class _Lines:
-    """Passes whole lines to standard error, without the control characters of a live bar."""
-
-    def write(self, text: str) -> None:
-        if "%" in text:
-            print(text.strip(), file=sys.stderr)
-
-    def flush(self) -> None:
-        sys.stderr.flush()

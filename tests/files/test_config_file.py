@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from lightning_rl import InputError
 from lightning_rl.files.config_file import parse_yaml, read_config
 from lightning_rl.files.run_folder import dump_yaml
 from tests.runs import TOYS, cli

@@ -212,7 +212,7 @@ def test_init_from_takes_weights_and_normalizers_into_a_new_run():
     model, _ = sac()
     trainer = train(model, env, 10, {"normalize_obs": True}, init_from="source", seed=5)
     assert (trainer.global_step, len(model.replay), model.updates) == (10, 10, 0)
-    assert_identical(list(model.parameters())[0].detach(), list(source.parameters())[0].detach())
+    assert_identical(dict(model.policy.actor.state_dict()), dict(source.policy.actor.state_dict()))
     torch.testing.assert_close(model.critics.state_dict(), source.critics.state_dict())
     assert model.policy.preprocessor.parts[0].normalizer.count == pytest.approx(50, rel=1e-4)
     with pytest.raises(InputError, match="does not fit these networks"):

@@ -1,0 +1,115 @@
+"""How memory and time grow: `python -m benchmarks.scaling replay|long_run|side_by_side|report`.
+
+The memory figures need Linux.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lightning_rl import DQN, SAC, EnvDataModule, Trainer, report  # isort: skip
+from lightning.pytorch import Callback
+
+
+def memory(field: str) -> int:
+    """This process's resident bytes: `VmRSS` now, or `VmHWM` at their peak."""
+    found = re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
+    assert found is not None
+    return int(found[1]) * 1024
+
+
+class Marks(Callback):
+    """Notes the time and the memory every `interval` steps, and restarts the peak there."""
+
+    def __init__(self, interval: int) -> None:
+        self.interval = interval
+        self.marks: list[tuple[float, int]] = []
+
+    def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
+        if trainer.global_step % self.interval == 0:
+            self.marks.append((time.perf_counter(), memory("VmRSS")))
+            Path("/proc/self/clear_refs").write_text("5")
+
+
+def replay(folder: Path) -> None:
+    """Fill a replay with random Pong, and save all of it at once."""
+    steps, marks = 100_000, Marks(1000)
+    trainer = Trainer(max_steps=steps, val_check_interval=steps, run_dir=folder, callbacks=[marks])
+    model = DQN(buffer_size=steps, learning_starts=steps)
+    trainer.fit(model, EnvDataModule("ALE/Pong-v5", eval_episodes=0))
+    first, full = marks.marks[0][1], marks.marks[-1][1]
+    per_step = (full - first) / (steps - marks.interval)
+    on_disk = sum(path.stat().st_size for path in folder.glob("last.replay/*")) / steps
+    print(f"Atari replay: {per_step:,.0f} bytes for each step in memory, {on_disk:,.0f} on disk")
+    print(f"Peak during the save: {(memory('VmHWM') - full) / (per_step * steps):.1%} above that")
+
+
+def long_run(folder: Path) -> None:
+    """Compare the first tenth of a run after its replay is full with the last, saves included."""
+    tenth, marks = 10_000, Marks(10_000)
+    model = SAC(net_arch=[32, 32], batch_size=64, buffer_size=tenth)
+    trainer = Trainer(
+        max_steps=11 * tenth, val_check_interval=2500, run_dir=folder, callbacks=[marks]
+    )
+    trainer.fit(model, EnvDataModule("Pendulum-v1", eval_episodes=2))
+    times, sizes = np.transpose(marks.marks)
+    print("Microseconds for each step, by tenth:", *np.round(np.diff(times) / tenth * 1e6))
+    print("Resident megabytes, by tenth:", *np.round(sizes[1:] / 1e6, 1))
+
+
+def side_by_side(folder: Path) -> None:
+    """Time SAC alone, and two runs at once, all with the default threads."""
+
+    def speeds(*names: str) -> list[int]:
+        command = [sys.executable, "-m", "lightning_rl", "fit", "--config", "sac_pendulum.yaml"]
+        command += ["--trainer.max_steps=4000", "--trainer.compile=true", "--data.eval_episodes=0"]
+        runs = [subprocess.Popen([*command, f"--run_dir={folder / name}"]) for name in names]
+        assert not any(run.wait() for run in runs)
+        rows = [np.loadtxt(folder / n / "episodes.csv", delimiter=",", skiprows=1) for n in names]
+        return [round((row[-3, 0] - row[8, 0]) / (row[-3, 3] - row[8, 3])) for row in rows]
+
+    alone, together = speeds("alone"), speeds("one", "other")
+    print(f"Steps per second: {alone[0]} alone, {together[0]} and {together[1]} side by side")
+
+
+def many_runs(folder: Path) -> None:
+    """Time a report over 100 runs and over 1,000."""
+    source = folder / "source"
+    trainer = Trainer(
+        max_steps=500, val_check_interval=5, run_dir=source, enable_checkpointing=False
+    )
+    trainer.fit(SAC(buffer_size=500), EnvDataModule("Pendulum-v1", max_episode_steps=5))
+    seconds = {}
+    for count in (1, 100, 1000):  # the first only warms up the imports
+        for seed in range(count):
+            copy = shutil.copytree(source, folder / str(count) / str(seed))
+            config = (
+                (copy / "config.yaml").read_text().replace("gamma: 0.99", f"gamma: 0.{seed % 5}")
+            )
+            (copy / "config.yaml").write_text(
+                config.replace("everything: 0", f"everything: {seed}")
+            )
+        began = time.perf_counter()
+        report(folder / str(count), folder / "figures")
+        seconds[count] = time.perf_counter() - began
+    print(f"Report: {seconds[100]:.1f} s for 100 runs, {seconds[1000]:.1f} s for 1,000")
+
+
+if __name__ == "__main__":
+    known = {
+        "replay": replay,
+        "long_run": long_run,
+        "side_by_side": side_by_side,
+        "report": many_runs,
+    }
+    if len(sys.argv) != 2 or sys.argv[1] not in known:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as scratch:
+        known[sys.argv[1]](Path(scratch))

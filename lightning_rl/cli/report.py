@@ -1,0 +1,30 @@
+"""usage: lightning-rl report FOLDER [FOLDER ...] [--output FOLDER] [options]
+
+Draw learning curves with intervals over seeds, and tabulate final returns.
+
+  --output FOLDER   Write curves.png, curves.pdf, curves.csv, summary.csv and summary.md here.
+  --metric NAME     eval (the default) or train
+  --x NAME          steps (the default) or seconds
+  --group_by KEY    Group by one learning setting, such as model.gamma, instead of all.
+  --smooth N        Points in a trailing mean (1 for eval, 20 for train)
+  --show            Open the figure in a window.
+"""
+
+from lightning_rl.cli.flags import parse_flags
+from lightning_rl.errors import InputError
+
+
+def run(words: list[str]) -> None:
+    """The `report` command."""
+    options = {"metric": "eval", "x": "steps", "show": False}
+    flags = parse_flags(
+        words, {**options, **dict.fromkeys(("output", "group_by", "smooth"))}, paths=True
+    )
+    if not flags.paths:
+        raise InputError("report: give at least one folder, from `fit` or `study`.")
+
+    from lightning_rl.studies.reporting import markdown_table, report
+
+    print(markdown_table(report(flags.paths, **flags.options)[1]), end="")
+    if flags.options["output"]:
+        print(f"The figure and the tables are in {flags.options['output']}")

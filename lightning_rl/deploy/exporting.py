@@ -1,0 +1,177 @@
+"""A policy as one file that runs without this package: ONNX, or a `torch.export` program."""
+
+import contextlib
+import copy
+import io
+import json
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.vector.utils import batch_space
+from torch import Tensor, nn
+
+from lightning_rl import __version__
+from lightning_rl.envs.spaces import Layout, action_choices
+from lightning_rl.errors import InputError, RunError, first_line, require
+from lightning_rl.files.atomic import atomic_write
+from lightning_rl.optim.fast_path import quiet_compiler
+from lightning_rl.policy.loading import load_policy
+from lightning_rl.policy.policy import Policy
+
+METADATA = "lightning_rl"
+TOLERANCE = 1e-4
+_MASK, _STATE = "action_mask", ("state_h", "state_c")
+_OUTPUTS = ("action", "next_state_h", "next_state_c")
+_CHECKED_STEPS = 8
+
+Runner = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
+
+
+class Deployed(nn.Module):
+    """The deterministic policy, from raw observations to the environment's actions."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy = policy
+        self.leaves = policy.preprocessor.names
+        recurrent = policy.memory is not None
+        extras = [*([_MASK] if policy.spec.masked else []), *(_STATE if recurrent else ())]
+        self.outputs = list(_OUTPUTS[: 3 if recurrent else 1])
+        taken = {*extras, *self.outputs}
+        self.inputs = [*(f"obs.{name}" if name in taken else name for name in self.leaves), *extras]
+
+    def forward(self, *inputs: Tensor) -> Any:
+        policy, rest = self.policy, list(inputs[len(self.leaves) :])
+        features = policy.encoder(policy.preprocessor(dict(zip(self.leaves, inputs, strict=False))))
+        mask = rest.pop(0) if policy.spec.masked else None
+        state: tuple[Tensor, ...] = ()
+        if policy.memory is not None:
+            features, state = policy.memory(features, tuple(rest))
+        action = policy.actions.to_env_tensor(policy.actor.best(features, mask))
+        return (action, *state) if state else action
+
+
+def export(
+    policy: Policy | str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    trust_checkpoint: bool = False,
+) -> float:
+    """Write a policy as `.onnx` or `.pt2`, with a free batch size.
+
+    The file is run and compared with `predict` before it is put in place.
+
+    Args:
+        policy: A policy, a checkpoint, or a run folder for its `best.ckpt`.
+        output: The file to write.
+        trust_checkpoint: Import a custom encoder that the checkpoint names.
+
+    Returns:
+        The largest difference from `predict` that the comparison saw.
+    """
+    path = Path(output)
+    if path.suffix not in (".onnx", ".pt2"):
+        raise InputError(f"--output: name a .onnx or a .pt2 file, not {path}.")
+    for package in ("onnx", "onnxscript", "onnxruntime") if path.suffix == ".onnx" else ():
+        require(package, "Export to ONNX", "export")
+    if not isinstance(policy, Policy):
+        policy = load_policy(policy, trust_checkpoint=trust_checkpoint)
+    module = Deployed(copy.deepcopy(policy).cpu()).eval()
+    rng = np.random.default_rng(0)
+    example = tuple(map(torch.from_numpy, _draw(module.policy, 3, None, rng)[1]))
+    batch = torch.export.Dim("batch")
+    axes = tuple({1 if name in _STATE else 0: batch} for name in module.inputs)
+    metadata = json.dumps(_describe(module, example))
+    try:
+        with quiet_compiler(), contextlib.redirect_stderr(io.StringIO()):
+            write = _as_onnx if path.suffix == ".onnx" else _as_program
+            contents, run = write(module, example, (axes,), metadata)
+    except Exception as error:
+        raise RunError(
+            f"The policy cannot be exported: {first_line(error.__cause__ or error)[:300]}. A custom "
+            "encoder must not branch on its input, or fix the batch size."
+        ) from error
+    difference = max(_compare(module.policy, run, count, rng) for count in (1, 5))
+    if not difference <= TOLERANCE:
+        raise RunError(
+            f"The exported policy differs from predict by {difference:.2g}, so {path} was not written."
+        )
+    with atomic_write(path) as file:
+        file.write(contents)
+    return difference
+
+
+def _as_program(module: Deployed, example: Any, axes: Any, metadata: str) -> tuple[bytes, Runner]:
+    file = io.BytesIO()
+    program = torch.export.export(module.requires_grad_(False), example, dynamic_shapes=axes)
+    torch.export.save(program, file, extra_files={f"{METADATA}.json": metadata})
+    loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
+
+    def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        outputs = loaded(*map(torch.from_numpy, inputs))
+        return [x.numpy(force=True) for x in ([outputs] if torch.is_tensor(outputs) else outputs)]
+
+    return file.getvalue(), run
+
+
+def _as_onnx(module: Deployed, example: Any, axes: Any, metadata: str) -> tuple[bytes, Runner]:
+    import onnxruntime
+
+    names: dict[str, Any] = {"input_names": module.inputs, "output_names": module.outputs}
+    program = torch.onnx.export(
+        module, example, dynamic_shapes=axes, dynamo=True, verbose=False, **names
+    )
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of this machine
+    model.metadata_props.add(key=METADATA, value=metadata)
+    contents = model.SerializeToString()
+    session = onnxruntime.InferenceSession(contents, providers=["CPUExecutionProvider"])
+    return contents, lambda inputs: session.run(None, dict(zip(module.inputs, inputs, strict=True)))
+
+
+def _describe(module: Deployed, example: Sequence[Tensor]) -> dict[str, Any]:
+    inputs = {
+        name: {
+            "dtype": str(x.numpy().dtype),
+            "shape": ["batch" if axis == (name in _STATE) else n for axis, n in enumerate(x.shape)],
+        }
+        for name, x in zip(module.inputs, example, strict=True)
+    }
+    described = {"version": __version__, "inputs": inputs, "outputs": module.outputs}
+    # JSON has no infinity, so an unbounded space gives it as text.
+    spec = json.loads(json.dumps(module.policy.spec.describe()), parse_constant=str)
+    return {**described, **spec}
+
+
+def _draw(
+    policy: Policy, count: int, state: Any, rng: np.random.Generator
+) -> tuple[dict[str, Any], list[np.ndarray]]:
+    """Random arguments for `predict`, and the same as inputs of the exported file."""
+    space = batch_space(policy.observation_space, count)
+    space.seed(int(rng.integers(2**31)))
+    arguments = {"observation": space.sample(), "state": state}
+    inputs = list(Layout(policy.observation_space).split(arguments["observation"]).values())
+    if policy.spec.masked:
+        parts = [rng.random((count, size)) for size in action_choices(policy.action_space)]
+        inputs.append(np.concatenate([part >= np.median(part, 1)[:, None] for part in parts], 1))
+        arguments["action_masks"] = inputs[-1]
+    if policy.memory is not None:
+        inputs += state or policy.memory.blank(count)
+    return arguments, inputs
+
+
+def _compare(policy: Policy, run: Runner, count: int, rng: np.random.Generator) -> float:
+    """The largest difference over several steps: absolute up to 1, and relative above."""
+    differences, state = [], None
+    for _ in range(_CHECKED_STEPS):
+        arguments, inputs = _draw(policy, count, state, rng)
+        action, state = policy.predict(**arguments)
+        for got, expected in zip(run(inputs), (action, *(state or ())), strict=True):
+            gap = np.abs(got - expected) / np.maximum(1, np.abs(expected))
+            differences.append(gap.max() if got.shape == expected.shape else np.inf)
+    return float(np.max(differences))

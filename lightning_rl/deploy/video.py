@@ -1,0 +1,165 @@
+"""Watching a policy."""
+
+import contextlib
+import itertools
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+from lightning.pytorch import Callback
+from lightning.pytorch.loggers import TensorBoardLogger
+from PIL import Image
+from tensorboard.compat.proto.summary_pb2 import Summary
+
+from lightning_rl import checks
+from lightning_rl.algorithms.evaluator import own_random_streams
+from lightning_rl.data.evaluation import Scores, play_episodes, stream_seed
+from lightning_rl.data.module import EnvDataModule
+from lightning_rl.deploy.screens import check_output, open_screen
+from lightning_rl.envs.rendering import render_frame
+from lightning_rl.envs.vector import Environments
+from lightning_rl.errors import InputError
+from lightning_rl.files.layers import Assignment
+from lightning_rl.policy.policy import Policy
+from lightning_rl.progress import progress_bar
+from lightning_rl.training.command_line import blamed_on, load_for_evaluation
+
+_MAX_FPS = 34
+_MIN_HEIGHT = 256
+
+
+def play(
+    ckpt_path: str | os.PathLike[str],
+    episodes: int = 1,
+    output: str | os.PathLike[str] | None = None,
+    trust_checkpoint: bool = False,
+    **data: Any,
+) -> Scores:
+    """Show a trained policy in a window, or write it as a video, which needs no display.
+
+    Args:
+        ckpt_path: A checkpoint, or a run folder for its `best.ckpt`.
+        episodes: How many to play. They are the first episodes of `validate`.
+        output: A `.mp4` or `.gif` file. Without it a window opens.
+        trust_checkpoint: Import the code that the checkpoint names.
+        data: `data` settings to change, such as `env`.
+    """
+    given = {"ckpt_path": str(ckpt_path), "trust_checkpoint": trust_checkpoint}
+    given |= {f"data.{key}": value for key, value in data.items()}
+    return play_as_set([Assignment(*item) for item in given.items()], episodes, output)
+
+
+def play_as_set(assignments: Sequence[Assignment], episodes: int, output: Any) -> Scores:
+    """`play`, from the command line's settings."""
+    path, episodes = output and Path(output), checks.count("--episodes", episodes)
+    check_output(path)
+    cli = load_for_evaluation(assignments)
+    data = cli.datamodule
+    seed = stream_seed("validation", cli.trainer.seed if data.eval_seed is None else data.eval_seed)
+    with blamed_on(assignments), progress_bar(episodes, unit=" episodes", leave=False) as bar:
+        scores = Scores()
+        with _Camera(cli.model.policy, data, path) as camera:
+            for episode in range(episodes):
+                if (score := camera.film(range(episode, episode + 1), seed, data.eval_cap)) is None:
+                    break
+                scores += score
+                bar.update()
+    return scores
+
+
+class EvaluationVideo(Callback):
+    """Films one evaluation episode into the run's `videos/` folder and into TensorBoard.
+
+    It uses an environment of its own, and does not change training.
+
+    Args:
+        every_n_steps: Film the first evaluation at or after each multiple of this.
+        max_steps: The longest stretch to film.
+    """
+
+    def __init__(self, every_n_steps: int = 100_000, max_steps: int = 1_000) -> None:
+        self.every_n_steps = checks.count("every_n_steps", every_n_steps)
+        self.max_steps = checks.count("max_steps", max_steps)
+        self._filmed_at = 0
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        """Find out now if the environment cannot render."""
+        if trainer.datamodule.eval_recipe.is_instance and not trainer.enable_validation:
+            raise InputError("EvaluationVideo: needs an environment of its own. Pass eval_env=.")
+        with own_random_streams(0), _Camera(pl_module.policy, trainer.datamodule, None, False):
+            pass
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        step, data = trainer.global_step, trainer.datamodule
+        due = step // self.every_n_steps > self._filmed_at // self.every_n_steps
+        if not trainer.is_global_zero or not (due or step >= trainer.max_steps):
+            return
+        self._filmed_at = step
+        path = trainer.run_dir / "videos" / f"step_{step}.gif"
+        seed = stream_seed("evaluation", trainer.seed if data.eval_seed is None else data.eval_seed)
+        with own_random_streams(seed), _Camera(pl_module.policy, data, path) as camera:
+            camera.film(range(1), seed, self.max_steps)
+        with Image.open(path) as gif:
+            size = {"width": gif.width, "height": gif.height}
+        image = Summary.Image(encoded_image_string=path.read_bytes(), colorspace=3, **size)
+        for logger in trainer.loggers:
+            if isinstance(logger, TensorBoardLogger):  # its own add_video would need moviepy
+                summary = Summary(value=[Summary.Value(tag="eval/video", image=image)])
+                logger.experiment._get_file_writer().add_summary(summary, step)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"filmed_at": self._filmed_at}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._filmed_at = state_dict["filmed_at"]
+
+
+class _Camera:
+    """One rendering environment, and the screen that its frames go to in real time."""
+
+    def __init__(
+        self, policy: Policy, data: EnvDataModule, output: Path | None, shown: bool = True
+    ) -> None:
+        self._policy, self._deterministic = policy, data.eval_deterministic
+        with contextlib.ExitStack() as stack:
+            recipe = data.eval_recipe
+            self._envs = Environments(recipe, single_episode=True, render_mode="rgb_array")
+            stack.callback(self._envs.close)
+            if not isinstance(env := self._envs.first, gym.Env):
+                raise InputError("data.env: a video needs a single environment, not a VectorEnv.")
+            self._env = env
+            policy.spec.require_fit(self._envs.spec())
+            self._envs.reset(0)
+            render_frame(env)
+            rate = (
+                60 / recipe.atari["frame_skip"] if recipe.atari else env.metadata.get("render_fps")
+            )
+            rate = (rate or 30) / recipe.action_repeat
+            self._stride = math.ceil(rate / _MAX_FPS)
+            if shown:
+                self._screen = stack.enter_context(open_screen(output, rate / self._stride))
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> "_Camera":
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
+
+    def film(self, episodes: range, seed: int, cap: int) -> Scores | None:
+        """None if the viewer closed the window."""
+        steps = itertools.count()
+
+        def on_step(finished: int) -> bool:
+            if next(steps) % self._stride:
+                return False
+            frame = render_frame(self._env)
+            zoom = math.ceil(_MIN_HEIGHT / len(frame))
+            return self._screen(frame.repeat(zoom, 0).repeat(zoom, 1))
+
+        return play_episodes(
+            self._policy, self._envs, episodes, seed, self._deterministic, cap, on_step
+        )

@@ -1,0 +1,54 @@
+"""Checking cells before any of them starts."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lightning_rl.errors import InputError
+from lightning_rl.files import presets
+from lightning_rl.files.config_file import read_config
+from lightning_rl.files.run_folder import CONFIG, RunFolder
+from lightning_rl.files.settings import Settings, learning_changes, with_horizon
+from lightning_rl.studies.plan import Cell
+
+ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
+_LIMITS = ("max_steps", "max_epochs", "max_episodes", "stop_reward")
+
+
+def read_plan(config: ConfigLike) -> tuple[dict[str, Any], Path]:
+    """A study's or a search's settings, from a file, a preset or a mapping, and their path."""
+    if isinstance(config, Mapping):
+        return dict(config), Path("config")
+    path = presets.find_config(Path(config), presets=presets.STUDIES)
+    return read_config(path), path
+
+
+def in_file(path: Path, error: InputError) -> InputError:
+    """Name the file in an error that does not yet."""
+    return error if str(error).startswith(str(path)) else InputError(f"{path}: {error}")
+
+
+def check_cell(cell: Cell, processes: int) -> Settings:
+    """Build the cell's environments and networks once, and return all its settings."""
+    from lightning_rl.training.command_line import Job
+
+    job = Job(cell.assignments)
+    job.rehearse(processes)
+    return {**job.settings(), "model": job.model.settings()}
+
+
+def is_finished(folder: Path, settings: Settings) -> bool:
+    """Whether `folder` holds this run, finished. Another run there is refused."""
+    record = RunFolder(folder).record()
+    if not record.get("saved_step"):
+        return False
+    saved = read_config(folder / CONFIG)
+    for key, (old, new) in learning_changes(
+        saved, with_horizon(settings, record["horizon"])
+    ).items():
+        raise InputError(
+            f"{key}: is {new!r}, but the run in {folder} has {old!r}. Choose another --output."
+        )
+    same = all(saved["trainer"].get(key) == settings["trainer"].get(key) for key in _LIMITS)
+    return record["status"] == "finished" and same

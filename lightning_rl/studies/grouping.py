@@ -1,0 +1,140 @@
+"""Finding runs, and grouping those that differ only in their seed."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lightning_rl import checks
+from lightning_rl.errors import InputError
+from lightning_rl.files import tables
+from lightning_rl.files.config_file import read_config
+from lightning_rl.files.run_folder import CONFIG, RunFolder
+from lightning_rl.files.settings import learning_settings
+from lightning_rl.studies.cell import NAMES
+from lightning_rl.studies.plan import shown
+
+_SEED = "seed_everything"
+
+
+@dataclass
+class Run:
+    """One run's curve: `x` in steps or seconds, and the return `y` with its `spread`, if known."""
+
+    path: Path
+    settings: dict[str, Any]
+    variant: str | None
+    finished: bool
+    steps: np.ndarray
+    seconds: np.ndarray
+    y: np.ndarray
+    spread: np.ndarray | None
+
+    @property
+    def env(self) -> str:
+        """The panel that it belongs in."""
+        return str(self.settings.get("data.env"))
+
+
+@dataclass
+class Group:
+    """The runs behind one curve and one row of the table."""
+
+    env: str
+    label: str
+    runs: list[Run]
+
+
+def find_runs(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
+    """Every run folder at or below the given paths, once each."""
+    found: dict[Path, Path] = {}
+    for path in map(Path, paths):
+        below = list(_run_folders(path)) if path.is_dir() else []
+        if not below:
+            problem = "holds no run" if path.is_dir() else "is not a folder"
+            raise InputError(f"{path} {problem}. Give the output of `fit` or `study`.")
+        found.update({folder.resolve(): folder for folder in below})
+    return list(found.values())
+
+
+def read_run(path: Path, metric: str) -> Run:
+    """One run's settings and its evaluations or training episodes."""
+    name, column = (
+        (tables.EVALUATIONS, "mean_reward") if metric == "eval" else (tables.EPISODES, "reward")
+    )
+    columns = {key: np.array(values) for key, values in tables.read_columns(path / name).items()}
+    try:
+        settings = learning_settings(read_config(path / CONFIG))
+    except AttributeError as error:
+        raise InputError(f"{path / CONFIG} is damaged: it is not a run's settings.") from error
+    try:
+        variant = json.loads((path / NAMES).read_text(encoding="utf-8"))["variant"]
+    except FileNotFoundError:
+        variant = None
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path / NAMES} is damaged. Delete it to go on.") from error
+    finished = RunFolder(path).record().get("status") == "finished"
+    curve = (columns["step"], columns["seconds"], columns[column], columns.get("std_reward"))
+    return Run(path, settings, variant, finished, *curve)
+
+
+def group_runs(runs: list[Run], group_by: str | None) -> list[Group]:
+    """Group by all learning settings, or by one. A label shows what sets a group apart."""
+    if group_by is not None:
+        known = {key for run in runs for key in run.settings}
+        if group_by not in known:
+            raise InputError(
+                f"--group_by: {group_by} is not a learning setting of these runs."
+                + checks.suggestion(group_by, known)
+            )
+    members: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        keys = [group_by, "data.env"] if group_by else sorted(run.settings.keys() - {_SEED})
+        members[repr([(key, _canonical(run.settings.get(key))) for key in keys])].append(run)
+    families: dict[tuple[str, str], list[list[Run]]] = defaultdict(list)
+    for group in members.values():
+        name = "" if group_by else group[0].variant or str(group[0].settings["model"])
+        families[group[0].env, name].append(group)
+    groups = []
+    for (env, name), family in families.items():
+        firsts = [group[0].settings for group in family]
+        keys = [group_by] if group_by else _differing(firsts)
+        for group in sorted(family, key=lambda g: [_order(g[0].settings.get(key)) for key in keys]):
+            parts = [
+                f"{key.rpartition('.')[2]}={shown(group[0].settings.get(key))}" for key in keys
+            ]
+            groups.append(Group(env, ", ".join(filter(None, [name, *parts])), group))
+    return groups
+
+
+def _run_folders(path: Path) -> Iterator[Path]:
+    if (path / CONFIG).is_file() and any((path / name).is_file() for name in tables.COLUMNS):
+        yield path
+    else:
+        for child in sorted(path.iterdir()):
+            if child.is_dir() and not child.is_symlink():
+                yield from _run_folders(child)
+
+
+def _differing(settings: list[dict[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for one in settings for key in one if key != _SEED)
+    return [key for key in keys if any(one.get(key) != settings[0].get(key) for one in settings)]
+
+
+def _canonical(value: Any) -> Any:
+    """1 and 1.0 are one value, and a mapping has no order."""
+    if isinstance(value, dict):
+        return sorted((str(key), repr(_canonical(item))) for key, item in value.items())
+    if isinstance(value, list):
+        return [_canonical(item) for item in value]
+    return float(value) if isinstance(value, int | float) else value
+
+
+def _order(value: Any) -> tuple[list[float], str]:
+    numbers = value if isinstance(value, list) else [value]
+    return [float(x) for x in numbers if isinstance(x, int | float)], shown(value)

@@ -1,0 +1,218 @@
+import contextlib
+import json
+import signal
+from pathlib import Path
+from threading import Event, Thread
+
+import psutil
+import pytest
+import torch
+import yaml
+
+from lightning_rl import study, tune
+from lightning_rl.files import presets
+from lightning_rl.files.config_file import read_config
+from lightning_rl.studies import executors
+from lightning_rl.studies.plan import plan_study
+from tests.runs import TOYS, assert_same_run, cli, fingerprint, finish, spawn, wait_until
+
+TINY = {
+    "model": "A2C",
+    "model.net_arch": [8],
+    "data": {"env": "CartPole-v1", "eval_episodes": 1},
+    "trainer": {"max_steps": 3000, "val_check_interval": 250},
+}
+
+
+def written(**config):
+    Path("study.yaml").write_text(yaml.safe_dump({"set": TINY, **config}))
+    return ["--config", "study.yaml", "--output"]
+
+
+def cell_processes():
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if (
+                "lightning_rl.studies.cell" in process.cmdline()
+                and str(Path.cwd()) in f"{process.cwd()} {process.cmdline()}"
+            ):
+                found.append(process)
+    return found
+
+
+def test_variants_inherit_from_the_top_and_names_stay_inside_the_output():
+    config = {
+        "base": "sac_pendulum.yaml",
+        "seeds": [0, 1],
+        "grid": {"model.gamma": [0.5, 0.9]},
+        "variants": {"plain": None, "../up/$x": {"seeds": [7], "set": {"model.gamma": 0.1}}},
+    }
+    cells = plan_study(config, Path("study.yaml"))
+    folders = [cell.folder.as_posix() for cell in cells]
+    assert folders[:4] == [f"plain/gamma={g}/seed_{s}" for g in (0.5, 0.9) for s in (0, 1)]
+    assert cells[4].variant == "../up/$x" and len(cells) == 5
+    assert len(cells[4].folder.parts) == 2 and ".." not in cells[4].folder.parts
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("algorithms", 45),
+        ("buffer_size", 12),
+        ("network_width", 9),
+        ("seed_variance", 10),
+        ("dqn_variants", 21),
+    ],
+)
+def test_each_bundled_study_passes_its_checks(name, cells, capsys):
+    assert cli("study", "--config", f"{name}.yaml", "--output", "out", "--dry_run") == 0
+    assert len(capsys.readouterr().out.splitlines()) == cells and not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        (
+            {"grid": {"model.gama": [0.5]}},
+            "study.yaml: model.gama: unknown setting for A2C. Did you mean gamma?",
+        ),
+        ({"grid": {"gamma": [0.5]}}, "study.yaml: gamma: unknown setting"),
+        ({"grid": {"model.gamma": [0.5, 2]}}, "(in the cell gamma=2/seed_0)"),
+        ({"grid": {"model.gamma": 0.5}}, "study.yaml: grid.model.gamma: expected a list"),
+        ({"grid": {"model.gamma": [0.5, 0.5]}}, "two cells would both be"),
+        ({"grid": {"model": ["A2C", "SAC"]}}, "SAC needs continuous"),
+        ({"seed": [1]}, "Did you mean seeds?"),
+        ({"base": "nothing.yaml"}, "no config file or preset named nothing.yaml"),
+    ],
+    ids=range(8),
+)
+def test_every_cell_is_checked_before_any_starts(config, message, capsys):
+    assert cli("study", *written(**config), "out") == 2
+    assert message in capsys.readouterr().err and not Path("out").exists()
+
+
+def test_a_study_killed_halfway_ends_like_an_unbroken_one(capsys):
+    words = written(seeds=[0, 1])
+    for index in (1, 0):
+        assert cli("study", *words, "whole", "--index", index) == 0
+    process = spawn("study", *words, "parts")
+    wait_until(Path("parts/seed_1/last.ckpt").exists, process)
+    first, (cell,) = fingerprint("parts/seed_0"), cell_processes()
+    cell.suspend()
+    process.kill()
+    cell.kill()
+    finish(process, -signal.SIGKILL)
+    assert json.loads(Path("parts/seed_1/run.json").read_text())["status"] == "running"
+    assert cli("study", *words, "parts") == 0
+    assert fingerprint("parts/seed_0") == first
+    for seed in ("seed_0", "seed_1"):
+        assert_same_run(f"whole/{seed}", f"parts/{seed}")
+    assert cli("study", *written(seeds=[0], set={**TINY, "model.gamma": 0.1}), "parts") == 2
+    assert "model.gamma: is 0.1, but the run in parts/seed_0" in capsys.readouterr().err
+
+
+def test_a_failed_cell_is_reported_and_does_not_stop_the_rest(capsys):
+    faulty = {
+        **TINY,
+        "data": {"env": f"{TOYS}:Faulty", "eval_episodes": 0},
+        "trainer.max_steps": 60,
+    }
+    del faulty["trainer"]
+    words = written(set=faulty, grid={"data.env_kwargs.fault": ["raise", "none"]})
+    assert cli("study", *words, "out", "--jobs", 2) == 1
+    printed = capsys.readouterr().out
+    assert "1 of 2 cells are finished" in printed and "the arm fell off" in printed
+    assert Path("out/fault=none/seed_0/best.ckpt").exists()
+
+
+@pytest.mark.parametrize(("jobs", "gpus"), [(2, ["4,6", "5"]), (4, ["4", "5", "6", "4"])])
+def test_jobs_split_cores_and_gpus(jobs, gpus, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(executors, "usable_cores", lambda: 8)
+    shares = [executors.Local(jobs).share(slot) for slot in range(jobs)]
+    assert shares == [
+        {"OMP_NUM_THREADS": str(8 // jobs), "CUDA_VISIBLE_DEVICES": own} for own in gpus
+    ]
+
+
+def test_a_lost_ray_workers_cell_resumes_from_its_checkpoint(monkeypatch):
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # so Ray keeps to loopback
+    import ray
+
+    def kill_the_worker():
+        while not Path("ray/seed_0/last.ckpt").exists() and not finished.wait(0.002):
+            pass
+        for cell in cell_processes():
+            cell.parent().kill()
+
+    words, finished = written(), Event()
+    study("study.yaml", "here", index=0)
+    cluster = ray.init(
+        "local",
+        num_cpus=1,
+        num_gpus=0,
+        include_dashboard=False,
+        object_store_memory=80 * 2**20,
+        _node_ip_address="127.0.0.1",
+    )
+    killer = Thread(target=kill_the_worker)
+    try:
+        address = cluster.address_info["gcs_address"]
+        assert address.startswith("127.0.0.1:")
+        killer.start()
+        assert cli("study", *words, "ray", "--ray", address) == 0
+    finally:
+        finished.set()
+        ray.shutdown()
+    launches = json.loads(Path("ray/seed_0/run.json").read_text())["launches"]
+    assert len(launches) == 2 and launches[1]["from_step"] > 0
+    assert_same_run("here/seed_0", "ray/seed_0")
+
+
+def test_a_search_is_stopped_resumed_and_its_best_settings_train():
+    search = {
+        "model.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+        "model.net_arch": [[4], [8, 8]],
+    }
+    words = written(trials=2, search=search)
+    process = spawn("tune", *words, "out")
+    wait_until(Path("out/trial_1/seed_0/last.ckpt").exists, process)
+    process.send_signal(signal.SIGINT)
+    assert "Traceback" not in finish(process, 130)
+    assert not cell_processes()
+    first = fingerprint("out/trial_0")
+    found = tune("study.yaml", "out")
+    assert [trial.state.name for trial in found.trials] == ["COMPLETE"] * 2
+    assert [len(trial.intermediate_values) for trial in found.trials] == [12, 12]
+    assert fingerprint("out/trial_0") == first
+    assert len(json.loads(Path("out/trial_1/seed_0/run.json").read_text())["launches"]) == 2
+    assert cli("fit", "--config", "out/best.yaml", "--run_dir", "best") == 0
+    assert_same_run("best", f"out/trial_{found.best_trial.number}/seed_0")
+    assert cli("tune", *written(trials=3, search={"model.gamma": [0.5]}), "out") == 2
+
+
+def test_a_trial_that_falls_behind_is_pruned():
+    import optuna
+
+    Path("out").mkdir()
+    earlier = optuna.create_study(
+        storage="sqlite:///out/optuna.db", study_name="lightning_rl", direction="maximize"
+    )
+    unbeatable = dict.fromkeys(range(200), 1000.0)
+    for _ in range(3):
+        earlier.add_trial(optuna.trial.create_trial(value=1000, intermediate_values=unbeatable))
+    endless = {**TINY, "trainer": {"max_steps": 10**7, "val_check_interval": 250, "compile": False}}
+    found = tune({"set": endless, "trials": 4, "search": {"model.gamma": [0.5]}}, "out")
+    assert found.trials[3].state.name == "PRUNED"
+    assert json.loads(Path("out/trial_3/seed_0/run.json").read_text())["status"] == "stopped"
+
+
+def test_a_bad_search_key_is_named_before_any_trial(capsys):
+    config = read_config(presets.STUDIES / "tune_ppo.yaml")
+    config["search"]["model.n_epoch"] = [1, 2]
+    assert cli("tune", *written(**config), "out") == 2
+    assert "Did you mean n_epochs?" in capsys.readouterr().err and not Path("out").exists()
