@@ -37,9 +37,11 @@ def run(words: list[str]) -> None:
     assignments = flags.assignments()
 
     from lightning_rl.training.command_line import CommandLine, Job, model_class
+    from lightning_rl.training.quiet import quiet_lightning
 
     if rest != words:
-        CommandLine(model_class(layers.merge(assignments)["model"]["class_path"]), ["--help"])
+        with quiet_lightning():
+            CommandLine(model_class(layers.merge(assignments)["model"]["class_path"]), ["--help"])
     stems = [Path(name).stem for name in flags.configs if Path(name).name != CONFIG]
     job = Job(assignments, "+".join(stems) or None)
     if flags.options["print_config"]:

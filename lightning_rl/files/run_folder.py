@@ -155,7 +155,7 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
         # YAML 1.1 leaves text such as 1e6 unquoted, which the config reader takes as a number.
-        style = "'" if re.fullmatch(r"[-+.]?\d[\w.+-]*", data) else None
+        style = "'" if re.fullmatch(r"[-+.]?\d[\w.+-]*|(?i:nan)", data) else None
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
 

@@ -61,7 +61,7 @@ def _names(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[str, str]]:
 
 
 def _names_code(keys: tuple[str, ...], value: str) -> bool:
-    if keys[-1] == "env":
+    if keys[-1] in ("env", "eval_env"):
         return ":" in value  # anything else is looked up in Gymnasium's registry
     if keys[-1] == "class_path":
         return not value.isidentifier()

@@ -25,8 +25,7 @@ class Normalizer(nn.Module):
     def __init__(self, shape: tuple[int, ...], center: bool = True) -> None:
         super().__init__()
         self.center = center
-        # A tiny prior keeps the variance of the first sample above zero.
-        self.register_buffer("count", torch.tensor(1e-4, dtype=torch.float64))
+        self.register_buffer("count", torch.tensor(0.0, dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
         self.register_buffer("shift", torch.zeros(shape))
@@ -41,7 +40,8 @@ class Normalizer(nn.Module):
         deviation = batch - mean
         sums = np.stack([np.full(mean.shape, len(batch)), deviation.sum(0), (deviation**2).sum(0)])
         added, first, second = summed(sums) if summed else sums
-        total = count + added.flat[0]
+        if not (total := count + added.flat[0]):
+            return
         mean = mean + first / total
         variance = np.maximum((variance * count + second) / total - (first / total) ** 2, 0.0)
         results = {"count": total, "mean": mean, "variance": variance}

@@ -264,6 +264,10 @@ def _importable(key: str, value: Any) -> Any:
         raise InputError(f"trainer.{key}: {fields['class_path']} is not a class.")
     arguments = _whole_numbers(fields["init_args"] or {})
     checks.options(f"trainer.{key}.init_args", arguments, default_arguments(cls))
+    for name, parameter in inspect.signature(cls).parameters.items():
+        named = parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        if named and parameter.default is parameter.empty and name not in arguments:
+            raise InputError(f"trainer.{key}: {cls.__name__} needs `{name}` in its init_args.")
     path = f"{cls.__module__}.{cls.__qualname__}"
     return {"class_path": path, "init_args": arguments, "dict_kwargs": fields["dict_kwargs"] or {}}
 

@@ -21,6 +21,7 @@ _NOT_APPLICABLE = (
     r"It is recommended to use `self.log\('eval/",
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",
     r"LightningCLI's args parameter",
+    r"\s*(By default only one Jsonargparse|``instantiate_classes`` was deprecated)",
     r"The `srun` command is available",
     r"GPU available but not used",
     r"Be aware that when using `ckpt_path`, callbacks used to create the checkpoint",

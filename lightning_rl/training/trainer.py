@@ -164,7 +164,7 @@ class Trainer(RemembersArguments, pl.Trainer):
                     **place,
                     max_steps=checks.count("trainer.max_steps", max_steps),
                     max_epochs=checks.optional_count("trainer.max_epochs", max_epochs) or -1,
-                    min_epochs=checks.optional_count("trainer.min_epochs", min_epochs, 0),
+                    min_epochs=checks.optional_count("trainer.min_epochs", min_epochs, 0) or 0,
                     min_steps=checks.optional_count("trainer.min_steps", min_steps, 0),
                     log_every_n_steps=checks.count("trainer.log_every_n_steps", log_every_n_steps),
                     default_root_dir=default_root_dir,

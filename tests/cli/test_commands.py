@@ -118,7 +118,7 @@ def test_validate_takes_another_environment_only_if_it_fits(capsys):
         ("--model.batch_size 1.5", "model.batch_size: expected a whole number, got 1.5"),
         ("--model.net_arch 64", "model.net_arch: expected widths"),
         ("--model.net_arch {vf:[3]}", "model.net_arch"),
-        ("--model.activation Relu7", "Did you mean ReLU6?"),
+        ("--model.activation Gelo", "Did you mean GELU?"),
         ("--model.optimizer.lr 1", "model.optimizer"),
         ("--model.encoder nets.py:Tiny", "there is no file nets.py"),
         (

@@ -104,7 +104,7 @@ def test_each_environment_renders_its_own_frames(name):
     frames = both.obs["obs"]
     assert (frames.shape, frames.dtype) == ((2, 4, 84, 84), np.uint8)
     np.testing.assert_array_equal(frames[1], one.obs["obs"][0])
-    assert (frames[0] != frames[1]).any() and (frames[0, 0] != frames[0, -1]).any()
+    assert (frames[0] != frames[1]).any() and (frames[1, 0] != frames[1, -1]).any()
     pair.close(), alone.close()
 
 

@@ -104,7 +104,9 @@ def test_steps_past_16_million_are_logged_exactly():
         def on_train_start(self, trainer, module):
             module.collector.steps = trainer.journal.closed_at = 20_000_001
 
-    folder = train(small("A2C"), Counter, 20_000_011, DATA, callbacks=[Jump()]).run_dir
+    folder = train(
+        small("A2C"), Counter, 20_000_011, DATA, callbacks=[Jump()], compile=False
+    ).run_dir
     assert {points[-1][0] for points in scalars(folder).values()} == {20_000_011}
 
 

@@ -78,7 +78,7 @@ def test_the_average_over_ranks_compiles():
 
 def test_when_one_rank_dies_the_other_exits_1_and_the_run_resumes():
     process = spawn(
-        "fit", *QUICK_SAC, "--trainer.max_steps", 1e6, "--trainer.devices", 2, "--run_dir", "run"
+        "fit", *QUICK_SAC, "--trainer.max_steps", 9000, "--trainer.devices", 2, "--run_dir", "run"
     )
     wait_until(Path("run/last.ckpt").exists, process)
     first = psutil.Process(process.pid)
