@@ -58,8 +58,9 @@ def build_ours(case: Case) -> tuple[Any, Any]:
 
 def train_ours(case: Case, meter: Meter) -> None:
     """With the defaults, logging included. Like the peers, it does not evaluate or save."""
-    trainer = importlib.import_module("lightning_rl").Trainer  # before torch, as a command does
     from lightning.pytorch import Callback
+
+    from lightning_rl import Trainer
 
     class Ticking(Callback):
         def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
@@ -67,7 +68,7 @@ def train_ours(case: Case, meter: Meter) -> None:
 
     model, data = build_ours(case)
     options = {"enable_checkpointing": False, "callbacks": [Ticking()]}
-    trainer(max_steps=ENDLESS, default_root_dir=os.environ["TMPDIR"], **options).fit(model, data)
+    Trainer(max_steps=ENDLESS, default_root_dir=os.environ["TMPDIR"], **options).fit(model, data)
 
 
 def train_peer(library: str, case: Case, meter: Meter) -> None:

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-
-from lightning_rl import DQN, SAC, EnvDataModule, Trainer, report  # isort: skip
 from lightning.pytorch import Callback
+
+from lightning_rl import DQN, SAC, EnvDataModule, Trainer, report
 
 
 def memory(field: str) -> int:

@@ -32,8 +32,6 @@ class Contender:
     def __init__(self, library: str, case: str, folder: str, cores: int = 0) -> None:
         # The compiler's caches lie under TMPDIR, so a new folder makes a cold start.
         environment = {**os.environ, "TMPDIR": folder, "TORCHINDUCTOR_CACHE_DIR": f"{folder}/cache"}
-        if library != "ours":
-            environment.pop("GOMP_SPINCOUNT", None)  # importing this project has set it
         self.log = Path(folder, f"{library}{cores}.log")
         began = time.perf_counter()
         with self.log.open("w") as log:

@@ -4,15 +4,9 @@ Names load on first use, so that `--help` and environment workers never wait for
 """
 
 import importlib
-import os
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-
-# An idle OpenMP thread spins for milliseconds by default, so two runs that share cores starve
-# each other. The runtime reads this once, when torch is imported.
-if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 if TYPE_CHECKING:
     from lightning_rl.algorithms.a2c import A2C

@@ -31,6 +31,13 @@ class Evaluator(LightningModule):
         self.scores: Scores | None = None
         self._said_cut = False
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this some twenty times in a batch, and a module's own way is slow.
+        if name == "_current_fx_name":
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
     def validation_step(self, episodes: int, batch_idx: int) -> None:
         """Play this rank's share of the episodes. Training's random streams are left alone."""
         trainer: Any = self.trainer

@@ -33,7 +33,5 @@ def run(words: list[str]) -> int:
         print(f"{len(result.finished)} of {len(result.cells)} cells are finished.")
         for folder, cause in result.failed.items():
             print(f"Failed: {folder}: {cause}")
-        print(
-            f"Next: lightning-rl report {shlex.quote(output)} --output {shlex.quote(f'{output}/figures')}"
-        )
+        print("Next: lightning-rl report", shlex.join([output, "--output", f"{output}/figures"]))
     return 1 if result.failed else 0

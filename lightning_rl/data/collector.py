@@ -87,35 +87,37 @@ class Collector:
         envs, player = self.envs, self.player
         player.refresh()
         to_env, memory = player.policy.actions.to_env, player.policy.memory
-        shape = (calls, envs.count)
-        obs = {name: np.empty((calls + 1, *x.shape), x.dtype) for name, x in envs.obs.items()}
-        start = np.empty((calls + 1, envs.count), bool)
-        flags = (np.empty(shape, bool), np.ones(shape, bool))
-        rollout = Rollout(obs, start, np.empty(0), np.empty(shape), *flags)
-        for name, x in envs.obs.items():
-            obs[name][0] = x
-        start[0] = self._start
-        actions, states = [], []
-        for t in range(calls):
+        observations, starts = [envs.obs], [self._start]
+        actions, states, steps = [], [], []
+        for _ in range(calls):
             if memory is not None:
                 states.append(np.stack(player.state or memory.blank(envs.count)))
-            actions.append(self.behavior(envs.obs, self._start))
+            actions.append(self.behavior(observations[-1], starts[-1]))
             self.steps += self.steps_per_call
-            step = envs.step(to_env(actions[-1]), self.steps)
-            for name, x in step.obs.items():
-                obs[name][t + 1] = x
-            start[t + 1] = self._start = step.done
-            rollout.reward[t], rollout.terminated[t] = step.reward, step.terminated
+            steps.append(step := envs.step(to_env(actions[-1]), self.steps))
+            observations.append(step.obs)
+            starts.append(step.done)
+        self._start = starts[-1]
+        rollout = Rollout(
+            obs={name: np.array([obs[name] for obs in observations]) for name in envs.obs},
+            start=np.array(starts),
+            action=np.array(actions),
+            reward=np.array([step.reward for step in steps]),
+            terminated=np.array([step.terminated for step in steps]),
+            valid=np.ones((calls, envs.count), bool),
+        )
+        for t, step in enumerate(steps):
             self._returns += step.reward
             self._calls += 1
             if step.info or step.finals:
-                self._note_events(rollout, t, step)
-        rollout.action = np.array(actions)
+                self._note_events(
+                    rollout, t, step, self.steps - (calls - 1 - t) * self.steps_per_call
+                )
         if self._clips_reward:
             rollout.reward = np.sign(rollout.reward)
         if states:
             rollout.states = np.stack(states).transpose(0, 3, 1, 2, 4)
-            rollout.states[start[:-1]] = 0
+            rollout.states[rollout.start[:-1]] = 0
         return rollout
 
     def restart(self, seed: int) -> None:
@@ -148,7 +150,7 @@ class Collector:
         self._calls, self._began = 0, np.zeros(self.envs.count, np.int64)
         self.player.state = None
 
-    def _note_events(self, rollout: Rollout, t: int, step: Step) -> None:
+    def _note_events(self, rollout: Rollout, t: int, step: Step, count: int) -> None:
         if step.skipped is not None:
             rollout.valid[t] = ~step.skipped
         for index in info_values(step.info, LIFE_LOST):
@@ -161,5 +163,5 @@ class Collector:
             rollout.finals[t, index] = final
             if rollout.valid[t, index]:
                 total, length = float(self._returns[index]), int(self._calls - self._began[index])
-                rollout.episodes.append(Episode(self.steps, total, length, successes.get(index)))
+                rollout.episodes.append(Episode(count, total, length, successes.get(index)))
             self._returns[index], self._began[index] = 0.0, self._calls

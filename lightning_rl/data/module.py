@@ -108,11 +108,11 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self.close()
         options = (self.workers, self.step_timeout, self.resume_env, self.log_info)
         self.envs = envs = Environments(self.recipe, self.num_envs, *options)
-        if envs.is_users_vector and self.num_envs not in (1, envs.count):
+        if envs.came_as_vector and self.num_envs not in (1, envs.count):
             raise InputError(
                 f"data.num_envs: is {self.num_envs}, but the VectorEnv has {envs.count}."
             )
-        if envs.is_users_vector and self.resume_env == "replay":
+        if envs.came_as_vector and self.resume_env == "replay":
             raise InputError("data.resume_env: replay needs single environments, not a VectorEnv.")
         envs.reset(stream_seed("training", seed, rank))
         spec = envs.spec(self.normalize_obs, self.normalize_reward)

@@ -72,7 +72,7 @@ class Replay:
     def add(self, rollout: Rollout) -> None:
         """Append a rollout. If it starts all its episodes anew, those in progress are cut."""
         frames = self._newest(rollout.obs, 2)
-        if self.head == 0 or rollout.start[0].all():
+        if self.head == 0 or all(rollout.start[0].tolist()):
             self._restart({name: x[0] for name, x in frames.items()})
         if not rollout.valid.all():
             self.has_skips = True

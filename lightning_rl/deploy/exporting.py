@@ -91,13 +91,13 @@ def export(
             contents, run = write(module, example, (axes,), metadata)
     except Exception as error:
         raise RunError(
-            f"The policy cannot be exported: {first_line(error.__cause__ or error)[:300]}. A custom "
-            "encoder must not branch on its input, or fix the batch size."
+            f"The policy cannot be exported: {first_line(error.__cause__ or error)[:300]}. A "
+            "custom encoder must not branch on its input, or fix the batch size."
         ) from error
     difference = max(_compare(module.policy, run, count, rng) for count in (1, 5))
     if not difference <= TOLERANCE:
         raise RunError(
-            f"The exported policy differs from predict by {difference:.2g}, so {path} was not written."
+            f"The export differs from predict by {difference:.2g}, so {path} was not written."
         )
     with atomic_write(path) as file:
         file.write(contents)

@@ -4,9 +4,12 @@ import re
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+from gymnasium.vector.utils import batch_space
 
 from lightning_rl import checks
 from lightning_rl.errors import require
+from lightning_rl.machine import usable_cores
 
 LIFE_LOST = "life_lost"
 """The `info` key that marks an end for learning, in a game that goes on."""
@@ -20,6 +23,7 @@ _DEFAULTS = {
     "terminal_on_life_loss": True,
     "clip_reward": True,
     "repeat_action_probability": 0.0,
+    "native": False,
 }
 
 
@@ -108,3 +112,48 @@ class Lives(gym.Wrapper[Any, Any, Any, Any]):
         if lost and self._report:
             info = {**info, LIFE_LOST: True}
         return observation, total, terminated, truncated, info
+
+
+class NativeGames(gym.vector.VectorWrapper):
+    """ale-py's threaded vector, giving single frames, raw rewards and whole games.
+
+    Its own `episodic_life` would restart the game, so lost lives are read from `info`.
+    """
+
+    def __init__(self, game: dict[str, Any], count: int, options: dict[str, Any]) -> None:
+        from ale_py.vector_env import AtariVectorEnv
+
+        vector = AtariVectorEnv(
+            game["game"],
+            count,
+            num_threads=min(count, usable_cores()),
+            autoreset_mode=gym.vector.AutoresetMode.SAME_STEP,
+            full_action_space=game.get("full_action_space", False),
+            repeat_action_probability=options["repeat_action_probability"],
+            img_height=options["screen_size"],
+            img_width=options["screen_size"],
+            grayscale=options["grayscale"],
+            frameskip=options["frame_skip"],
+            noop_max=options["noop_max"],
+            use_fire_reset=options["fire_reset"],
+            stack_num=1,
+            reward_clipping=False,
+        )
+        super().__init__(vector)
+        stacked: Any = vector.single_observation_space
+        self.single_observation_space = gym.spaces.Box(0, 255, stacked.shape[1:], np.uint8)
+        self.observation_space = batch_space(self.single_observation_space, count)
+        self._report = options["terminal_on_life_loss"]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        frames, info = self.env.reset(seed=seed)
+        self._lives = info["lives"]
+        return frames[:, 0], {}
+
+    def step(self, actions: Any) -> Any:
+        frames, reward, terminated, truncated, info = self.env.step(actions)
+        kept = {"final_obs": info["final_obs"][:, 0]} if "final_obs" in info else {}
+        lost, self._lives = (info["lives"] < self._lives) & ~truncated, info["lives"]
+        if self._report and lost.any():
+            kept |= {LIFE_LOST: lost, f"_{LIFE_LOST}": lost}
+        return frames[:, 0], reward, terminated, truncated, kept

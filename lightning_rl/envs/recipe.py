@@ -84,6 +84,11 @@ class Recipe:
         return str(entry).startswith(("gymnasium.envs.", "ale_py."))
 
     @property
+    def is_native(self) -> bool:
+        """Whether training steps ale-py's own vector."""
+        return bool(self.atari and self.atari.get("native"))
+
+    @property
     def is_slow(self) -> bool:
         """Whether a step is known to cost more than a message to a worker."""
         mujoco = self.is_simulator and "mujoco" in self.source.entry_point
@@ -133,6 +138,17 @@ class Recipe:
             wrapped = _attempt("data.wrappers", wrap, wrapped, **arguments)
             conformance.check_class(wrapped)
         return wrapped
+
+    def build_native(self, count: int) -> VectorEnv:
+        """`count` Atari games in ale-py's own vector."""
+        assert self.atari is not None
+        extra = self.kwargs.keys() - {"full_action_space"}
+        if extra or self.wrappers or self.max_episode_steps or self.action_repeat > 1:
+            raise InputError(
+                "data.atari.native: takes no wrappers, env_kwargs, max_episode_steps or "
+                "action_repeat. Remove them, or turn it off."
+            )
+        return atari.NativeGames({**self.source.kwargs, **self.kwargs}, count, self.atari)
 
     def _construct(self, render_mode: str | None) -> Any:
         kwargs = dict(self.kwargs)

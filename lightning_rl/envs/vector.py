@@ -4,6 +4,7 @@ An episode that ends is reset in the same step, and its true final observation c
 first one of the next. Observations are fresh arrays, stacked, checked, and carry the action mask.
 """
 
+import copy
 import functools
 import math
 from collections.abc import Sequence
@@ -63,8 +64,9 @@ class Environments:
         render_mode: str | None = None,
     ) -> None:
         self.recipe = recipe
-        self.first = recipe.build(render_mode)
-        self.is_users_vector = isinstance(self.first, VectorEnv)
+        native = recipe.is_native and not single_episode
+        self.first = recipe.build_native(count) if native else recipe.build(render_mode)
+        self.came_as_vector = isinstance(self.first, VectorEnv)
         self._resume_env = resume_env
         self.vector: VectorEnv
         if isinstance(self.first, VectorEnv):
@@ -96,7 +98,7 @@ class Environments:
             type(self.vector) is SyncVectorEnv
             or (type(self.vector) is AsyncVectorEnv and self.vector.shared_memory)
         )
-        self._mask_method = self.is_users_vector and self._mask_size > 0 and _has_masks(self.vector)
+        self._mask_method = self.came_as_vector and self._mask_size > 0 and _has_masks(self.vector)
         self._resetting: np.ndarray | None = None
         self.masked = False
         self.obs: Leaves = {}
@@ -130,10 +132,10 @@ class Environments:
     def step(self, actions: np.ndarray, at: int) -> Step:
         """Step every environment. `at` is the step count that errors give."""
         observation, reward, terminated, truncated, info = self.vector.step(actions)
-        if self.is_users_vector:
-            reward = np.array(reward, np.float64)
+        if self.came_as_vector:
+            reward, info = np.array(reward, np.float64), copy.deepcopy(info)
             terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
-        if not math.isfinite(sum(reward.tolist())):
+        if not _is_finite(reward):
             raise _not_finite(reward, "the reward", at)
         frames = self._frames(observation, info, at)
         skipped, self._resetting = self._resetting, None
@@ -154,7 +156,7 @@ class Environments:
     def state_dict(self) -> dict[str, Any]:
         """The episodes in progress."""
         own: Any = self.vector
-        if not self.is_users_vector:
+        if not self.came_as_vector:
             episodes = list(own.call("save_episode"))
         else:
             episodes = [own.state_dict()] if hasattr(own, "state_dict") else []
@@ -163,7 +165,9 @@ class Environments:
     def restore(self, state: dict[str, Any]) -> str | None:
         """Continue the saved episodes, or give the reason why that is not possible."""
         own: Any = self.vector
-        if self.is_users_vector:
+        if self.recipe.is_native:
+            return "ale-py's native vector cannot save its games"
+        if self.came_as_vector:
             if self._resume_env == "reset" or not hasattr(own, "load_state_dict"):
                 return "a VectorEnv is restored only through its own state_dict()"
             if len(state["episodes"]) != 1:
@@ -182,13 +186,13 @@ class Environments:
         """Close what was built here. An instance that the user gave stays open."""
         if not self.recipe.is_instance:
             self.vector.close()
-        elif not self.is_users_vector:
+        elif not self.came_as_vector:
             self.vector.closed = True
 
     def _frames(self, observation: Any, info: dict[str, Any], at: int) -> Leaves:
         frames = self._layout.split(observation)
         for name in self._floats:
-            if not np.isfinite(frames[name]).all():
+            if not _is_finite(frames[name]):
                 raise _not_finite(frames[name], f"the observation {name!r}", at)
         if self.masked:
             frames[MASK] = self._masks(info, ask=self._mask_method)
@@ -200,7 +204,7 @@ class Environments:
         given = _ask_masks(self.vector) if ask else info.get(MASK_KEY, ())
         for index, mask in enumerate(given):
             if ask or info.get(f"_{MASK_KEY}", masks[:, 0])[index]:
-                masks[index] = flat_mask(mask, self._mask_size) if self.is_users_vector else mask
+                masks[index] = flat_mask(mask, self._mask_size) if self.came_as_vector else mask
         return masks
 
     def _check_masks(self, frames: Leaves, at: int) -> None:
@@ -221,7 +225,7 @@ class Environments:
             masks = self._masks(info.get("final_info", {})) if self.masked else None
             for index, final in finals.items():
                 for name in self._floats:
-                    if not np.isfinite(final[name]).all():
+                    if not _is_finite(final[name]):
                         raise _not_finite(final[name][None], f"the observation {name!r}", at, index)
                 if masks is not None:
                     final[MASK] = masks[index]
@@ -275,6 +279,11 @@ def _has_masks(vector: Any) -> bool:
 def _ask_masks(vector: Any) -> Any:
     inner = vector.unwrapped
     return inner.action_masks() if hasattr(inner, "action_masks") else inner.call("action_masks")
+
+
+def _is_finite(values: np.ndarray) -> bool:
+    quickly = values.size <= 64 and math.isfinite(sum(values.ravel().tolist()))
+    return quickly or bool(np.isfinite(values).all())
 
 
 def _not_finite(values: np.ndarray, what: str, at: int, offset: int = 0) -> RunError:

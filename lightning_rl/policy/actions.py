@@ -26,17 +26,23 @@ class ContinuousActions:
         self.size = int(np.prod(space.shape))
         self._whole = np.dtype(space.dtype).kind != "f"
         precision = np.float32 if space.dtype == np.float32 else np.float64
-        self._low, self._high = (b.astype(precision).ravel() for b in (space.low, space.high))
+        self._low, self._high = (
+            b.astype(precision).reshape(1, -1) for b in (space.low, space.high)
+        )
         finite = (np.abs(self._low) < _UNBOUNDED) & (np.abs(self._high) < _UNBOUNDED)
         low, high = np.where(finite, self._low, -1), np.where(finite, self._high, 1)
         self._center, self._radius = (high + low) / 2, (high - low) / 2
+        self._scales = bool(self._center.any() or (self._radius != 1).any())
+        self._batch_shape = (-1, *space.shape)
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
         """`[batch, size]` to a batch in the environment's space."""
-        scaled = self._center + self._radius * (np.tanh(action) if self.squash else action)
+        scaled = np.tanh(action) if self.squash else action
+        if self._scales:
+            scaled = self._center + self._radius * scaled
         scaled = np.minimum(np.maximum(scaled, self._low), self._high)
         scaled = scaled.round() if self._whole else scaled
-        return scaled.astype(self.space.dtype, copy=False).reshape(-1, *self.space.shape)
+        return scaled.astype(self.space.dtype, copy=False).reshape(self._batch_shape)
 
     def to_env_tensor(self, action: Tensor) -> Tensor:
         """`to_env`, in operations that export."""

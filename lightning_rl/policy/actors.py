@@ -36,6 +36,9 @@ class Actor(nn.Module):
         """An action, from the network's output."""
         raise NotImplementedError
 
+    def mirror(self) -> None:
+        """Take the NumPy views of parameters that `choose` reads."""
+
 
 class DeterministicActor(Actor):
     """One action from -1 to 1."""
@@ -81,16 +84,19 @@ class GaussianActor(Actor):
         return self.forward(features).mean
 
     def choose(self, output: np.ndarray, mask: np.ndarray | None, rng: Rng) -> np.ndarray:
-        mean = output[:, : self.size]
+        with_spread = output.shape[1] > self.size
+        mean = output[:, : self.size] if with_spread else output
         if rng is None:
             return mean
-        if output.shape[1] > self.size:
+        if with_spread:
             log_std = (output[:, self.size :] + self.log_std_init).clip(*LOG_STD_RANGE)
         else:
-            assert self.log_std is not None
-            log_std = self.log_std.numpy(force=True)
-        action: np.ndarray = mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
-        return action
+            log_std = self._log_std_array
+        return mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
+
+    def mirror(self) -> None:
+        if self.log_std is not None:
+            self._log_std_array = self.log_std.numpy(force=True)[None]
 
 
 class SquashedActor(GaussianActor):
@@ -123,8 +129,7 @@ class ChoiceGrid:
             scores = np.where(mask, scores, -np.inf)
         if not self.even:
             scores = np.where(self.exists, scores[:, self.index], -np.inf)
-        choices: np.ndarray = scores.reshape(-1, *self.shape).argmax(2)
-        return choices
+        return scores.reshape(-1, *self.shape).argmax(2)
 
 
 class CategoricalActor(Actor):

@@ -19,7 +19,9 @@ State = tuple[np.ndarray, np.ndarray]
 """An LSTM's hidden and cell state, each `[layer, env, size]`."""
 
 _Stage = Callable[[np.ndarray], np.ndarray]
-_ACTIVATIONS: dict[type, _Stage] = {nn.Tanh: np.tanh, nn.ReLU: lambda x: np.maximum(x, 0)}
+# An array is a quicker operand than a Python number, which NumPy must convert on every call.
+_ZERO, _LOW, _HIGH = (np.array(x, np.float32) for x in (0, -CLIP, CLIP))
+_ACTIVATIONS: dict[type, _Stage] = {nn.Tanh: np.tanh, nn.ReLU: lambda x: np.maximum(x, _ZERO)}
 
 
 def to_tensors(leaves: Leaves, device: torch.device) -> dict[str, Tensor]:
@@ -39,14 +41,18 @@ class Player:
         self.state: State | None = None
         self._device = next(policy.parameters()).device
         self._choose = policy.actor.choose
-        self._stages = _numpy_stages(policy)
+        self._mirror()
         # Dropout and BatchNorm act differently in training, and only a user's encoder has them.
         self._modal = policy.design.encoder is not None
 
     def refresh(self) -> None:
         """Pick up new weights. Views of CPU weights follow by themselves."""
-        if self._stages is not None and self._device.type != "cpu":
-            self._stages = _numpy_stages(self.policy)
+        if self._device.type != "cpu":
+            self._mirror()
+
+    def _mirror(self) -> None:
+        self._stages = _numpy_stages(self.policy)
+        self.policy.actor.mirror()
 
     def act(self, obs: Leaves, start: np.ndarray, rng: Rng) -> np.ndarray:
         """Actions as the network gives them. `start` marks the first step of an episode."""
@@ -93,12 +99,12 @@ def _numpy_stages(policy: "Policy") -> list[_Stage] | None:
         for layer in network
     ]
     if part.normalizer is not None:
-        shift = part.normalizer.shift.numpy(force=True).reshape(-1)
-        scale = part.normalizer.scale.numpy(force=True).reshape(-1)
-        stages.insert(0, lambda x: np.minimum(np.maximum((x - shift) * scale, -CLIP), CLIP))
+        shift = part.normalizer.shift.numpy(force=True).reshape(1, -1)
+        scale = part.normalizer.scale.numpy(force=True).reshape(1, -1)
+        stages.insert(0, lambda x: np.minimum(np.maximum((x - shift) * scale, _LOW), _HIGH))
     return stages
 
 
 def _affine(layer: nn.Linear) -> _Stage:
-    weight, bias = layer.weight.numpy(force=True).T, layer.bias.numpy(force=True)
+    weight, bias = layer.weight.numpy(force=True).T, layer.bias.numpy(force=True)[None]
     return lambda x: x.dot(weight) + bias

@@ -105,7 +105,8 @@ def report(
 def markdown_table(table: Table) -> str:
     """The summary, for people."""
     lines = [
-        "| Environment | Group | Seeds | Steps | Final return | IQM | 95% interval | Best return | Wall time |",
+        "| Environment | Group | Seeds | Steps | Final return | IQM | 95% interval "
+        "| Best return | Wall time |",
         "|---|---|--:|--:|--:|--:|--:|--:|--:|",
     ]
     for row in table:

@@ -278,4 +278,5 @@ def _condensed(error: Exception) -> str:
     keys = re.findall(r'Parser key "([^"]+)"', text)
     reasons = dict.fromkeys(re.findall(r"Expected an? .*|.*is required.*|.*does not corr.*", text))
     useful = [reason.strip(" -") for reason in reasons if "NoneType" not in reason]
-    return f"{'.'.join(dict.fromkeys(keys)) or 'settings'}: {'; '.join(useful[:2]) or first_line(error)}"
+    key = ".".join(dict.fromkeys(keys)) or "settings"
+    return f"{key}: {'; '.join(useful[:2]) or first_line(error)}"

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.machine import usable_cores
+from lightning_rl.training.contention import yielding_when_contended
 
 WORTH_COMPILING = 10_000
 """Updates from which compiling saves more time than it takes."""
@@ -43,7 +44,7 @@ def using_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
-        with threadpool_limits(1, "blas"):
+        with threadpool_limits(1, "blas"), yielding_when_contended(count):
             yield
     finally:
         torch.set_num_threads(before)

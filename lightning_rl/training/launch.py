@@ -105,7 +105,7 @@ class Launch:
             if self._obstacle:
                 model.updater.fast_path.give_up(self._obstacle)
         envs = model.collector.envs
-        place = "workers" if self.data.workers else "process"
+        place = "workers" if self.data.workers and not envs.came_as_vector else "process"
         self.say(
             f"{type(model).__name__} on {self._env_name()}: {model.device.type}"
             + (f" x {trainer.world_size}" if trainer.world_size > 1 else "")

@@ -4,9 +4,11 @@ This is the one file that overrides Lightning's private loop classes. An epoch i
 interval. Where a run stands follows from its step count alone, so it can resume on any batch.
 """
 
+import contextlib
 from typing import Any
 
 from lightning.pytorch.loops import _FitLoop, _TrainingEpochLoop
+from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.trainer.connectors.logger_connector.logger_connector import _LoggerConnector
 from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
 
@@ -68,6 +70,10 @@ class EpochLoop(_TrainingEpochLoop):
     def _should_check_val_fx(self, data_fetcher: Any) -> bool:
         return bool(self.trainer.enable_validation and self.is_closing_due)
 
+    def _build_kwargs(self, kwargs: Any, batch: Any, batch_idx: int) -> Any:
+        """Lightning would inspect the signature of `training_step` for every batch."""
+        return {"batch": batch, "batch_idx": batch_idx}
+
     def _broadcast_sigterm_tensor(self) -> None:
         """The ranks agree on signals in `pause_if_asked`."""
 
@@ -127,6 +133,15 @@ class SignalConnector(_SignalConnector):
 
     def register_signal_handlers(self) -> None:
         pass
+
+
+class NoProfiler(PassThroughProfiler):
+    """Lightning enters a profiling block some thirty times in a batch. This makes it cheap."""
+
+    _nothing = contextlib.nullcontext()
+
+    def profile(self, action_name: str) -> Any:
+        return self._nothing
 
 
 def _set_count(tracker: Any, count: int) -> None:

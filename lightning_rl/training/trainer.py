@@ -172,7 +172,7 @@ class Trainer(RemembersArguments, pl.Trainer):
                     logger=False if self.logs_to_run_dir else logger,
                     callbacks=[self.journal, *given],
                     plugins=[*extensions, AtomicCheckpointIO()],
-                    profiler=profiler,
+                    profiler=profiler or loops.NoProfiler(),
                     enable_checkpointing=self.saves
                     and any(isinstance(c, Checkpoint) for c in given),
                     enable_progress_bar=enable_progress_bar,

@@ -215,4 +215,6 @@ def test_every_preset_runs_resumes_and_validates(name, capsys):
     assert cli("fit", "--ckpt_path", "run", "--trainer.max_steps", 24) == 0
     assert cli("validate", "--ckpt_path", "run") == 0
     printed = capsys.readouterr().err
-    assert "Finished at step 24" in printed and "not exactly" not in printed
+    assert "Finished at step 24" in printed and ("not exactly" in printed) == (
+        name == "ppo_breakout.yaml"
+    )

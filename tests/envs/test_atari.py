@@ -84,3 +84,14 @@ def test_without_the_extra_the_error_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
     with pytest.raises(InputError, match=r'pip install "\.\[atari\]"'):
         EnvDataModule("ALE/Pong-v5")
+
+
+def test_the_native_vector_scores_whole_games_and_says_that_it_resumes_with_new_ones(capsys):
+    data, batches = {"num_envs": 2, "atari": {"native": True, "screen_size": 36}}, Batches()
+    for steps in (1000, 1100):
+        model = small("A2C", n_steps=50)
+        train(model, "ALE/Breakout-v5", steps, data, callbacks=[batches], run_dir="run")
+    assert "cannot save its games" in capsys.readouterr().err
+    ends = np.concatenate([rollout.done[:, 0] for rollout in batches.seen]).argmax()
+    lives = np.concatenate([rollout.terminated[:, 0] for rollout in batches.seen])[: ends + 1]
+    assert lives.sum() == 5 and batches.seen[0].obs["obs"].shape == (51, 2, 4, 36, 36)

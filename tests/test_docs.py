@@ -1,0 +1,94 @@
+"""The manual's commands and snippets run, with every run cut to a few steps."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import lightning_rl
+from lightning_rl.data.collector import Collector
+from lightning_rl.files.arguments import default_arguments
+from lightning_rl.files.settings import ALGORITHMS
+from lightning_rl.studies import cell, executors, running, tuning
+from lightning_rl.training import launch
+from tests.runs import ROOT, cli, scalars, small, train
+from tests.toys import Walker
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+class InProcess(executors.Executor):
+    def __init__(self, jobs):
+        self.jobs = jobs
+
+    def start(self, folder, threads):
+        cell.run_cell(folder)
+
+    def status(self, folder):
+        return 0
+
+    def close(self):
+        pass
+
+
+@pytest.fixture
+def short_runs(monkeypatch):
+    """Every batch is small, counts as 10,000 steps, and is past the warm-up."""
+    prepare, collect = launch.Launch.prepare, Collector.collect
+
+    def briefly(self, *arguments):
+        self.trainer.compile = False
+        self.data.eval_episodes, self.data.eval_cap = 1, 20
+        if hasattr(self.model, "learning_starts"):
+            self.model.learning_starts = 0
+        return prepare(self, *arguments)
+
+    def leaping(self, calls):
+        rollout = collect(self, min(calls, 32))
+        self.steps += 10_000 - self.steps % 10_000
+        return rollout
+
+    monkeypatch.setattr(launch.Launch, "prepare", briefly)
+    monkeypatch.setattr(Collector, "collect", leaping)
+    monkeypatch.setattr(executors, "Local", InProcess)
+    for module in (running, tuning):
+        monkeypatch.setattr(module, "POLL_SECONDS", 0)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere_and_its_examples_run(page, short_runs, capsys):
+    text = page.read_text("utf-8")
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", linked.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+    for language, block in re.findall(r"(?s)```(\w+)\n(.*?)```", text):
+        if named := re.match(r"# (\w+\.(py|yaml))\n", block):
+            Path(named[1]).write_text(block)
+        elif language == "python":
+            exec(block, {"__name__": "example"})
+        elif language == "bash":
+            for line in re.findall(r"(?m)^(?:lightning-rl|python -m lightning_rl) (.*)", block):
+                assert cli(*shlex.split(line, comments=True)) == 0, capsys.readouterr().err
+
+
+def test_every_setting_is_in_the_manual():
+    listed = set(re.findall(r"(?m)^\| `(\w+)`", (ROOT / "docs/settings.md").read_text("utf-8")))
+    classes = [getattr(lightning_rl, name) for name in (*ALGORITHMS, "Trainer", "EnvDataModule")]
+    assert listed == {key for cls in classes for key in default_arguments(cls)} - {
+        "seed",
+        "run_dir",
+    }
+
+
+def test_every_tag_is_in_the_manual_and_no_other():
+    logged = set()
+    for name in ("SAC", "DQN", "PPO"):
+        model = small(name, **({"critic_learning_rate": 0.1} if name == "SAC" else {}))
+        data = {"eval_episodes": 1, "env_kwargs": {"discrete": name == "DQN"}}
+        logged |= scalars(train(model, Walker, 32, data).run_dir).keys()
+    listed = re.findall(r"`(\w+/\w+)`", (ROOT / "docs/metrics.md").read_text("utf-8"))
+    assert logged == set(listed) - {"info/KEY"}

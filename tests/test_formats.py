@@ -1,0 +1,77 @@
+"""What a release stored opens in every later one. `python -m tests.test_formats` adds a format."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lightning_rl
+from lightning_rl import load_policy, report
+from lightning_rl.files.checkpoint import read_checkpoint
+from lightning_rl.files.run_folder import FORMAT, RunFolder
+from tests.runs import ROOT, cli, table
+
+STORED = ROOT / "tests/formats"
+SHARED = {"trainer.max_steps": 48, "trainer.val_check_interval": 24, "model.net_arch": [4]}
+SHARED |= {"data.eval_episodes": 1, "data.max_episode_steps": 10, "data.normalize_obs": True}
+REPLAY = {"model.buffer_size": 40, "model.batch_size": 4, "model.learning_starts": 8}
+PENDULUM, CARTPOLE = {"data.env": "Pendulum-v1"}, {"data.env": "CartPole-v1", "data.num_envs": 2}
+FAMILIES = {
+    "SAC": {**PENDULUM, **REPLAY},
+    "TD3": {**PENDULUM, **REPLAY, "model.action_noise": {"kind": "ou"}},
+    "DQN": {**CARTPOLE, **REPLAY, "model.prioritized": True, "data.frame_stack": 2},
+    "A2C": {**CARTPOLE, "model.n_steps": 4},
+    "PPO": {**PENDULUM, "model.n_steps": 8, "model.batch_size": 4, "data.normalize_reward": True},
+    "RecurrentPPO": {
+        **CARTPOLE,
+        "model.n_steps": 4,
+        "model.batch_size": 4,
+        "model.lstm_hidden_size": 4,
+    },
+}
+
+
+def behavior(folder):
+    policy = load_policy(folder)
+    shape = (16, *policy.observation_space.shape)
+    return policy.predict(np.sin(np.arange(np.prod(shape))).reshape(shape))[0].ravel().tolist()
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_stored_run_acts_validates_and_resumes_whole(version, name, capsys):
+    run = Path(shutil.copytree(STORED / str(version) / name / "seed_0", "run"))
+    expected = json.loads((STORED / str(version) / "actions.json").read_text())[name]
+    assert behavior(run) == pytest.approx(expected, abs=1e-5)
+    getattr(lightning_rl, name).load_from_checkpoint(run)
+    assert cli("validate", "--ckpt_path", run) == 0
+    episodes = table(run / "episodes.csv")
+    assert (
+        cli("fit", "--config", run / "config.yaml", "--run_dir", run, "--trainer.max_steps", 72)
+        == 0
+    )
+    printed = capsys.readouterr().err
+    assert "Resuming at step 48" in printed and "warm-up" not in printed
+    assert table(run / "episodes.csv")[: len(episodes)] == episodes
+    assert read_checkpoint(run / "last.ckpt")["global_step"] == 72
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_stored_study_is_reported(version):
+    assert {row["group"] for row in report(STORED / str(version))[1]} == set(FAMILIES)
+
+
+if __name__ == "__main__":
+    folder = STORED / str(FORMAT)
+    folder.mkdir(parents=True)
+    variants = {name: {"set": {"model": name, **own}} for name, own in FAMILIES.items()}
+    for index, name in enumerate(variants):
+        lightning_rl.study({"set": SHARED, "variants": variants}, folder, index=index)
+        run = RunFolder(folder / name / "seed_0")
+        # Neither the machine's name nor its paths belong in the repository.
+        next(run.path.glob("events.*")).rename(run.path / "events.out.tfevents.0")
+        (run.path / ".lock").unlink(missing_ok=True)
+    actions = {name: behavior(folder / name / "seed_0") for name in FAMILIES}
+    (folder / "actions.json").write_text(json.dumps(actions) + "\n")
