@@ -2,6 +2,8 @@
 
 import importlib
 import sys
+import traceback
+from pathlib import Path
 from types import ModuleType
 
 
@@ -23,6 +25,19 @@ def notice(message: str) -> None:
 def first_line(error: BaseException) -> str:
     """The first line of an exception's text, or its type when it has no text."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def summary(error: BaseException) -> str:
+    """An exception in the user's code, in one line: its type, its text and where it was raised."""
+    text = f"{type(error).__name__}: {first_line(error)}".partition(" was raised from")[0]
+    frames = traceback.extract_tb(error.__traceback__)
+    if (
+        not frames
+        or "importlib" in frames[-1].filename
+        or Path(frames[-1].filename).is_relative_to(Path(__file__).parent)
+    ):
+        return text
+    return f"{text} ({frames[-1].filename}, line {frames[-1].lineno})"
 
 
 def missing_extra(purpose: str, package: str, extra: str) -> InputError:

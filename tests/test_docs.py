@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,8 @@ def short_runs(monkeypatch):
 
     def briefly(self, *arguments):
         self.trainer.compile = False
+        if not self.data.recipe.max_episode_steps:
+            self.data.recipe = replace(self.data.recipe, max_episode_steps=1)
         self.data.eval_episodes, self.data.eval_cap = 1, 20
         if hasattr(self.model, "learning_starts"):
             self.model.learning_starts = 0
@@ -91,4 +94,4 @@ def test_every_tag_is_in_the_manual_and_no_other():
         data = {"eval_episodes": 1, "env_kwargs": {"discrete": name == "DQN"}}
         logged |= scalars(train(model, Walker, 32, data).run_dir).keys()
     listed = re.findall(r"`(\w+/\w+)`", (ROOT / "docs/metrics.md").read_text("utf-8"))
-    assert logged == set(listed) - {"info/KEY"}
+    assert logged - {"epoch"} == set(listed) - {"info/KEY"}

@@ -1,9 +1,10 @@
 """From the `data` settings to one wrapped environment."""
 
+import contextlib
 import inspect
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from lightning_rl.envs import atari, conformance
 from lightning_rl.envs.registry import find_registered, is_id
 from lightning_rl.envs.rendering import MujocoView, prepare_rendering
 from lightning_rl.envs.wrappers import ActionRepeat, Pixels, pixel_options
-from lightning_rl.errors import InputError, first_line
+from lightning_rl.errors import InputError, summary
 from lightning_rl.files.imports import UNNAMED, check_arguments, component, resolve
 
 
@@ -84,6 +85,11 @@ class Recipe:
         return str(entry).startswith(("gymnasium.envs.", "ale_py."))
 
     @property
+    def is_mujoco(self) -> bool:
+        """Whether this is one of Gymnasium's MuJoCo tasks."""
+        return self.is_simulator and "mujoco" in self.source.entry_point
+
+    @property
     def is_native(self) -> bool:
         """Whether training steps ale-py's own vector."""
         return bool(self.atari and self.atari.get("native"))
@@ -91,8 +97,7 @@ class Recipe:
     @property
     def is_slow(self) -> bool:
         """Whether a step is known to cost more than a message to a worker."""
-        mujoco = self.is_simulator and "mujoco" in self.source.entry_point
-        return bool(mujoco or self.pixels or self.atari)
+        return bool(self.is_mujoco or self.pixels or self.atari)
 
     def preprocessing(self) -> dict[str, Any]:
         """The settings that a policy needs in order to see what it was trained on."""
@@ -167,8 +172,7 @@ class Recipe:
                 kwargs["render_mode"] = render_mode
             # The checks and the time limit are added by `build`, in its own order.
             bare = replace(self.source, order_enforce=False, max_episode_steps=None)
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", message=".*is out of date")
+            with _without_advice(self.is_mujoco and "xml_file" not in kwargs):
                 return _attempt("data.env", gym.make, bare, disable_env_checker=True, **kwargs)
         create = resolve("data.env", self.source) if isinstance(self.source, str) else self.source
         check_arguments("data.env_kwargs", create, kwargs)
@@ -215,7 +219,17 @@ def _attempt(setting: str, create: Any, /, *args: Any, **kwargs: Any) -> Any:
     except Exception as error:
         name = args[0].id if create is gym.make else getattr(create, "__name__", create)
         name = args[0] if create is load_env_creator else name
-        raise InputError(
-            f"{setting}: building {name} failed: {type(error).__name__}: "
-            f"{first_line(error).partition(' was raised from')[0]}"
-        ) from error
+        raise InputError(f"{setting}: building {name} failed: {summary(error)}") from error
+
+
+@contextlib.contextmanager
+def _without_advice(stock_mujoco: bool) -> Iterator[None]:
+    """The id's version is the user's choice, and Gymnasium's model files are not theirs to mend."""
+    with warnings.catch_warnings(), contextlib.ExitStack() as restore:
+        warnings.filterwarnings("ignore", message=".*is out of date")
+        if stock_mujoco:
+            import mujoco
+
+            restore.callback(mujoco.set_mju_user_warning, mujoco.get_mju_user_warning())
+            mujoco.set_mju_user_warning(lambda message: None)
+        yield

@@ -5,14 +5,13 @@ import importlib
 import importlib.util
 import inspect
 import sys
-import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from lightning_rl import checks
-from lightning_rl.errors import InputError, first_line
+from lightning_rl.errors import InputError, summary
 
 ComponentLike = str | dict[str, Any] | type
 """A name, a class, or `{class_path, init_args}`."""
@@ -65,12 +64,7 @@ def import_source(setting: str, source: str) -> ModuleType:
         _search_also(Path.cwd())
         return importlib.import_module(source)
     except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        own = "importlib" in frame.filename or frame.filename == __file__
-        place = "" if own else f" ({frame.filename}, line {frame.lineno})"
-        raise InputError(
-            f"{setting}: cannot import {source}: {type(error).__name__}: {first_line(error)}{place}"
-        ) from error
+        raise InputError(f"{setting}: cannot import {source}: {summary(error)}") from error
 
 
 def component(setting: str, value: Any, home: str | None = None) -> tuple[Any, dict[str, Any]]:

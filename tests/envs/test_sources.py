@@ -126,3 +126,8 @@ def test_without_opengl_the_error_names_the_package():
     clean = {key: value for key, value in os.environ.items() if "GL" not in key}
     run = functools.partial(subprocess.run, capture_output=True, text=True, env=clean)
     assert "apt-get install libosmesa6" in run([sys.executable, "-c", script]).stderr
+
+
+def test_a_stock_simulator_builds_without_advice_that_the_user_cannot_follow(capfd, tmp_path):
+    EnvDataModule("HalfCheetah-v5").make_env()
+    assert capfd.readouterr() == ("", "") and not list(tmp_path.iterdir())
