@@ -49,7 +49,10 @@ def build_ours(case: Case) -> tuple[Any, Any]:
 
     memory = {"lstm_hidden_size": case.lstm} if case.lstm else {}
     model = getattr(lightning_rl, case.algorithm)(net_arch=case.net_arch, **case.settings, **memory)
-    normalized = {"normalize_obs": case.normalized, "normalize_reward": case.normalized}
+    normalized: dict[str, Any] = {
+        "normalize_obs": case.normalized,
+        "normalize_reward": case.normalized,
+    }
     data = lightning_rl.EnvDataModule(
         case.env, num_envs=case.num_envs, eval_episodes=0, **normalized
     )
@@ -67,7 +70,7 @@ def train_ours(case: Case, meter: Meter) -> None:
             meter.tick(trainer.global_step)
 
     model, data = build_ours(case)
-    options = {"enable_checkpointing": False, "callbacks": [Ticking()]}
+    options: dict[str, Any] = {"enable_checkpointing": False, "callbacks": [Ticking()]}
     Trainer(max_steps=ENDLESS, default_root_dir=os.environ["TMPDIR"], **options).fit(model, data)
 
 

@@ -40,7 +40,7 @@ class Marks(Callback):
 
 def replay(folder: Path) -> None:
     """Fill a replay with random Pong, and save all of it at once."""
-    steps, marks = 100_000, Marks(1000)
+    steps, marks = 60_000, Marks(1000)
     trainer = Trainer(max_steps=steps, val_check_interval=steps, run_dir=folder, callbacks=[marks])
     model = DQN(buffer_size=steps, learning_starts=steps)
     trainer.fit(model, EnvDataModule("ALE/Pong-v5", eval_episodes=0))
@@ -53,7 +53,7 @@ def replay(folder: Path) -> None:
 
 def long_run(folder: Path) -> None:
     """Compare the first tenth of a run after its replay is full with the last, saves included."""
-    tenth, marks = 10_000, Marks(10_000)
+    tenth, marks = 5000, Marks(5000)
     model = SAC(net_arch=[32, 32], batch_size=64, buffer_size=tenth)
     trainer = Trainer(
         max_steps=11 * tenth, val_check_interval=2500, run_dir=folder, callbacks=[marks]

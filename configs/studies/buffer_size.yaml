@@ -6,4 +6,4 @@ set:
   trainer.val_check_interval: 1_000
   model.net_arch: [64, 64]
 grid:
-  model.buffer_size: [200, 1_000, 10_000, 100_000]
+  model.buffer_size: [200, 2_000, 20_000]

@@ -63,6 +63,8 @@ class DQN(OffPolicyAlgorithm):
             **kwargs,
         )
         epsilon = _EXPLORATION if exploration is None else exploration
+        if isinstance(epsilon, dict) and not epsilon.keys() >= {"start", "end"}:
+            epsilon = {**_EXPLORATION, **epsilon}
         self.exploration = Schedule("model.exploration", epsilon, 0, 1)
         self.target_interval = checks.count("model.target_update_interval", target_update_interval)
         self.double_q = checks.flag("model.double", double)

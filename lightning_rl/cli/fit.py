@@ -26,6 +26,7 @@ from pathlib import Path
 from lightning_rl.cli.flags import parse_flags
 from lightning_rl.files import layers
 from lightning_rl.files.run_folder import CONFIG, dump_yaml
+from lightning_rl.files.settings import with_horizon
 
 _SETTINGS = ("config", "seed_everything", *layers.GROUPS, *layers.LAUNCH_KEYS)
 
@@ -45,6 +46,6 @@ def run(words: list[str]) -> None:
     stems = [Path(name).stem for name in flags.configs if Path(name).name != CONFIG]
     job = Job(assignments, "+".join(stems) or None)
     if flags.options["print_config"]:
-        print(dump_yaml(job.settings()), end="")
+        print(dump_yaml(with_horizon(job.settings(), job.trainer.max_steps)), end="")
     else:
         job.fit()

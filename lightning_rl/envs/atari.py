@@ -11,7 +11,7 @@ from lightning_rl import checks
 from lightning_rl.errors import require
 from lightning_rl.machine import usable_cores
 
-LIFE_LOST = "life_lost"
+LIFE_LOST = "<life lost>"
 """The `info` key that marks an end for learning, in a game that goes on."""
 
 _DEFAULTS = {

@@ -44,27 +44,14 @@ class OwnState(Restorer):
     """Through the environment's `state_dict`, and the plain attributes of the wrappers above it."""
 
     def save(self, observation: Any) -> dict[str, Any]:
-        layers = [
-            layer.state_dict() if _saves_itself(layer) else _plain_attributes(layer)
-            for layer in _layers(self.env)
-        ]
         generator = self.env.unwrapped.np_random.bit_generator.state
-        return copy.deepcopy({"method": "state_dict", "layers": layers, "generator": generator})
+        return {"method": "state_dict", "layers": _saved(_layers(self.env)), "generator": generator}
 
     def restore(self, state: dict[str, Any]) -> Any:
-        layers = _layers(self.env)
-        if state["method"] != "state_dict" or len(layers) != len(state["layers"]):
+        if state["method"] != "state_dict":
             raise CannotRestoreError("the checkpoint holds no state_dict of this environment")
         self.env.unwrapped.np_random.bit_generator.state = state["generator"]
-        for layer, saved in zip(reversed(layers), reversed(state["layers"]), strict=True):
-            if _saves_itself(layer):
-                layer.load_state_dict(saved)
-                continue
-            for name, value in saved.items():
-                if isinstance(getattr(layer, name, None), RunningMeanStd):
-                    vars(getattr(layer, name)).update(value)
-                elif name in vars(layer):
-                    setattr(layer, name, value)
+        _load(_layers(self.env), state["layers"])
         return None
 
 
@@ -95,6 +82,7 @@ class ActionReplay(Restorer):
         return {
             "method": "replay",
             "origin": self._origin,
+            "wrappers": _saved(_layers(self.env)[:-1]),
             "actions": np.array(self._actions),
             "observation": Layout(self.env.observation_space).split(observation),
         }
@@ -117,6 +105,7 @@ class ActionReplay(Restorer):
         leaves = Layout(self.env.observation_space).split(observation)
         if not all(np.array_equal(leaves[k], saved) for k, saved in state["observation"].items()):
             raise CannotRestoreError("replaying its actions led to another observation")
+        _load(_layers(self.env)[:-1], state["wrappers"])  # what they carry between episodes
         self._origin, self._actions = origin, list(state["actions"])
         return observation
 
@@ -139,6 +128,26 @@ def choose_restorer(env: gym.Env[Any, Any], resume_env: str | None) -> Restorer:
 
 def _layers(env: Any) -> list[Any]:
     return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def _saved(layers: list[Any]) -> list[Any]:
+    return copy.deepcopy(
+        [x.state_dict() if _saves_itself(x) else _plain_attributes(x) for x in layers]
+    )
+
+
+def _load(layers: list[Any], states: list[Any]) -> None:
+    if len(layers) != len(states):
+        raise CannotRestoreError("its wrappers have changed")
+    for layer, saved in zip(reversed(layers), reversed(states), strict=True):
+        if _saves_itself(layer):
+            layer.load_state_dict(saved)
+            continue
+        for name, value in saved.items():
+            if isinstance(getattr(layer, name, None), RunningMeanStd):
+                vars(getattr(layer, name)).update(value)
+            elif name in vars(layer):
+                setattr(layer, name, value)
 
 
 def _saves_itself(layer: Any) -> bool:

@@ -93,6 +93,9 @@ def parse_yaml(text: str, source: str) -> Any:
         line = error.problem_mark.line if error.problem_mark else 0
         shown = [*text.splitlines(), ""][line].rstrip()[:80]
         problem = "YAML does not allow a tab here. Use spaces" if "\t" in shown else error.problem
+        if odd := re.search(r"(?m)^[^#\n]*?([\u00a0\u200b\u202f\u3000])", text):
+            number = text.count("\n", 0, odd.end()) + 1
+            problem = f"line {number} has an unusual space (U+{ord(odd[1]):04X}). Retype it"
         if "nesting depth" in str(problem):  # the parser's own limit, met while looking ahead
             problem = f"a config may be at most {MAX_DEPTH} levels deep"
         raise InputError(f"{source}, line {line + 1}: {problem}: {shown.strip()!r}") from error

@@ -58,7 +58,7 @@ def merge(assignments: Iterable[Assignment]) -> Settings:
             _assign(flat, key.split("."), copy.deepcopy(value))
         except (TypeError, AttributeError, IndexError) as error:
             prefix = f"{source}: " if source else ""
-            raise InputError(f"{prefix}{key}: there is no such part to set.") from error
+            raise InputError(f"{prefix}{key}: cannot set this part ({error}).") from error
     flat["model"] = {
         "class_path": flat["model"].pop("class_path", None),
         "init_args": flat["model"],
@@ -114,6 +114,8 @@ def _assign(node: dict[str, Any], parts: list[str], value: Any) -> None:
     else:
         holder: Any = node
         place: Any = key
+        if isinstance(node.get(key), list) and key not in _COMPONENTS:
+            raise TypeError(f"{key} is a list, so give it whole")
         if isinstance(node.get(key), list):  # as in Lightning, an option goes to the last one added
             holder, place = node[key], -1
         child = holder[place] if place == -1 else node.get(key)

@@ -111,6 +111,7 @@ class RunFolder:
         """Refuse to start from step 0 where that would overwrite results."""
         record = self.record()
         present = [name for name in _RUN_FILES if (self.path / name).exists()]
+        present += [path.name for path in self.path.glob(tables.EVENTS)]
         if LAST in present or record.get("saved_step") or record.get("status") == "finished":
             detail = "" if LAST in present else f" that cannot resume, since its {LAST} is gone"
             raise InputError(
@@ -121,6 +122,12 @@ class RunFolder:
                 f"run_dir: a run would overwrite {present[0]} in {self.path}. "
                 "Choose another folder, or move the file."
             )
+
+    def has_results(self) -> bool:
+        """Whether a run that has no `last.ckpt` got far enough to be missed."""
+        evaluations = self.path / tables.EVALUATIONS
+        evaluated = evaluations.exists() and evaluations.read_bytes().count(b"\n") > 1
+        return evaluated or (self.path / BEST).exists() or self.record().get("status") == "stopped"
 
     def rewind(self, step: int) -> None:
         """Drop what was logged after `step`, and what a kill left half written."""

@@ -3,8 +3,10 @@
 import os
 from collections.abc import Mapping
 from datetime import timedelta
+from pathlib import PurePath
 from typing import Any
 
+from lightning_rl.errors import InputError
 from lightning_rl.files.imports import name_of
 
 Settings = dict[str, Any]
@@ -35,27 +37,31 @@ def plain(value: Any) -> Any:
     return name_of(value)
 
 
-def with_horizon(value: Any, horizon: int) -> Any:
-    """Give every schedule that omits `steps` the run's first `max_steps`."""
-    if isinstance(value, list):
-        return [with_horizon(item, horizon) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if value.keys() >= {"start", "end"} and value.keys() <= SCHEDULE_KEYS:
-        return {**value, "steps": value.get("steps") or horizon}
-    return {key: with_horizon(item, horizon) for key, item in value.items()}
+def with_horizon(settings: Settings, horizon: int) -> Settings:
+    """Give each of the model's schedules that omits `steps` the run's first `max_steps`."""
 
+    def filled(value: Any) -> Any:
+        if isinstance(value, list):
+            return [filled(item) for item in value]
+        if not isinstance(value, dict) or "class_path" in value:
+            return value
+        if {"start", "end"} <= value.keys() <= {"kind", "start", "end", "steps", "every"}:
+            return {**value, "steps": value.get("steps") or horizon}
+        return {key: filled(item) for key, item in value.items()}
 
-SCHEDULE_KEYS = frozenset({"kind", "start", "end", "steps", "every"})
+    model = settings["model"]
+    return {**settings, "model": {**model, "init_args": filled(model["init_args"])}}
 
 
 def learning_settings(settings: Settings) -> dict[str, Any]:
     """The settings that decide what is learned, by dotted key. The rest are operational.
 
-    Code goes by its own name, without its file, so that a project can move.
+    Code and checkpoints go by the last parts of their paths, so that a project can move.
     """
     model = settings.get("model", {})
+    source = settings.get("init_from")
     found = {
+        "init_from": source and "/".join(PurePath(source).parts[-3:]),
         "seed_everything": settings.get("seed_everything"),
         "trainer.precision": settings.get("trainer", {}).get("precision"),
         "model": _comparable("class_path", model.get("class_path")),
@@ -76,6 +82,15 @@ def learning_changes(old: Settings, new: Settings) -> dict[str, tuple[Any, Any]]
     }
 
 
+def refuse_changes(changes: dict[str, tuple[Any, Any]], folder: PurePath, advice: str = "") -> None:
+    """Name the first learning setting that differs from the run in `folder`."""
+    for key, (old, new) in changes.items():
+        raise InputError(
+            f"{key}: is {new!r}, but the run in {folder} has {old!r}. "
+            f"Choose another folder{advice}."
+        )
+
+
 def _comparable(key: str, value: Any) -> Any:
     if isinstance(value, list):
         return [_comparable(key, item) for item in value] if value or key != "wrappers" else None
@@ -84,7 +99,23 @@ def _comparable(key: str, value: Any) -> Any:
             return _comparable("class_path", value["class_path"])
         return {name: _comparable(name, item) for name, item in value.items()} or None
     if isinstance(value, str) and key in _NAMES_CODE:
-        name = value.rpartition(":")[2]
-        name = name if key == "env" else name.rpartition(".")[2]
+        name = code_name(value)
         return name.lower() if key in ("activation", "optimizer") else name
     return value
+
+
+def code_name(path: str) -> str:
+    """`module:Name` for a user's class or function, and the bare name for a stock one or an id."""
+    source, _, name = path.rpartition(":" if ":" in path else ".")
+    if not name.isidentifier():
+        return path.rpartition(":")[2]
+    if not source or source.partition(".")[0] in (
+        "lightning_rl",
+        "lightning",
+        "torch",
+        "gymnasium",
+    ):
+        return name
+    return (
+        f"{PurePath(source).stem if source.endswith('.py') else source.rpartition('.')[2]}:{name}"
+    )

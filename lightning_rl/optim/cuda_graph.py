@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from lightning_rl.errors import first_line, notice
+
 _WARM_UP_CALLS = 3
 
 
@@ -19,16 +21,25 @@ class CudaGraphs:
 
     def __init__(self, function: Callable[..., Any], mutable: Sequence[Tensor]) -> None:
         self._function, self._mutable = function, mutable
+        self._capturable = True
         self._graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[Any], Any]] = {}
         self._loaded: dict[Any, list[Any]] = {}
 
     def __call__(self, owner: Any, *inputs: Any) -> Any:
+        if not self._capturable:
+            return self._function(owner, *inputs)
         leaves, structure = pytree.tree_flatten(inputs)
         key = tuple((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves)
         if key not in self._graphs:
             static = [x.clone() if isinstance(x, Tensor) else x for x in leaves]
             arguments = (owner, *pytree.tree_unflatten(static, structure))
-            graph, outputs = self._capture(arguments)
+            try:
+                graph, outputs = self._capture(arguments)
+            except RuntimeError as error:
+                self._capturable = False
+                result = self._function(owner, *inputs)  # what cannot compile or run raises here
+                notice(f"The update runs without a CUDA graph: {first_line(error)[:160]}")
+                return result
             self._graphs[key], self._loaded[key] = (graph, static, outputs), leaves
         graph, static, outputs = self._graphs[key]
         for slot, new, old in zip(static, leaves, self._loaded[key], strict=True):

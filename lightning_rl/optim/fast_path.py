@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import torch
+import torch._inductor.exc
 from torch import Tensor
 from torch._dynamo import exc
 
@@ -31,7 +33,13 @@ class FastPath:
         mutable: The tensors that the functions change, which a CUDA graph's warm-up puts back.
     """
 
-    def __init__(self, compiled: bool = False, graphed: bool = False) -> None:
+    def __init__(
+        self,
+        compiled: bool = False,
+        graphed: bool = False,
+        all_agree: Callable[[bool], bool] = bool,
+    ) -> None:
+        self._all_agree = all_agree
         self.compiled, self.graphed = compiled, graphed
         self.mutable: Sequence[Tensor] = ()
         self._functions: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -62,11 +70,7 @@ class FastPath:
         return result
 
     def _compile(self, function: Any) -> Callable[..., Any]:
-        import torch._inductor.exc
-
         torch._dynamo.config.trace_autograd_ops = True
-        # Eager and compiled updates then draw the same noise from torch's global generator.
-        options = {"fallback_random": True, "cpp_wrapper": not self.graphed}
         graphs: Counter[Any] = Counter()
 
         def backend(graph: Any, examples: list[Any]) -> Any:
@@ -74,11 +78,15 @@ class FastPath:
             graphs[shapes] += 1
             if graphs[shapes] > _GRAPHS_PER_SHAPE:
                 raise _KeepsChangingError
-            with quiet_compiler():
-                # Ctrl-C reaches the C++ compiler too, and must not change how the run computes.
-                with contextlib.suppress(torch._inductor.exc.InductorError):
-                    return torch._inductor.compile(copy.deepcopy(graph), examples, options)
-                return torch._inductor.compile(graph, examples, options)
+            failure = None
+            try:
+                compiled = _compile_graph(graph, examples)
+            except Exception as error:
+                failure = error
+            # Ranks that computed differently would drift apart.
+            if not self._all_agree(failure is None):
+                raise failure or RuntimeError("another rank cannot compile it")
+            return compiled
 
         # The compiler keeps eight graphs for each code object. A copy gives every model its own.
         own = types.FunctionType(
@@ -90,6 +98,17 @@ class FastPath:
         )
         compiled = torch.compile(own, fullgraph=True, dynamic=False, backend=backend)
         return CudaGraphs(compiled, self.mutable) if self.graphed else compiled
+
+
+def _compile_graph(graph: Any, examples: list[Any]) -> Any:
+    on_cpu = all(x.device.type == "cpu" for x in examples if isinstance(x, Tensor))
+    # With the first, eager and compiled updates draw the same noise from the global generator.
+    options = {"fallback_random": True, "cpp_wrapper": on_cpu}
+    with quiet_compiler():
+        # Ctrl-C reaches the C++ compiler too, and must not change how the run computes.
+        with contextlib.suppress(torch._inductor.exc.InductorError):
+            return torch._inductor.compile(copy.deepcopy(graph), examples, options)
+        return torch._inductor.compile(graph, examples, options)
 
 
 def _explain(error: BaseException) -> str:

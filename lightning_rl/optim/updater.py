@@ -40,9 +40,11 @@ class Updater:
         self._rates = [(group, rate) for group, rate in following if rate.start != rate.end]
         self._totals: dict[str, list[float]] = {}
 
-    def compile(self, weights: Sequence[Tensor], graphed: bool) -> None:
+    def compile(
+        self, weights: Sequence[Tensor], graphed: bool, all_agree: Callable[[bool], bool]
+    ) -> None:
         """Switch to the fast path, once weights and optimizers are restored."""
-        self.fast_path = FastPath(compiled=True, graphed=graphed)
+        self.fast_path = FastPath(True, graphed, all_agree)
         for step in self.steps:
             if not has_rule(step.optimizer):
                 name = type(step.optimizer).__name__

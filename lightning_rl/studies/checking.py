@@ -9,7 +9,7 @@ from lightning_rl.errors import InputError
 from lightning_rl.files import presets
 from lightning_rl.files.config_file import read_config
 from lightning_rl.files.run_folder import CONFIG, RunFolder
-from lightning_rl.files.settings import Settings, learning_changes, with_horizon
+from lightning_rl.files.settings import Settings, learning_changes, refuse_changes, with_horizon
 from lightning_rl.studies.plan import Cell
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
@@ -35,7 +35,7 @@ def check_cell(cell: Cell, processes: int) -> Settings:
 
     job = Job(cell.assignments)
     job.rehearse(processes)
-    return {**job.settings(), "model": job.model.settings()}
+    return job.settings()
 
 
 def is_finished(folder: Path, settings: Settings) -> bool:
@@ -44,11 +44,6 @@ def is_finished(folder: Path, settings: Settings) -> bool:
     if not record.get("saved_step"):
         return False
     saved = read_config(folder / CONFIG)
-    for key, (old, new) in learning_changes(
-        saved, with_horizon(settings, record["horizon"])
-    ).items():
-        raise InputError(
-            f"{key}: is {new!r}, but the run in {folder} has {old!r}. Choose another --output."
-        )
+    refuse_changes(learning_changes(saved, with_horizon(settings, record["horizon"])), folder)
     same = all(saved["trainer"].get(key) == settings["trainer"].get(key) for key in _LIMITS)
     return record["status"] == "finished" and same

@@ -40,7 +40,10 @@ def draw_curves(
     for group, curve in zip(groups, curves, strict=True):
         panel, index = panels[group.env], styles[group.label]
         colour, whole = _COLOURS[index % len(_COLOURS)], int((curve.runs == curve.runs[0]).sum())
-        marks = {"marker": _MARKERS[index % len(_MARKERS)], "markevery": max(1, whole // 8)}
+        marks: dict[str, Any] = {
+            "marker": _MARKERS[index % len(_MARKERS)],
+            "markevery": max(1, whole // 8),
+        }
         (line,) = panel.plot(
             curve.x[:whole], curve.mean[:whole], color=colour, markersize=4, **marks
         )

@@ -22,7 +22,7 @@ from lightning_rl.files.arguments import default_arguments
 from lightning_rl.files.checkpoint import SECTION, locate, read_checkpoint
 from lightning_rl.files.imports import resolve
 from lightning_rl.files.layers import Assignment
-from lightning_rl.files.settings import ALGORITHMS, Settings, with_horizon
+from lightning_rl.files.settings import ALGORITHMS, Settings, code_name
 from lightning_rl.files.trust import refuse_foreign_code
 from lightning_rl.policy.loading import restore_policy
 from lightning_rl.training import options
@@ -88,29 +88,23 @@ class Job:
         self.assignments = assignments
         with blamed_on(assignments):
             given = layers.merge(assignments)
-            self.ckpt_path, self.init_from = given.get("ckpt_path"), given.get("init_from")
-            source = Origin.find(self.ckpt_path, given.get("run_dir")).checkpoint
+            paths = [given.get(key) for key in ("ckpt_path", "init_from", "run_dir")]
+            self.ckpt_path, self.init_from, run_dir = (p if p is None else str(p) for p in paths)
+            source = Origin.find(self.ckpt_path, run_dir).checkpoint
             settings = given
             if source is not None:
                 saved = read_checkpoint(source)[SECTION]["settings"]
                 settings = _over(saved, assignments, source)
-                if (
-                    self.init_from
-                    and self.ckpt_path
-                    and Path(self.init_from).resolve() == Path(saved.get("init_from", ""))
-                ):
-                    self.init_from = None  # the run's own config.yaml says where it began
+                _refuse_other_algorithm(saved, settings, source)
             cli = _instantiate(model_class(settings["model"]["class_path"]), settings)
         self.model: Algorithm = cli.model
         self.data, self.trainer = cli.datamodule, cli.trainer
-        self.trainer.run_dir = given.get("run_dir") and Path(str(given["run_dir"]))
+        self.trainer.run_dir = run_dir and Path(run_dir)
         self.trainer.run_name = name
 
     def settings(self) -> Settings:
         """Every setting, defaults included."""
-        model = with_horizon(self.model.settings(), self.trainer.max_steps)
-        groups = {"model": model, "data": self.data.arguments(), "trainer": self.trainer.settings()}
-        return {"seed_everything": self.trainer.seed, **groups}
+        return self.trainer.run_settings(self.model, self.data, self.init_from)
 
     def rehearse(self, processes: int) -> None:
         """Build the environments and the networks, for the checks that need them."""
@@ -135,6 +129,7 @@ def load_for_evaluation(assignments: Sequence[Assignment]) -> CommandLine:
         checkpoint = read_checkpoint(path)
         saved = checkpoint[SECTION]["settings"]
         data = {**saved["data"], "eval_episodes": saved["data"].get("eval_episodes") or 10}
+        data["env_kwargs"] = {**(data["env_kwargs"] or {}), **(data.pop("eval_env_kwargs") or {})}
         if "env" in given["data"]:
             data["eval_env"] = None
         elif data.get("eval_env") is not None:
@@ -177,19 +172,38 @@ def blamed_on(assignments: Sequence[Assignment]) -> Iterator[None]:
 def _over(saved: Settings, assignments: Sequence[Assignment], path: Path) -> Settings:
     """The user's settings over a checkpoint's, which may name no code of their own."""
     own = {key: value for key, value in saved.items() if key in (*layers.GROUPS, "seed_everything")}
-    settings, given = (
-        layers.merge([*layers.from_mapping(own), *assignments]),
-        layers.merge(assignments),
-    )
+    given = layers.merge(assignments)
+    for group, _, key in (one.key[:-1].partition(".") for one in assignments if one.key[-1] == "+"):
+        # The same command again must not append what its first launch has appended.
+        if group != "model" and isinstance(own.get(group, {}).get(key), list):
+            added = {_class_name(item) for item in given[group][key]}
+            kept = [item for item in own[group][key] if _class_name(item) not in added]
+            own[group] = {**own[group], key: kept}
+    settings = layers.merge([*layers.from_mapping(own), *assignments])
     if not given.get("trust_checkpoint"):
         refuse_foreign_code(path, settings, given)
     return settings
+
+
+def _class_name(value: Any) -> str:
+    return code_name(str(value.get("class_path") if isinstance(value, dict) else value))
+
+
+def _refuse_other_algorithm(saved: Settings, settings: Settings, path: Path) -> None:
+    old, new = _class_name(saved["model"]), model_class(settings["model"]["class_path"]).__name__
+    if old != new and {old, new} <= set(ALGORITHMS):
+        raise InputError(f"model: is {new}, but {path} holds a run of {old}. Start a new run.")
 
 
 def _instantiate(cls: type[Evaluator], settings: Settings) -> CommandLine:
     model, data, trainer = settings["model"]["init_args"], settings["data"], settings["trainer"]
     if cls is not Evaluator:
         _refuse_unknown_arguments(cls, model)
+        if isinstance(given := model.get("optimizer"), dict) and "class_path" not in given:
+            stock = default_arguments(cls)["optimizer"]  # only its arguments were set
+            stock = stock if isinstance(stock, dict) else {"class_path": stock, "init_args": {}}
+            arguments = {**stock["init_args"], **given.get("init_args", {})}
+            model["optimizer"] = {**stock, **given, "init_args": arguments}
     checks.options("data", data, default_arguments(EnvDataModule))
     known = {k: v for k, v in default_arguments(Trainer).items() if k not in ("seed", "run_dir")}
     if "seed" in trainer or "run_dir" in trainer:

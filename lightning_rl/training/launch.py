@@ -12,15 +12,15 @@ from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.data.evaluation import stream_seed
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.errors import InputError, RunError, notice
-from lightning_rl.files.atomic import writing
+from lightning_rl.files.atomic import atomic_write, writing
 from lightning_rl.files.checkpoint import SECTION, locate, read_checkpoint
 from lightning_rl.files.chunks import folder_beside
 from lightning_rl.files.run_folder import BEST, LAST, RunFolder, safe_name
-from lightning_rl.files.settings import Settings, with_horizon
+from lightning_rl.files.settings import Settings, learning_settings, with_horizon
 from lightning_rl.policy.loading import load_weights
 from lightning_rl.training import hardware, provenance
 from lightning_rl.training.loops import Pause
-from lightning_rl.training.origin import Origin, Resume, requeued_folder
+from lightning_rl.training.origin import Origin, Resume, refuse_other_run, requeued_folder
 from lightning_rl.training.random_streams import restore_streams, seed_streams, stream_states
 from lightning_rl.training.signals import slurm_job
 from lightning_rl.training.storage import RunFolderLogger
@@ -47,27 +47,30 @@ class Launch:
         self.horizon: int = trainer.max_steps
         self.started = self._finished = False
         self._saved_at = 0
-        self._init_from: str | None = None
+        self._init_from: Any = None
+        self._last_episodes: dict[str, Any] | None = None
         self._streams: dict[str, Any] | None = None
         self._began = time.monotonic()
 
     def settings(self) -> Settings:
         """Every setting, as `config.yaml` and the checkpoints hold them."""
-        model = with_horizon(self.model.settings(), self.horizon)
-        groups = {"model": model, "data": self.data.arguments(), "trainer": self.trainer.settings()}
-        source = {"init_from": self._init_from} if self._init_from else {}
-        return {"seed_everything": self.trainer.seed, **groups, **source}
+        return with_horizon(self._given_settings(), self.horizon)
+
+    def _given_settings(self) -> Settings:
+        return self.trainer.run_settings(self.model, self.data, self._init_from)
 
     def prepare(self, ckpt_path: Any, init_from: Any) -> bool:
         """Check, build and claim the folder. False if the run is already finished."""
         trainer, model, ranks = self.trainer, self.model, self.trainer.ranks
+        self._init_from = init_from
         origin = ranks.from_first(lambda: self._find_origin(ckpt_path))
         with ranks.refusing_together():
             checkpoint = origin.checkpoint and read_checkpoint(origin.checkpoint)
             if checkpoint:
                 self.horizon = checkpoint[SECTION]["horizon"]
-                self.resume = Resume.check(origin, checkpoint, self.settings())
-                self._init_from = self.resume.section["settings"].get("init_from")
+                earlier = checkpoint[SECTION]["settings"].get("init_from")
+                self._init_from = init_from or earlier
+                self.resume = Resume.check(origin, checkpoint, self._given_settings())
         if self._is_finished(origin):
             return False
         with ranks.refusing_together():
@@ -82,9 +85,8 @@ class Launch:
             if checkpoint and origin.checkpoint:
                 load_weights(model, checkpoint["state_dict"], origin.checkpoint)
             elif init_from is not None:
-                source = locate(init_from).resolve()
+                source = locate(init_from)
                 load_weights(model, read_checkpoint(source)["state_dict"], source)
-                self._init_from = str(source)
         self.batch_steps = model.calls_per_batch * self.data.envs.count * ranks.count
         self.epoch_steps = self._whole_batches(trainer.eval_interval)
         self._choose_hardware(self.data.envs.count)
@@ -101,7 +103,9 @@ class Launch:
             self._restore(self.resume)
         if self._compile:
             graphed = model.device.type == "cuda" and trainer.world_size == 1
-            model.updater.compile([*model.parameters(), *model.buffers()], graphed)
+            model.updater.compile(
+                [*model.parameters(), *model.buffers()], graphed, trainer.ranks.all
+            )
             if self._obstacle:
                 model.updater.fast_path.give_up(self._obstacle)
         envs = model.collector.envs
@@ -150,6 +154,8 @@ class Launch:
             for logger in trainer.loggers:
                 logger.flush() if isinstance(logger, RunFolderLogger) else logger.save()
         self._saved_at = self.model.steps
+        if self._finished or self.paused_by is not None:  # for a save_checkpoint() after fit()
+            self._last_episodes = self.model.collector.state_dict()
         if trainer.saves:
             trainer.save_checkpoint(trainer.run_dir / LAST, weights_only=False)
             if self.folder is not None:
@@ -165,7 +171,7 @@ class Launch:
             )
         own = {
             "learner": model.progress_state(folder_beside(path)),
-            "collector": model.collector.state_dict(),
+            "collector": self._last_episodes or model.collector.state_dict(),
             "streams": stream_states(model.device),
         }
         return {
@@ -185,7 +191,11 @@ class Launch:
             return
         steps, best = self.trainer.steps, self.trainer.journal.best
         if error is not None:
-            if isinstance(error, InputError) and self.resume is None and not self._saved_at:
+            if (
+                isinstance(error, InputError)
+                and not self.trainer.journal.learned_at
+                and not self.resume
+            ):
                 return self.folder.discard()
             status = "failed" if isinstance(error, Exception) else "stopped"
             with contextlib.suppress(RunError):
@@ -208,13 +218,13 @@ class Launch:
     def _find_origin(self, ckpt_path: Any) -> Origin:
         run_dir = self.trainer.run_dir
         if run_dir is None and ckpt_path is None:
-            run_dir = requeued_folder(self._parent_folder(), self.settings())
+            run_dir = requeued_folder(self._parent_folder(), self._given_settings())
         origin = Origin.find(ckpt_path, run_dir)
         if origin.folder is not None and origin.folder.exists():
             folder = self._lock(RunFolder(origin.folder))  # before reading what a live run replaces
             origin = Origin.find(ckpt_path, run_dir)
             if not origin.in_place:
-                folder.check_free()
+                refuse_other_run(folder, self._given_settings())
         return origin
 
     def _lock(self, folder: RunFolder) -> RunFolder:
@@ -273,7 +283,9 @@ class Launch:
         launch = provenance.describe_launch(step)
         if resume is not None:
             changes = {key: {"from": old, "to": new} for key, (old, new) in resume.changes.items()}
-            launch |= {"checkpoint": str(resume.path), "changes": changes}
+            launch |= {"changes": changes}
+            if not origin.in_place:
+                launch["forked_from"] = str(resume.path.resolve())
         folder.update_record(
             **provenance.describe_machine(trainer.strategy.root_device),
             status="running",
@@ -309,8 +321,20 @@ class Launch:
     def _restore(self, resume: Resume) -> None:
         trainer, model, collector = self.trainer, self.model, self.model.collector
         collector.steps = self._saved_at = resume.section["steps"]
-        if not trainer.ranks.from_first((trainer.run_dir / BEST).exists):
+        best = trainer.run_dir / BEST
+        if not trainer.ranks.from_first(best.exists):
             trainer.journal.best = None
+        elif _yardstick(resume.section["settings"]) != _yardstick(self.settings()):
+            trainer.journal.best = None
+            kept = best.with_name(f"best_until_{collector.steps}.ckpt")
+            self.say(f"Scores are now measured differently. The best so far stays as {kept.name}.")
+            if trainer.is_global_zero:
+                with atomic_write(kept) as file:
+                    file.write(best.read_bytes())
+        if model.rate("actor").at(collector.steps) == 0 and collector.steps < trainer.max_steps:
+            self.say(
+                "Warning: model.learning_rate has decayed to 0. Give a new one with --ckpt_path."
+            )
         saved, rank = resume.progress["ranks"], trainer.global_rank
         own = saved[rank % len(saved)]
         changed = [key for key in resume.changes if key.removeprefix("data.") in _ENV_SETTINGS]
@@ -340,3 +364,14 @@ class Launch:
         name = source if isinstance(source, str) else getattr(source, "id", None)
         name = name or getattr(getattr(source, "spec", None), "id", None)
         return str(name or getattr(source, "__name__", type(source).__name__)).rpartition(":")[2]
+
+
+def _yardstick(settings: Settings) -> list[Any]:
+    """What makes two evaluations comparable."""
+    data, learning = settings["data"], learning_settings(settings)
+    judged = [data[key] for key in ("eval_env", "eval_env_kwargs", "eval_deterministic")]
+    return [
+        *(learning[f"data.{key}"] for key in _ENV_SETTINGS),
+        *judged,
+        bool(data["eval_episodes"]),
+    ]

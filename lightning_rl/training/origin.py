@@ -9,16 +9,17 @@ from lightning_rl.errors import InputError
 from lightning_rl.files.checkpoint import SECTION, Checkpoint, locate
 from lightning_rl.files.config_file import read_config
 from lightning_rl.files.run_folder import CONFIG, LAST, RunFolder
-from lightning_rl.files.settings import Settings, learning_changes, with_horizon
+from lightning_rl.files.settings import Settings, learning_changes, refuse_changes, with_horizon
 from lightning_rl.training.signals import slurm_job
 
 _FIXED_MODEL = (
-    *("net_arch", "activation", "weight_init", "encoder", "dueling", "log_std_init", "squash"),
+    *("net_arch", "activation", "weight_init", "dueling", "log_std_init", "squash"),
     *("state_dependent_std", "lstm_hidden_size", "n_lstm_layers", "shared_lstm"),
 )
 _FIXED_DATA = ("num_envs", "frame_stack", "normalize_obs", "normalize_reward", "pixels")
 _FIXED = {
     "seed_everything",
+    "init_from",
     *(f"model.{k}" for k in _FIXED_MODEL),
     *(f"data.{k}" for k in _FIXED_DATA),
 }
@@ -46,6 +47,12 @@ class Origin:
         folder = None if run_dir is None else Path(run_dir).expanduser()
         if ckpt_path is not None:
             checkpoint = locate(ckpt_path, LAST)
+            if folder is not None and (folder / LAST).is_file():
+                first: dict[str, Any] = next(
+                    iter(RunFolder(folder).record().get("launches", ())), {}
+                )
+                if first.get("forked_from") == str(checkpoint.resolve()):  # the fork's own command
+                    return cls(folder / LAST, folder)
             own = checkpoint.name == LAST and (checkpoint.parent / CONFIG).exists()
             return cls(checkpoint, folder or (checkpoint.parent if own else None), True)
         return cls(folder / LAST if folder and (folder / LAST).is_file() else None, folder)
@@ -89,11 +96,17 @@ class Resume:
                 f"folder or its {LAST} to resume, or use --init_from to start a new run from it."
             )
         changes = learning_changes(section["settings"], with_horizon(settings, section["horizon"]))
+        if not origin.requested:
+            refuse_changes(
+                changes, path.parent, f", or change that run with --ckpt_path {path.parent}"
+            )
+        longer = with_horizon(settings, settings["trainer"]["max_steps"])
+        open_ended = learning_changes(with_horizon(settings, section["horizon"]), longer)
         for key, (old, new) in changes.items():
-            if not origin.requested:
+            if key in open_ended:
                 raise InputError(
-                    f"{key}: is {new!r}, but the run in {origin.folder} has {old!r}. Choose "
-                    f"another --run_dir, or change that run with --ckpt_path {origin.folder}."
+                    f"{key}: a new schedule needs `steps` in a run that is extended. They count "
+                    f"from step 0, and the run is at step {section['steps']:,}."
                 )
             if key in _FIXED or (key == "model.optimizer" and _kind(old) != _kind(new)):
                 raise InputError(
@@ -109,3 +122,11 @@ def _kind(optimizer: Any) -> Any:
     if isinstance(optimizer, dict):
         name, arguments = optimizer["class_path"], optimizer["init_args"]
     return name.lower(), [bool(arguments.get(k)) for k in ("amsgrad", "centered", "momentum")]
+
+
+def refuse_other_run(folder: RunFolder, settings: Settings) -> None:
+    """A run without a checkpoint may start again from step 0, but no other may replace it."""
+    folder.check_free()
+    if folder.has_results():
+        new = with_horizon(settings, folder.record()["horizon"])
+        refuse_changes(learning_changes(read_config(folder.path / CONFIG), new), folder.path)

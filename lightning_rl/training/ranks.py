@@ -76,6 +76,10 @@ class Ranks:
         dist.all_gather_object(values, value, self._group)
         return values
 
+    def all(self, value: bool) -> bool:
+        """Whether the value is true on every rank."""
+        return all(self.gather(value))
+
     def from_first(self, decide: Callable[[], T]) -> T:
         """Let rank 0 decide for all. Its refusal is raised everywhere."""
         with self.refusing_together():

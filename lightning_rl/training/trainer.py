@@ -212,8 +212,6 @@ class Trainer(RemembersArguments, pl.Trainer):
         """
         if not isinstance(model, Algorithm) or not isinstance(datamodule, EnvDataModule):
             raise InputError("fit() takes an algorithm, such as SAC(), and an EnvDataModule.")
-        if ckpt_path is not None and init_from is not None:
-            raise InputError("init_from: starts a new run, and ckpt_path resumes one. Give one.")
         self._init_from = init_from
         self._call(super().fit, model, datamodule=datamodule, ckpt_path=self._named(ckpt_path))
         if self.launch is not None and self.launch.paused_by:
@@ -274,13 +272,24 @@ class Trainer(RemembersArguments, pl.Trainer):
             else section
         )
 
-    def settings(self) -> dict[str, Any]:
-        """The `trainer` section of a config. Objects that were passed in Python are left out."""
+    def run_settings(self, model: Algorithm, data: EnvDataModule, init_from: Any) -> dict[str, Any]:
+        """A whole config. The trainer's options that were passed as objects are left out."""
         found = {**self.arguments(), **self.as_written, "max_steps": self.max_steps}
         found["precision"] = self.precision
-        return {
+        own = {
             k: v for k, v in found.items() if k not in ("seed", "run_dir") and UNNAMED not in str(v)
         }
+        groups: dict[str, Any] = {
+            "model": model.settings(),
+            "data": data.arguments(),
+            "trainer": own,
+        }
+        if init_from is not None:
+            source = Path(init_from).expanduser().resolve()
+            groups["init_from"] = str(
+                source if source.suffix == ".ckpt" or source.is_file() else source / BEST
+            )
+        return {"seed_everything": self.seed, **groups}
 
     @property
     def steps(self) -> int:
@@ -313,6 +322,10 @@ class Trainer(RemembersArguments, pl.Trainer):
         try:
             with quiet_lightning(), lost_ranks_explained():
                 return method(*args, **kwargs)
+        except (MisconfigurationException, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not str(error).startswith("Early stopping"):
+                raise
+            raise InputError(f"trainer.callbacks: {first_line(error)}") from error
         except SystemExit as error:
             if isinstance(error.__context__, KeyboardInterrupt):  # Lightning turns it into exit 1
                 raise error.__context__ from None

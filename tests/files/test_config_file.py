@@ -77,6 +77,7 @@ LADDER = "a0: &a0 []\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in rang
         ),
         (CLEAN + "x: !!python/object/apply:print [1]", "bad.yaml, line 8"),
         (CLEAN + "---\n" + CLEAN, "2 YAML documents"),
+        (CLEAN.replace("model:", "model:\u00a0"), "line 2 has an unusual space (U+00A0)"),
         ("", "holds no settings"),
         ("- 1", "expected `key: value` settings"),
         ("#" * 1_000_001, "at most 1 MB"),

@@ -145,3 +145,10 @@ def test_bf16_keeps_float32_weights_and_sees_each_step(name):
 
 def test_bf16_compiles():
     assert run("A2C", precision="bf16-mixed", compile=True).updater.fast_path.compiled
+
+
+def test_a_rank_runs_eagerly_if_another_cannot_compile(capsys, monkeypatch):
+    monkeypatch.setattr(torch._inductor, "compile", lambda graph, *_: graph)
+    path = FastPath(compiled=True, all_agree=lambda compiled_here: False)
+    assert path.run(Scaler().scale, torch.ones(())) == 0.5
+    assert not path.compiled and "another rank cannot" in capsys.readouterr().err

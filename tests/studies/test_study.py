@@ -59,7 +59,7 @@ def test_variants_inherit_from_the_top_and_names_stay_inside_the_output():
     ("name", "cells"),
     [
         ("algorithms", 45),
-        ("buffer_size", 12),
+        ("buffer_size", 9),
         ("network_width", 9),
         ("seed_variance", 10),
         ("dqn_variants", 21),

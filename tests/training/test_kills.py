@@ -20,7 +20,8 @@ RUNS = {
 }
 SHARED = (
     "--model.net_arch [16] --data.eval_episodes 1 --data.eval_max_steps 30 "
-    "--trainer.val_check_interval 100 --trainer.checkpoint_interval 50 --trainer.log_every_n_steps 20"
+    "--trainer.val_check_interval 100 --trainer.checkpoint_interval 50 "
+    "--trainer.log_every_n_steps 20"
 )
 
 

@@ -77,7 +77,13 @@ def test_resumed_equals_unbroken(case, capsys):
     train(*run(), run_dir="whole", **LOOP)
     # In the warm-up, on an evaluation's step, inside an evaluation, and past the replay's wrap.
     for at, in_evaluation in ((10, False), (64, False), (128, True), (155, False)):
-        stopped(*run(), at=at, in_evaluation=in_evaluation, run_dir="parts", **LOOP)
+        stopped(
+            *run(),
+            at=at,
+            in_evaluation=in_evaluation and "eval_episodes" not in data,
+            run_dir="parts",
+            **LOOP,
+        )
     shutil.move("parts", "moved")
     train(*run(), ckpt_path="moved", **LOOP)
     assert "not exactly" not in capsys.readouterr().err
