@@ -20,9 +20,9 @@ from lightning_rl.data.rewards import RewardScaler
 from lightning_rl.data.stream import TransitionStream
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.spec import EnvSpec
-from lightning_rl.errors import InputError, first_line
+from lightning_rl.errors import InputError
 from lightning_rl.files.arguments import RemembersArguments, default_arguments
-from lightning_rl.files.checkpoint import SECTION, locate, read_checkpoint
+from lightning_rl.files.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
 from lightning_rl.files.imports import ComponentLike, component, name_of
 from lightning_rl.files.trust import refuse_foreign_code
 from lightning_rl.optim.optimizers import ROLE, OptimizerFactory
@@ -31,7 +31,7 @@ from lightning_rl.optim.step import GradientStep
 from lightning_rl.optim.updater import Metrics, Updater
 from lightning_rl.policy.actions import is_bounded
 from lightning_rl.policy.loading import load_weights
-from lightning_rl.policy.networks import WEIGHT_INITS
+from lightning_rl.policy.networks import WEIGHT_INITS, checked_activation, checked_widths
 from lightning_rl.policy.player import Player
 from lightning_rl.policy.policy import Policy, PolicyDesign
 
@@ -86,9 +86,9 @@ class Algorithm(RemembersArguments, Evaluator):
         self.max_grad_norm = checks.optional_positive("model.max_grad_norm", max_grad_norm)
         self.max_grad_value = checks.optional_positive("model.max_grad_value", max_grad_value)
         self.huber = checks.choice("model.value_loss", value_loss, ("mse", "huber")) == "huber"
-        self._widths = _checked_widths(net_arch, self.critic_key)
+        self._widths = checked_widths(net_arch, self.critic_key)
         self._design = {
-            "activation": _checked_activation(activation),
+            "activation": checked_activation(activation),
             "weight_init": checks.choice("model.weight_init", weight_init, WEIGHT_INITS),
             "encoder": encoder,
         }
@@ -237,6 +237,11 @@ class Algorithm(RemembersArguments, Evaluator):
         self.reward_scaler = RewardScaler(self.gamma) if spec.normalize_reward else None
         self.build(spec)
 
+    def restore_weights(self, checkpoint: Checkpoint, path: Path) -> None:
+        """Build for the checkpoint's spaces, without an environment, and take its weights."""
+        self.ensure_built(EnvSpec.rebuild(checkpoint[SECTION]["policy"]["spec"]))
+        load_weights(self, checkpoint["state_dict"], path)
+
     def check_feasible(self, obs: Leaves, processes: int) -> None:
         """Refuse settings that do not suit these environments, or `processes` on this machine."""
 
@@ -349,33 +354,5 @@ class Algorithm(RemembersArguments, Evaluator):
         if not trust_checkpoint:
             refuse_foreign_code(path, {"model": arguments})
         model = cls(**arguments, **overrides)
-        model.ensure_built(EnvSpec.rebuild(checkpoint[SECTION]["policy"]["spec"]))
-        load_weights(model, checkpoint["state_dict"], path)
+        model.restore_weights(checkpoint, path)
         return model.to(map_location)
-
-
-def _checked_widths(net_arch: Any, critic_key: str) -> dict[str, list[int]]:
-    keys = dict.fromkeys(("pi", critic_key))
-    if isinstance(net_arch, Mapping):
-        given = checks.options("model.net_arch", net_arch, keys)
-    else:
-        given = dict.fromkeys(keys, net_arch)
-    if not all(isinstance(widths, list | tuple | None) for widths in given.values()):
-        raise InputError(f"model.net_arch: expected widths such as [256, 256], got {net_arch!r}.")
-    return {
-        key: [checks.count("model.net_arch", width) for width in widths]
-        for key, widths in given.items()
-        if widths is not None
-    }
-
-
-def _checked_activation(activation: Any) -> Any:
-    create, arguments = component("model.activation", activation, "torch.nn")
-    try:
-        if create(**arguments)(torch.zeros(2, 4)).shape != (2, 4):
-            raise ValueError("it changes the shape")
-    except Exception as error:
-        raise InputError(
-            f"model.activation: {activation} cannot serve as one ({first_line(error)}). Try ReLU."
-        ) from error
-    return activation

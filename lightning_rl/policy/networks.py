@@ -1,12 +1,17 @@
 """Multilayer perceptrons, alone and as ensembles."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from lightning_rl import checks
+from lightning_rl.errors import InputError, first_line
+from lightning_rl.files.imports import component
 
 WEIGHT_INITS = ("pytorch", "orthogonal", "xavier")
 HIDDEN_GAIN = math.sqrt(2)
@@ -95,3 +100,32 @@ class Dueling(nn.Module):
         advantage: Tensor = self.advantage(features)
         value: Tensor = self.value(features)
         return value + advantage - advantage.mean(1, keepdim=True)
+
+
+def checked_widths(net_arch: Any, critic_key: str) -> dict[str, list[int]]:
+    """`model.net_arch`, as the widths that it gives for `pi` and for the critic."""
+    keys = dict.fromkeys(("pi", critic_key))
+    if isinstance(net_arch, Mapping):
+        given = checks.options("model.net_arch", net_arch, keys)
+    else:
+        given = dict.fromkeys(keys, net_arch)
+    if not all(isinstance(widths, list | tuple | None) for widths in given.values()):
+        raise InputError(f"model.net_arch: expected widths such as [256, 256], got {net_arch!r}.")
+    return {
+        key: [checks.count("model.net_arch", width) for width in widths]
+        for key, widths in given.items()
+        if widths is not None
+    }
+
+
+def checked_activation(activation: Any) -> Any:
+    """`model.activation`, once it has been tried on a batch."""
+    create, arguments = component("model.activation", activation, "torch.nn")
+    try:
+        if create(**arguments)(torch.zeros(2, 4)).shape != (2, 4):
+            raise ValueError("it changes the shape")
+    except Exception as error:
+        raise InputError(
+            f"model.activation: {activation} cannot serve as one ({first_line(error)}). Try ReLU."
+        ) from error
+    return activation

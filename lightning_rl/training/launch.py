@@ -1,4 +1,4 @@
-"""One call of `fit`: from settings to a running loop, and from the loop to its checkpoints."""
+"""One call of `fit`: from settings to a claimed folder and a running loop."""
 
 import contextlib
 import time
@@ -9,23 +9,19 @@ import numpy as np
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.data.evaluation import stream_seed
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.errors import InputError, RunError, notice
-from lightning_rl.files.atomic import atomic_write, writing
 from lightning_rl.files.checkpoint import SECTION, locate, read_checkpoint
-from lightning_rl.files.chunks import folder_beside
-from lightning_rl.files.run_folder import BEST, LAST, RunFolder, safe_name
-from lightning_rl.files.settings import Settings, learning_settings, with_horizon
+from lightning_rl.files.run_folder import BEST, RunFolder, safe_name
+from lightning_rl.files.settings import Settings, with_horizon
 from lightning_rl.policy.loading import load_weights
 from lightning_rl.training import hardware, provenance
 from lightning_rl.training.loops import Pause
 from lightning_rl.training.origin import Origin, Resume, refuse_other_run, requeued_folder
-from lightning_rl.training.random_streams import restore_streams, seed_streams, stream_states
+from lightning_rl.training.random_streams import seed_streams
+from lightning_rl.training.saving import Saver
 from lightning_rl.training.signals import slurm_job
 from lightning_rl.training.storage import RunFolderLogger
-
-_ENV_SETTINGS = ("env", "env_kwargs", "wrappers", "max_episode_steps", "action_repeat", "atari")
 
 
 class Launch:
@@ -45,11 +41,9 @@ class Launch:
         self.paused_by: int | None = None
         self.batch_steps = self.epoch_steps = 1
         self.horizon: int = trainer.max_steps
-        self.started = self._finished = False
-        self._saved_at = 0
+        self.started = self._claimed = False
+        self.saver = Saver(self)
         self._init_from: Any = None
-        self._last_episodes: dict[str, Any] | None = None
-        self._streams: dict[str, Any] | None = None
         self._began = time.monotonic()
 
     def settings(self) -> Settings:
@@ -71,7 +65,8 @@ class Launch:
                 earlier = checkpoint[SECTION]["settings"].get("init_from")
                 self._init_from = init_from or earlier
                 self.resume = Resume.check(origin, checkpoint, self._given_settings())
-        if self._is_finished(origin):
+        if checkpoint and origin.checkpoint and self._is_finished(origin):
+            model.restore_weights(checkpoint, origin.checkpoint)  # for a script that goes on
             return False
         with ranks.refusing_together():
             self.cleanup.callback(self.data.close)
@@ -88,9 +83,10 @@ class Launch:
                 source = locate(init_from)
                 load_weights(model, read_checkpoint(source)["state_dict"], source)
         self.batch_steps = model.calls_per_batch * self.data.envs.count * ranks.count
-        self.epoch_steps = self._whole_batches(trainer.eval_interval)
+        self.epoch_steps = self.whole_batches(trainer.eval_interval)
         self._choose_hardware(self.data.envs.count)
         trainer.run_dir = ranks.from_first(lambda: self._claim(origin))
+        self._claimed = True
         self._adapt_lightning()
         return True
 
@@ -100,7 +96,7 @@ class Launch:
         model.connect()
         self.started = True
         if self.resume is not None:
-            self._restore(self.resume)
+            self.saver.restore(self.resume)
         if self._compile:
             graphed = model.device.type == "cuda" and trainer.world_size == 1
             model.updater.compile(
@@ -119,13 +115,6 @@ class Launch:
             + f"{trainer.run_dir}"
         )
 
-    def set_random_streams(self) -> None:
-        """Put the global generators where this rank's run has them."""
-        entropy = (self.trainer.seed, self.trainer.global_rank, self.model.steps)
-        seed_streams(stream_seed("exploration", *entropy, 1))
-        if self._streams is not None:
-            restore_streams(self._streams, self.model.device)
-
     def pause_if_asked(self, in_evaluation: bool = False) -> None:
         """Raise `Pause` on every rank if any has had a signal or has used up `max_time`."""
         trainer = self.trainer
@@ -139,62 +128,14 @@ class Launch:
             self.paused_by = reason
             raise Pause
 
-    def save_if_due(self, finished: bool = False) -> None:
-        """Write `last.ckpt` once in each checkpoint interval, and at the end."""
-        self._finished = finished
-        interval = self._checkpoint_steps
-        if finished or self.model.steps // interval > self._saved_at // interval:
-            self.save()
-
-    def save(self) -> None:
-        """Write `last.ckpt`, after the logs that lead up to it."""
-        trainer = self.trainer
-        trainer.journal.flush(trainer, sync=True)
-        with writing(trainer.run_dir):
-            for logger in trainer.loggers:
-                logger.flush() if isinstance(logger, RunFolderLogger) else logger.save()
-        self._saved_at = self.model.steps
-        if self._finished or self.paused_by is not None:  # for a save_checkpoint() after fit()
-            self._last_episodes = self.model.collector.state_dict()
-        if trainer.saves:
-            trainer.save_checkpoint(trainer.run_dir / LAST, weights_only=False)
-            if self.folder is not None:
-                self.folder.update_record(saved_step=self._saved_at)
-
-    def progress(self, path: Path) -> dict[str, Any]:
-        """All that an exact resume needs, from every rank. Replay goes into files beside `path`."""
-        model = self.model
-        if not all(parameter.isfinite().all() for parameter in model.parameters()):
-            raise RunError(
-                f"The weights hold NaN or infinity at step {model.steps}, so they are not saved. "
-                "The last checkpoint is intact. Lower model.learning_rate."
-            )
-        own = {
-            "learner": model.progress_state(folder_beside(path)),
-            "collector": self._last_episodes or model.collector.state_dict(),
-            "streams": stream_states(model.device),
-        }
-        return {
-            "ranks": self.trainer.ranks.gather(own),
-            "compiled": model.updater.fast_path.compiled,
-            "threads": self.threads,
-            "finished_under": self._limits() if self._finished else None,
-        }
-
     def close(self, error: BaseException | None = None) -> None:
         """Record how the launch ended, and tell the user."""
-        if (
-            self.folder is None
-            or not self.folder.record()
-            or not hasattr(self, "_checkpoint_steps")
-        ):
-            return
+        if self.folder is None or not self._claimed:
+            return None
         steps, best = self.trainer.steps, self.trainer.journal.best
         if error is not None:
-            if (
-                isinstance(error, InputError)
-                and not self.trainer.journal.learned_at
-                and not self.resume
+            if isinstance(error, InputError) and not (
+                self.resume or self.trainer.journal.learned_at
             ):
                 return self.folder.discard()
             status = "failed" if isinstance(error, Exception) else "stopped"
@@ -239,7 +180,7 @@ class Launch:
         if resume is None:
             return False
         steps, limits = resume.section["steps"], resume.progress["finished_under"]
-        if limits != self._limits() and not (limits and steps >= trainer.max_steps):
+        if limits != self.saver.limits() and not (limits and steps >= trainer.max_steps):
             return False
         advice = f"Raise trainer.max_steps above {steps:,} to go on."
         if not origin.in_place or resume.changes:
@@ -250,10 +191,6 @@ class Launch:
         early = "It met its stopping condition." if steps < trainer.max_steps else advice
         self.say(f"The run in {origin.folder} is already finished, at step {steps:,}. {early}")
         return True
-
-    def _limits(self) -> list[Any]:
-        trainer = self.trainer
-        return [trainer.max_steps, trainer.max_epochs, trainer.max_episodes, trainer.stop_reward]
 
     def _choose_hardware(self, envs: int) -> None:
         """A resume keeps the earlier choices, which affect rounding, unless the user overrules."""
@@ -305,7 +242,6 @@ class Launch:
 
     def _adapt_lightning(self) -> None:
         trainer = self.trainer
-        self._checkpoint_steps = self._whole_batches(trainer.checkpoint_interval)
         trainer.limit_val_batches = 1.0 if self.data.eval_envs is not None else 0
         if trainer.logs_to_run_dir:
             trainer.loggers = [RunFolderLogger(trainer.run_dir)]
@@ -314,45 +250,12 @@ class Launch:
                 callback.dirpath = callback.dirpath or str(trainer.run_dir / "checkpoints")
                 # It saves where the count is a multiple, which the count must be able to hit.
                 if callback._every_n_train_steps:
-                    callback._every_n_train_steps = self._whole_batches(
+                    callback._every_n_train_steps = self.whole_batches(
                         callback._every_n_train_steps
                     )
 
-    def _restore(self, resume: Resume) -> None:
-        trainer, model, collector = self.trainer, self.model, self.model.collector
-        collector.steps = self._saved_at = resume.section["steps"]
-        best = trainer.run_dir / BEST
-        if not trainer.ranks.from_first(best.exists):
-            trainer.journal.best = None
-        elif _yardstick(resume.section["settings"]) != _yardstick(self.settings()):
-            trainer.journal.best = None
-            kept = best.with_name(f"best_until_{collector.steps}.ckpt")
-            self.say(f"Scores are now measured differently. The best so far stays as {kept.name}.")
-            if trainer.is_global_zero:
-                with atomic_write(kept) as file:
-                    file.write(best.read_bytes())
-        if model.rate("actor").at(collector.steps) == 0 and collector.steps < trainer.max_steps:
-            self.say(
-                "Warning: model.learning_rate has decayed to 0. Give a new one with --ckpt_path."
-            )
-        saved, rank = resume.progress["ranks"], trainer.global_rank
-        own = saved[rank % len(saved)]
-        changed = [key for key in resume.changes if key.removeprefix("data.") in _ENV_SETTINGS]
-        reason: str | None
-        if len(saved) != trainer.world_size:
-            reason = f"the run had {len(saved)} rank(s) and now has {trainer.world_size}"
-        else:
-            reason = f"{changed[0]} has changed" if changed else collector.restore(own["collector"])
-        model.load_progress_state(own["learner"], folder_beside(resume.path))
-        if rank < len(saved):
-            self._streams = own["streams"]
-        else:
-            model.rng = np.random.default_rng([trainer.seed, rank, collector.steps])
-        if reason:
-            collector.restart(stream_seed("training", trainer.seed, rank, collector.steps))
-            notice(f"Resuming with new episodes, so not exactly: {reason}.")
-
-    def _whole_batches(self, steps: int) -> int:
+    def whole_batches(self, steps: int) -> int:
+        """The nearest count on which a batch ends."""
         return max(1, round(steps / self.batch_steps)) * self.batch_steps
 
     def _parent_folder(self) -> Path:
@@ -364,14 +267,3 @@ class Launch:
         name = source if isinstance(source, str) else getattr(source, "id", None)
         name = name or getattr(getattr(source, "spec", None), "id", None)
         return str(name or getattr(source, "__name__", type(source).__name__)).rpartition(":")[2]
-
-
-def _yardstick(settings: Settings) -> list[Any]:
-    """What makes two evaluations comparable."""
-    data, learning = settings["data"], learning_settings(settings)
-    judged = [data[key] for key in ("eval_env", "eval_env_kwargs", "eval_deterministic")]
-    return [
-        *(learning[f"data.{key}"] for key in _ENV_SETTINGS),
-        *judged,
-        bool(data["eval_episodes"]),
-    ]

@@ -65,7 +65,7 @@ class EpochLoop(_TrainingEpochLoop):
         if self.is_closing_due:
             super().on_advance_end(data_fetcher)
         else:
-            self.trainer.launch.save_if_due()
+            self.trainer.launch.saver.save_if_due()
 
     def _should_check_val_fx(self, data_fetcher: Any) -> bool:
         return bool(self.trainer.enable_validation and self.is_closing_due)
@@ -95,18 +95,18 @@ class FitLoop(_FitLoop):
         except Pause:
             self.trainer.training = True
             self.trainer.lightning_module.train()
-            self.trainer.launch.save()
+            self.trainer.launch.saver.save()
             self.on_run_end()
 
     def on_run_start(self) -> None:
         self._set_epoch()
         super().on_run_start()
-        self.trainer.launch.set_random_streams()  # last, because earlier hooks may draw
+        self.trainer.launch.saver.set_random_streams()  # last, because earlier hooks may draw
 
     def on_advance_end(self) -> None:
         super().on_advance_end()
         self._set_epoch()
-        self.trainer.launch.save_if_due(finished=self.done)
+        self.trainer.launch.saver.save_if_due(finished=self.done)
 
     def _set_epoch(self) -> None:
         epoch = (

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -19,14 +20,12 @@ from lightning_rl import __version__, checks
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.evaluator import Evaluator
 from lightning_rl.data.module import EnvDataModule
-from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError, first_line
 from lightning_rl.files.arguments import RemembersArguments, default_arguments
-from lightning_rl.files.checkpoint import SECTION, locate, read_checkpoint
+from lightning_rl.files.checkpoint import locate, read_checkpoint
 from lightning_rl.files.chunks import folder_beside
 from lightning_rl.files.imports import UNNAMED
 from lightning_rl.files.run_folder import BEST, FORMAT, LAST
-from lightning_rl.policy.loading import load_weights
 from lightning_rl.training import loops, options
 from lightning_rl.training.hardware import using_threads
 from lightning_rl.training.journal import Journal
@@ -233,9 +232,7 @@ class Trainer(RemembersArguments, pl.Trainer):
             raise InputError("data.eval_episodes: must be at least 1 to validate, got 0.")
         if ckpt_path is not None and isinstance(model, Algorithm):
             path = locate(self._named(ckpt_path))
-            checkpoint = read_checkpoint(path)
-            model.ensure_built(EnvSpec.rebuild(checkpoint[SECTION]["policy"]["spec"]))
-            load_weights(model, checkpoint["state_dict"], path)
+            model.restore_weights(read_checkpoint(path), path)
         if not hasattr(model, "policy"):
             raise InputError(
                 "ckpt_path: the model is untrained. Give a checkpoint or a run folder."
@@ -267,7 +264,7 @@ class Trainer(RemembersArguments, pl.Trainer):
             "policy": launch.model.policy.describe(),
         }
         return (
-            {**section, "progress": launch.progress(self._saving_to)}
+            {**section, "progress": launch.saver.progress(self._saving_to)}
             if self._saving_to
             else section
         )
@@ -319,6 +316,7 @@ class Trainer(RemembersArguments, pl.Trainer):
 
     def _call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
         self.signals = Signals()
+        on_ctrl_c = signal.getsignal(signal.SIGINT)
         try:
             with quiet_lightning(), lost_ranks_explained():
                 return method(*args, **kwargs)
@@ -327,7 +325,9 @@ class Trainer(RemembersArguments, pl.Trainer):
                 raise
             raise InputError(f"trainer.callbacks: {first_line(error)}") from error
         except SystemExit as error:
-            if isinstance(error.__context__, KeyboardInterrupt):  # Lightning turns it into exit 1
+            if isinstance(error.__context__, KeyboardInterrupt):
+                # Lightning turns it into exit 1, and ignores Ctrl-C from then on.
+                signal.signal(signal.SIGINT, on_ctrl_c)
                 raise error.__context__ from None
             raise
 

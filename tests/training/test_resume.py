@@ -139,7 +139,9 @@ def test_a_fork_continues_exactly_and_leaves_its_source_alone():
 def test_a_finished_run_says_so_and_is_not_touched(capsys):
     train(*sac(), 30, run_dir="run")
     before = fingerprint("run")
-    train(*sac(), 30, run_dir="run")
+    model, env = sac()
+    train(model, env, 30, run_dir="run")
+    assert model.log_alpha < 0  # it holds the trained weights
     assert "already finished, at step 30" in capsys.readouterr().err
     assert fingerprint("run") == before
 

@@ -1,0 +1,131 @@
+"""When a run is saved, what goes into the save besides Lightning's part, and the way back."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lightning_rl.data.evaluation import stream_seed
+from lightning_rl.errors import RunError, notice
+from lightning_rl.files.atomic import atomic_write, writing
+from lightning_rl.files.chunks import folder_beside
+from lightning_rl.files.run_folder import BEST, LAST
+from lightning_rl.files.settings import Settings, learning_settings
+from lightning_rl.training.origin import Resume
+from lightning_rl.training.random_streams import restore_streams, seed_streams, stream_states
+from lightning_rl.training.storage import RunFolderLogger
+
+if TYPE_CHECKING:
+    from lightning_rl.training.launch import Launch
+
+_TASK = ("env", "env_kwargs", "wrappers", "max_episode_steps", "action_repeat", "atari")
+
+
+class Saver:
+    """The progress of one launch: replay, episodes and random streams, for every rank."""
+
+    def __init__(self, launch: "Launch") -> None:
+        self.launch, self.trainer, self.model = launch, launch.trainer, launch.model
+        self._saved_at = 0
+        self._finished = False
+        self._last_episodes: dict[str, Any] | None = None
+        self._streams: dict[str, Any] | None = None
+
+    def limits(self) -> list[Any]:
+        """The settings that end a run. Under the same ones, a finished run stays finished."""
+        trainer = self.trainer
+        return [trainer.max_steps, trainer.max_epochs, trainer.max_episodes, trainer.stop_reward]
+
+    def save_if_due(self, finished: bool = False) -> None:
+        """Write `last.ckpt` once in each checkpoint interval, and at the end."""
+        self._finished = finished
+        interval = self.launch.whole_batches(self.trainer.checkpoint_interval)
+        if finished or self.model.steps // interval > self._saved_at // interval:
+            self.save()
+
+    def save(self) -> None:
+        """Write `last.ckpt`, after the logs that lead up to it."""
+        trainer, launch = self.trainer, self.launch
+        trainer.journal.flush(trainer, sync=True)
+        with writing(trainer.run_dir):
+            for logger in trainer.loggers:
+                logger.flush() if isinstance(logger, RunFolderLogger) else logger.save()
+        self._saved_at = self.model.steps
+        if self._finished or launch.paused_by is not None:  # for a save_checkpoint() after fit()
+            self._last_episodes = self.model.collector.state_dict()
+        if trainer.saves:
+            trainer.save_checkpoint(trainer.run_dir / LAST, weights_only=False)
+            if launch.folder is not None:
+                launch.folder.update_record(saved_step=self._saved_at)
+
+    def progress(self, path: Path) -> dict[str, Any]:
+        """All that an exact resume needs. Replay goes into files beside `path`."""
+        model = self.model
+        if not all(parameter.isfinite().all() for parameter in model.parameters()):
+            raise RunError(
+                f"The weights hold NaN or infinity at step {model.steps}, so they are not saved. "
+                "The last checkpoint is intact. Lower model.learning_rate."
+            )
+        own = {
+            "learner": model.progress_state(folder_beside(path)),
+            "collector": self._last_episodes or model.collector.state_dict(),
+            "streams": stream_states(model.device),
+        }
+        return {
+            "ranks": self.trainer.ranks.gather(own),
+            "compiled": model.updater.fast_path.compiled,
+            "threads": self.launch.threads,
+            "finished_under": self.limits() if self._finished else None,
+        }
+
+    def restore(self, resume: Resume) -> None:
+        """Undo `progress`, as far as the new settings allow, and say where they do not."""
+        trainer, model, collector = self.trainer, self.model, self.model.collector
+        step = collector.steps = self._saved_at = resume.section["steps"]
+        self._review_best(resume)
+        if model.rate("actor").at(step) == 0 and step < trainer.max_steps:
+            self.launch.say("Warning: model.learning_rate has decayed to 0. Give a new one.")
+        saved, rank = resume.progress["ranks"], trainer.global_rank
+        own = saved[rank % len(saved)]
+        changed = [key for key in resume.changes if key.removeprefix("data.") in _TASK]
+        reason: str | None
+        if len(saved) != trainer.world_size:
+            reason = f"the run had {len(saved)} rank(s) and now has {trainer.world_size}"
+        else:
+            reason = f"{changed[0]} has changed" if changed else collector.restore(own["collector"])
+        model.load_progress_state(own["learner"], folder_beside(resume.path))
+        if rank < len(saved):
+            self._streams = own["streams"]
+        else:
+            model.rng = np.random.default_rng([trainer.seed, rank, step])
+        if reason:
+            collector.restart(stream_seed("training", trainer.seed, rank, step))
+            notice(f"Resuming with new episodes, so not exactly: {reason}.")
+
+    def set_random_streams(self) -> None:
+        """Put the global generators where this rank's run has them."""
+        entropy = (self.trainer.seed, self.trainer.global_rank, self.model.steps)
+        seed_streams(stream_seed("exploration", *entropy, 1))
+        if self._streams is not None:
+            restore_streams(self._streams, self.model.device)
+
+    def _review_best(self, resume: Resume) -> None:
+        """Forget the best score if its checkpoint is gone, or if new ones are not comparable."""
+        trainer, best = self.trainer, self.trainer.run_dir / BEST
+        if not trainer.ranks.from_first(best.exists):
+            trainer.journal.best = None
+        elif _yardstick(resume.section["settings"]) != _yardstick(self.launch.settings()):
+            trainer.journal.best = None
+            if trainer.is_global_zero:
+                kept = best.with_name(f"best_until_{self.model.steps}.ckpt")
+                with atomic_write(kept) as file:
+                    file.write(best.read_bytes())
+                notice(
+                    f"Scores are now measured differently. The best so far stays as {kept.name}."
+                )
+
+
+def _yardstick(settings: Settings) -> list[Any]:
+    data, learning = settings["data"], learning_settings(settings)
+    judged = [data[key] for key in ("eval_env", "eval_env_kwargs", "eval_deterministic")]
+    return [*(learning[f"data.{key}"] for key in _TASK), *judged, bool(data["eval_episodes"])]
