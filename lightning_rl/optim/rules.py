@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 from torch.optim import Adam, AdamW, Optimizer, RMSprop
 
+_NEGLIGIBLE = 1e-30
+
 
 class GroupRule:
     """One parameter group. The learning rate is a tensor, so a change does not recompile."""
@@ -61,8 +63,8 @@ class AdamRule(GroupRule):
             elif decay:
                 gradient = gradient + decay * parameter
             state["step"].add_(1)
-            mean = state["exp_avg"].lerp_(gradient, 1 - beta1)
-            square = state["exp_avg_sq"].mul_(beta2).add_(gradient.square() * (1 - beta2))
+            mean = _follow(state["exp_avg"], gradient, beta1)
+            square = _follow(state["exp_avg_sq"], gradient.square(), beta2)
             if self.settings["amsgrad"]:
                 square = state["max_exp_avg_sq"].clamp_(min=square)
             parameter.sub_(step_size * mean / (square.sqrt() * correction + self.settings["eps"]))
@@ -81,9 +83,9 @@ class RMSpropRule(GroupRule):
             if decay:
                 gradient = gradient + decay * parameter
             state["step"].add_(1)
-            square = state["square_avg"].mul_(alpha).add_(gradient.square() * (1 - alpha))
+            square = _follow(state["square_avg"], gradient.square(), alpha)
             if self.settings["centered"]:
-                square = square - state["grad_avg"].lerp_(gradient, 1 - alpha).square()
+                square = square - _follow(state["grad_avg"], gradient, alpha).square()
             change = gradient / (square.sqrt() + self.settings["eps"])
             if self.settings["momentum"]:
                 change = state["momentum_buffer"].mul_(self.settings["momentum"]).add_(change)
@@ -101,6 +103,16 @@ def has_rule(optimizer: Optimizer) -> bool:
 def make_rules(optimizer: Optimizer) -> list[GroupRule]:
     """A rule for each parameter group. This creates the state that a first step would."""
     return [_RULES[type(optimizer)](optimizer, group) for group in optimizer.param_groups]
+
+
+def _follow(average: Tensor, value: Tensor, decay: float) -> Tensor:
+    """Update a moving average in place, and round what has all but vanished to zero.
+
+    The moments of a dead unit would otherwise decay into subnormal numbers and stay there. A CPU
+    computes on those many times more slowly, so a run would slow down as it went on.
+    """
+    moved = average + (1 - decay) * (value - average)
+    return average.copy_(torch.where(moved.abs() < _NEGLIGIBLE, 0.0, moved))
 
 
 def _power(base: float, exponent: Tensor) -> Tensor:

@@ -67,3 +67,11 @@ def test_schedules(setting, values):
 def test_an_exponential_schedule_cannot_reach_zero():
     with pytest.raises(InputError, match="x: an exponential schedule needs start and end above 0"):
         Schedule("x", {"kind": "exponential", "start": 1, "end": 0})
+
+
+def test_the_moments_of_a_dead_unit_reach_zero_instead_of_staying_subnormal():
+    weight = torch.ones(1)
+    (rule,) = make_rules(Adam([weight], betas=(0.7, 0.8)))
+    for step in range(500):
+        rule.apply([torch.tensor([float(step == 0)])])
+    assert rule.states[0]["exp_avg"] == rule.states[0]["exp_avg_sq"] == 0
