@@ -108,8 +108,8 @@ def main() -> None:
     """Measure the chosen cases, and print a Markdown table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
-    parser.add_argument("--rounds", type=int, default=5, help="windows for each contender")
-    parser.add_argument("--seconds", type=float, default=3, help="the least length of a window")
+    parser.add_argument("--rounds", type=int, default=3, help="windows for each contender")
+    parser.add_argument("--seconds", type=float, default=2, help="the least length of a window")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"unknown case {', '.join(unknown)}")
