@@ -199,7 +199,8 @@ class OnPolicyAlgorithm(Algorithm):
         advantage *= rollout.valid
         returns = advantage + old.value
         self._last_fit = (old.value, returns)
-        scalars = np.stack([old.log_prob, old.value, advantage, returns], 2, dtype=np.float32)
+        scalars = np.array([old.log_prob, old.value, advantage, returns], np.float32)
+        scalars = scalars.transpose(1, 2, 0).copy()
         columns = {"action": rollout.action, "scalars": scalars}
         if old.states is not None:
             columns["states"] = old.states
@@ -217,15 +218,15 @@ class OnPolicyAlgorithm(Algorithm):
         actions = np.concatenate([rollout.action, rollout.action[-1:]])  # the last is a filler
         obs, action = flatten(rollout.obs), actions.reshape(-1, actions.shape[2])
         size = _IMAGES_AT_ONCE if self.policy.preprocessor.images else len(action)
-        parts = [
-            self.updater.fast_path.run(
-                self._estimate_on_raw,
-                to_tensors({name: x[first : first + size] for name, x in obs.items()}, self.device),
-                torch.from_numpy(action[first : first + size]).to(self.device),
-            ).numpy(force=True)
-            for first in range(0, len(action), size)
-        ]
-        log_prob, value = np.concatenate(parts, 1).reshape(2, *shape)
+        log_prob, value = np.empty((2, *shape), np.float32)
+        for first in range(0, len(action), size):
+            rows = slice(first, first + size)
+            part = to_tensors({name: x[rows] for name, x in obs.items()}, self.device)
+            features = self.policy.encoder(self.policy.preprocessor(part))
+            distribution, values = self.heads(features, part.get(MASK))
+            taken = torch.from_numpy(action[rows]).to(self.device)
+            log_prob.ravel()[rows] = distribution.log_prob(taken).numpy(force=True)
+            value.ravel()[rows] = values.numpy(force=True)
         next_value = value[1:].copy()
         if cut := time_limits(rollout):
             features = self.encode(stack_finals(rollout, cut))
@@ -240,11 +241,6 @@ class OnPolicyAlgorithm(Algorithm):
             self.policy.preprocessor(to_tensors(obs, self.device))
         )
         return features
-
-    def _estimate_on_raw(self, obs: dict[str, Tensor], action: Tensor) -> Tensor:
-        features = self.policy.encoder(self.policy.preprocessor(obs))
-        distribution, value = self.heads(features, obs.get(MASK))
-        return torch.stack([distribution.log_prob(action), value])
 
     def _update_on_raw(
         self, obs: dict[str, Tensor], data: Metrics, index: Tensor, sequences: Sequences | None

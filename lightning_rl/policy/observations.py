@@ -71,7 +71,23 @@ class Image(nn.Module):
         x = x.reshape(x.shape[0], self.channels, self.height, self.width)
         if shift:
             x = random_shift(x, shift)
+        if (
+            self.channels == 4
+            and torch.compiler.is_compiling()
+            and not torch.compiler.is_exporting()
+        ):
+            x = interleaved(x)
         return x.float() / 255
+
+
+def interleaved(images: Tensor) -> Tensor:
+    """Four channels of bytes, laid out last in memory, where convolutions want them.
+
+    Packing them into words vectorizes, and the compiler's own transposition does not.
+    """
+    a, b, c, d = images.int().unbind(1)
+    words = a | (b << 8) | (c << 16) | (d << 24)
+    return words[..., None].view(torch.uint8).permute(0, 3, 1, 2)
 
 
 def random_shift(images: Tensor, pixels: int) -> Tensor:

@@ -291,7 +291,8 @@ class Trainer(RemembersArguments, pl.Trainer):
     @property
     def steps(self) -> int:
         """Environment steps so far, over all environments and ranks."""
-        return self.launch.model.steps if self.launch is not None and self.launch.started else 0
+        launch = self.launch
+        return launch.model.collector.steps if launch is not None and launch.started else 0
 
     @property
     def is_log_due(self) -> bool:

@@ -15,7 +15,7 @@ from tests.runs import SMALL, assert_same_run, scalars, small, train
 from tests.toys import Masked, Noise
 
 FALLING = {"start": 1e-3, "end": 1e-4}
-CAMERA = spaces.Dict(eye=spaces.Box(0, 255, (8, 8, 1), np.uint8), joint=spaces.Discrete(3))
+CAMERA = spaces.Dict(eye=spaces.Box(0, 255, (8, 8, 4), np.uint8), joint=spaces.Discrete(3))
 CASES = {
     "SAC": (
         lambda **s: CautiousSAC(net_arch=[8], encoder=Tiny, **SMALL["SAC"], **s),
