@@ -44,7 +44,10 @@ def run(case, **trainer):
     return model
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case",
+    ["SAC", "TD3", "PPO", *(pytest.param(name, marks=pytest.mark.slow) for name in ("DQN", "A2C"))],
+)
 def test_compiled_equals_eager_and_resumes_exactly(case, capsys):
     eager = run(case, compile=False, run_dir="eager")
     compiled = run(case, compile=True, run_dir="compiled")
@@ -143,6 +146,7 @@ def test_bf16_keeps_float32_weights_and_sees_each_step(name):
     assert len(set(outputs)) == len(outputs) > 2
 
 
+@pytest.mark.slow
 def test_bf16_compiles():
     assert run("A2C", precision="bf16-mixed", compile=True).updater.fast_path.compiled
 

@@ -33,7 +33,7 @@ def ranks(*words, status=0):
     return [torch.load(f"{words[1]}{rank}.pt") for rank in range(2)] if status == 0 else None
 
 
-@pytest.mark.parametrize("name", ["PPO", "SAC"])
+@pytest.mark.parametrize("name", ["PPO", pytest.param("SAC", marks=pytest.mark.slow)])
 def test_ranks_share_weights_and_gradients_but_not_experience_and_resume_exactly(name):
     one, other = ranks(name, "whole", "witness")
     assert_identical(dict(one["after"]), dict(other["after"]))
