@@ -1,4 +1,4 @@
-# DQN on Pong. Three-step returns and dueling streams make it learn early.
+# DQN on Pong. Five-step returns and dueling streams make it learn early.
 model:
   class_path: DQN
   init_args:
@@ -7,7 +7,7 @@ model:
     buffer_size: 100_000
     learning_starts: 10_000
     target_update_interval: 1_000
-    return_steps: 3
+    return_steps: 5
     dueling: true
     net_arch: [256]
     exploration: {kind: linear, start: 1, end: 0.01, steps: 50_000}

@@ -1,4 +1,4 @@
-# SAC on MuJoCo's Hopper.
+# SAC on MuJoCo's Hopper. Three-step returns get it past standing still sooner.
 model:
   class_path: SAC
   init_args:
@@ -8,6 +8,7 @@ model:
     batch_size: 256
     learning_starts: 10_000
     tau: 0.005
+    return_steps: 3
 data:
   env: Hopper-v5
 trainer:

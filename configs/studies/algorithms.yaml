@@ -1,13 +1,21 @@
-# Five algorithms on three tasks, each with its preset: 45 runs, and many hours on a CPU.
+# Five algorithms on three tasks, each with its preset: 45 runs, and many hours on a CPU. The
+# off-policy runs stop early, because each of their steps costs tens of times as much.
 seeds: [0, 1, 2]
+set: {trainer.threads: 1}
 variants:
   A2C:
     base: [a2c_pendulum.yaml, a2c_hopper.yaml, a2c_halfcheetah.yaml]
   PPO:
     base: [ppo_pendulum.yaml, ppo_hopper.yaml, ppo_halfcheetah.yaml]
   DDPG:
-    base: [ddpg_pendulum.yaml, ddpg_hopper.yaml, ddpg_halfcheetah.yaml]
+    - {base: ddpg_pendulum.yaml}
+    - {base: ddpg_hopper.yaml, set: {trainer.max_steps: 300_000}}
+    - {base: ddpg_halfcheetah.yaml, set: {trainer.max_steps: 100_000}}
   TD3:
-    base: [td3_pendulum.yaml, td3_hopper.yaml, td3_halfcheetah.yaml]
+    - {base: td3_pendulum.yaml}
+    - {base: td3_hopper.yaml, set: {trainer.max_steps: 300_000}}
+    - {base: td3_halfcheetah.yaml, set: {trainer.max_steps: 100_000}}
   SAC:
-    base: [sac_pendulum.yaml, sac_hopper.yaml, sac_halfcheetah.yaml]
+    - {base: sac_pendulum.yaml}
+    - {base: sac_hopper.yaml, set: {trainer.max_steps: 300_000}}
+    - {base: sac_halfcheetah.yaml, set: {trainer.max_steps: 100_000}}

@@ -19,14 +19,10 @@ class InProcess(SyncVectorEnv[Any, Any]):
     def __init__(self, makers: Sequence[Callable[[], gym.Env[Any, Any]]]) -> None:
         super().__init__(makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
         self._is_array = isinstance(self.single_observation_space, ARRAY_SPACES)
-        # Gymnasium's own tasks check a Python integer several times faster than one of NumPy's.
-        stock = type(self.envs[0].unwrapped).__module__.startswith("gymnasium.envs.classic_control")
-        self._as_integers = stock and isinstance(self.single_action_space, gym.spaces.Discrete)
 
     def step(self, actions: Any) -> Any:
         if not self._is_array:
             return super().step(actions)
-        actions = actions.tolist() if self._as_integers else actions
         size, observations = self.num_envs, self._observations
         rewards, terminations, truncations = (
             np.empty(size),

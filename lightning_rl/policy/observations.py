@@ -71,23 +71,25 @@ class Image(nn.Module):
         x = x.reshape(x.shape[0], self.channels, self.height, self.width)
         if shift:
             x = random_shift(x, shift)
-        if (
-            self.channels == 4
-            and torch.compiler.is_compiling()
-            and not torch.compiler.is_exporting()
-        ):
-            x = interleaved(x)
+        compiling = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+        if compiling and x.is_cpu and self.channels == 4 and x.dtype == torch.uint8:
+            floats: Tensor = interleaved_floats(x)
+            return floats
         return x.float() / 255
 
 
-def interleaved(images: Tensor) -> Tensor:
-    """Four channels of bytes, laid out last in memory, where convolutions want them.
-
-    Packing them into words vectorizes, and the compiler's own transposition does not.
-    """
-    a, b, c, d = images.int().unbind(1)
+def _interleaved_floats(images: Tensor) -> Tensor:
+    """Four channels of bytes as floats, laid out last in memory, where convolutions want them."""
+    a, b, c, d = images.int().contiguous().unbind(1)
     words = a | (b << 8) | (c << 16) | (d << 24)
-    return words[..., None].view(torch.uint8).permute(0, 3, 1, 2)
+    return words[..., None].view(torch.uint8).float().div_(255).permute(0, 3, 1, 2)
+
+
+# An operator is opaque to the compiler, whose own code for bytes is three times slower on a CPU.
+interleaved_floats = torch.library.custom_op(
+    "lightning_rl::interleaved_floats", _interleaved_floats, mutates_args=()
+)
+interleaved_floats.register_fake(_interleaved_floats)
 
 
 def random_shift(images: Tensor, pixels: int) -> Tensor:

@@ -46,8 +46,13 @@ def plan_study(config: Mapping[str, Any], path: Path) -> list[Cell]:
     """Every combination of variant, grid point and seed. `path` is the file that `config` is in."""
     top = checks.options("study", config, {**_VARIANT_KEYS, "variants": None})
     variants = mapping("variants", top.pop("variants")) or {None: {}}
+    pieces = [
+        (name, piece)
+        for name, given in variants.items()
+        for piece in (given if isinstance(given, list) and given else [given])
+    ]
     cells: list[Cell] = []
-    for name, given in variants.items():
+    for name, given in pieces:
         own = checks.options(f"variants.{name}", given or {}, dict.fromkeys(_VARIANT_KEYS))
         bases = own["base"] or top["base"]
         settings = [
@@ -62,11 +67,13 @@ def plan_study(config: Mapping[str, Any], path: Path) -> list[Cell]:
         seeds = checked_seeds(top["seeds"] if own["seeds"] is None else own["seeds"])
         if len(cells) + len(seeds) * math.prod(map(len, grid.values())) > MAX_CELLS:
             raise InputError(f"grid: a study may have at most {MAX_CELLS:,} cells.")
-        label, several = None if name is None else str(name), isinstance(bases, list)
-        for base, *values in itertools.product(bases if several else [bases], *grid.values()):
+        label = None if name is None else str(name)
+        several = isinstance(bases, list) or isinstance(variants[name], list)
+        bases = bases if isinstance(bases, list) else [bases]
+        for base, *values in itertools.product(bases, *grid.values()):
             point = dict(zip(grid, values, strict=True))
             shared = (*base_settings(base, path), *settings, *assignments_in(point, path))
-            parts = [label, Path(base).stem if several else None]
+            parts = [label, Path(base).stem if several and base else None]
             parts += [
                 f"{str(key).rpartition('.')[2]}={shown(value)}" for key, value in point.items()
             ]

@@ -14,7 +14,7 @@ from lightning_rl import SAC, EnvSpec, InputError, load_policy
 from lightning_rl.policy.distributions import TanhGaussian
 from lightning_rl.policy.networks import Layers
 from lightning_rl.policy.normalizer import Normalizer
-from lightning_rl.policy.observations import Preprocessor, interleaved, random_shift
+from lightning_rl.policy.observations import Preprocessor, interleaved_floats, random_shift
 from lightning_rl.policy.player import Player
 from tests.runs import ALL, assert_identical, classic, small, train
 from tests.toys import Masked, Noise
@@ -143,5 +143,5 @@ def test_predict_names_a_wrong_observation(obs):
 
 def test_interleaving_changes_the_layout_and_no_value():
     images = torch.randint(256, (3, 4, 5, 6), dtype=torch.uint8)
-    assert torch.equal(interleaved(images), images)
-    assert interleaved(images).is_contiguous(memory_format=torch.channels_last)
+    assert torch.equal(interleaved_floats(images), images / 255)
+    assert interleaved_floats(images).is_contiguous(memory_format=torch.channels_last)

@@ -12,6 +12,7 @@ import yaml
 from lightning_rl import study, tune
 from lightning_rl.files import presets
 from lightning_rl.files.config_file import read_config
+from lightning_rl.files.layers import merge
 from lightning_rl.studies import executors
 from lightning_rl.studies.plan import plan_study
 from tests.runs import TOYS, assert_same_run, cli, fingerprint, finish, spawn, wait_until
@@ -55,6 +56,16 @@ def test_variants_inherit_from_the_top_and_names_stay_inside_the_output():
     assert len(cells[4].folder.parts) == 2 and ".." not in cells[4].folder.parts
 
 
+def test_a_variant_can_give_each_of_its_bases_other_settings():
+    short = {"base": "sac_hopper.yaml", "set": {"trainer.max_steps": 5}}
+    cells = plan_study(
+        {"variants": {"SAC": [{"base": "sac_pendulum.yaml"}, short]}}, Path("s.yaml")
+    )
+    steps = {c.folder.as_posix(): merge(c.assignments)["trainer"]["max_steps"] for c in cells}
+    assert steps == {"SAC/sac_pendulum/seed_0": 20_000, "SAC/sac_hopper/seed_0": 5}
+    assert [cell.variant for cell in cells] == ["SAC", "SAC"]
+
+
 @pytest.mark.parametrize(
     ("name", "cells"),
     [
@@ -63,6 +74,7 @@ def test_variants_inherit_from_the_top_and_names_stay_inside_the_output():
         ("network_width", 9),
         ("seed_variance", 10),
         ("dqn_variants", 21),
+        ("single_runs", 9),
     ],
 )
 def test_each_bundled_study_passes_its_checks(name, cells, capsys):

@@ -1,0 +1,13 @@
+# One seed of the presets that `algorithms.yaml` leaves out or cuts short. The last three take hours
+# each, and Breakout wants a GPU.
+seeds: [0]
+base:
+  - a2c_cartpole.yaml
+  - ppo_cartpole.yaml
+  - dqn_cartpole.yaml
+  - recurrent_ppo_cartpole.yaml
+  - recurrent_ppo_hopper.yaml
+  - ddpg_pendulum_pixels.yaml
+  - sac_hopper.yaml
+  - dqn_pong.yaml
+  - dqn_breakout.yaml
