@@ -139,14 +139,16 @@ def open_executor(jobs: int | None, ray: str | None) -> Iterator[Executor]:
     jobs = checks.optional_count("--jobs", jobs)
     executor = OnRay(ray, jobs) if ray else Local(jobs or 1)
     on_main = threading.current_thread() is threading.main_thread()
-    previous = signal.signal(signal.SIGTERM, _exit) if on_main else None
+    # A script's background job starts with SIGINT ignored. Like `fit`, this obeys it all the same.
+    numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
+    previous = {number: signal.signal(number, _exit) for number in numbers}
     try:
         yield executor
     finally:
-        if on_main:
-            signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)
         executor.close()
 
 
 def _exit(number: int, frame: Any) -> None:
-    raise SystemExit(128 + number)
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

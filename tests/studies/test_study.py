@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import json
 import signal
 from pathlib import Path
@@ -191,7 +192,8 @@ def test_a_search_is_stopped_resumed_and_its_best_settings_train():
         "model.net_arch": [[4], [8, 8]],
     }
     words = written(trials=2, search=search)
-    process = spawn("tune", *words, "out")
+    as_background_job = functools.partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    process = spawn("tune", *words, "out", preexec_fn=as_background_job)
     wait_until(Path("out/trial_1/seed_0/last.ckpt").exists, process)
     process.send_signal(signal.SIGINT)
     assert "Traceback" not in finish(process, 130)
