@@ -10,10 +10,12 @@ from lightning_rl import SAC
 
 
 class Tiny(nn.Module):
-    def __init__(self, observation_space, width=8, batch_norm=False):
+    def __init__(self, observation_space, width=8, batch_norm=False, dropout=0.0):
         super().__init__()
         norm = nn.BatchNorm1d(width) if batch_norm else nn.Identity()
         self.layers = nn.Sequential(nn.Linear(observation_space.shape[0], width), norm, nn.Tanh())
+        if dropout:
+            self.layers.append(nn.Dropout(dropout))
 
     def forward(self, obs):
         return self.layers(obs)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from gymnasium import spaces
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 from torchmetrics.functional import explained_variance
 
@@ -178,6 +178,14 @@ class OnPolicyAlgorithm(Algorithm):
         if not valid.all() and valid.any():
             rows[~valid] = self.rng.choice(rows[valid], (~valid).sum())
         return rows
+
+    def connect(self) -> None:
+        """Keep Dropout off and BatchNorm frozen, so that updates judge the policy that acted."""
+        self.policy.encoder.eval()
+        for layer in self.policy.encoder.modules():
+            if isinstance(layer, nn.RNNBase) and not layer.dropout:
+                layer.train()  # cuDNN has no backward pass for it otherwise
+        super().connect()
 
     def learn(self, rollout: Rollout) -> None:
         steps, device = self.steps, self.device

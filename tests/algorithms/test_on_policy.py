@@ -6,11 +6,12 @@ import torch
 from gymnasium import spaces
 
 from lightning_rl import InputError
-from tests.parts import Batches
+from tests.parts import Batches, Tiny
 from tests.runs import ON_POLICY, scalars, small, train
 from tests.toys import Constant, Masked, Noise
 
 NORMALIZED = {"normalize_obs": True, "normalize_reward": True, "num_envs": 3}
+MODAL = {"class_path": Tiny, "init_args": {"batch_norm": True, "dropout": 0.5}}
 UNEVEN = functools.partial(Masked, spaces.MultiDiscrete([4, 2, 5]))
 
 
@@ -19,6 +20,7 @@ UNEVEN = functools.partial(Masked, spaces.MultiDiscrete([4, 2, 5]))
     [
         (Noise, {}),
         (Noise, {"squash": True, "state_dependent_std": True, "log_std_init": 1.5}),
+        (Noise, {"encoder": MODAL}),
         (Masked, {}),
         (UNEVEN, {}),
     ],
@@ -44,10 +46,11 @@ def test_before_a_rollouts_first_step_every_ratio_is_1(name, memory, env, settin
     assert len(checked) == 5
 
 
+@pytest.mark.parametrize("encoder", [None, MODAL])
 @pytest.mark.parametrize("name", ["PPO", "RecurrentPPO"])
-def test_stored_probabilities_are_those_of_the_policy_that_acted(name):
-    model = small(name, learning_rate=0.01)
-    train(model, Noise, 96, NORMALIZED)
+def test_stored_probabilities_are_those_of_the_policy_that_acted(name, encoder):
+    model = small(name, learning_rate=0.01, encoder=encoder)
+    train(model, Noise, 96, {**NORMALIZED, "eval_episodes": 1}, val_check_interval=48)
     model.policy.actor.log_std.data[:] = -5  # so a mean that is off by 0.01 shows
     with torch.no_grad():
         log_prob = model.estimate(model.collector.collect(300)).log_prob
@@ -103,3 +106,10 @@ def test_diagnostics_reach_tensorboard(name):
     tags = {"policy_loss", "value_loss", "entropy", "explained_variance", "std", "grad_norm"}
     tags |= {"learning_rate", *(() if name == "A2C" else ("approx_kl", "clip_fraction"))}
     assert {f"train/{tag}" for tag in tags} <= curves.keys()
+
+
+@pytest.mark.parametrize("name", ON_POLICY)
+def test_batch_norm_copes_with_a_single_time_limit_or_row(name):
+    model = small(name, encoder=MODAL, n_steps=9)
+    curves = scalars(train(model, "Pendulum-v1", 27, {"max_episode_steps": 10}).run_dir)
+    assert np.isfinite(curves["train/loss"]).all()
