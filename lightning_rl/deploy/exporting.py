@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 from torch import Tensor, nn
 
@@ -26,6 +27,7 @@ METADATA = "lightning_rl"
 TOLERANCE = 1e-4
 _MASK, _STATE = "action_mask", ("state_h", "state_c")
 _OUTPUTS = ("action", "next_state_h", "next_state_c")
+_FAR = 1e4
 _CHECKED_STEPS = 8
 
 Runner = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
@@ -153,6 +155,7 @@ def _draw(
 ) -> tuple[dict[str, Any], list[np.ndarray]]:
     """Random arguments for `predict`, and the same as inputs of the exported file."""
     space = batch_space(policy.observation_space, count)
+    _drop_far_bounds(space)
     space.seed(int(rng.integers(2**31)))
     arguments = {"observation": space.sample(), "state": state}
     inputs = list(Layout(policy.observation_space).split(arguments["observation"]).values())
@@ -163,6 +166,16 @@ def _draw(
     if policy.memory is not None:
         inputs += state or policy.memory.blank(count)
     return arguments, inputs
+
+
+def _drop_far_bounds(space: spaces.Space[Any]) -> None:
+    """Such bounds stand for none. A uniform draw between them would overflow the network."""
+    if isinstance(space, spaces.Box):
+        space.bounded_below &= space.low > -_FAR
+        space.bounded_above &= space.high < _FAR
+    elif isinstance(space, spaces.Dict | spaces.Tuple):
+        for part in space.values() if isinstance(space, spaces.Dict) else space:
+            _drop_far_bounds(part)
 
 
 def _compare(policy: Policy, run: Runner, count: int, rng: np.random.Generator) -> float:

@@ -14,7 +14,7 @@ from lightning_rl.envs.spaces import Layout
 from lightning_rl.policy.actions import ContinuousActions
 from tests.parts import Tiny
 from tests.runs import cli, small, train
-from tests.toys import Masked, Noise
+from tests.toys import Constant, Masked, Noise
 
 IMAGE = spaces.Box(0, 255, (36, 36, 3), np.uint8)
 NESTED = spaces.Dict(
@@ -90,3 +90,13 @@ def test_a_file_that_differs_from_predict_is_not_written(monkeypatch):
     with pytest.raises(RunError, match="differs from predict"):
         export(folder, "policy.pt2")
     assert not Path("policy.pt2").exists()
+
+
+def test_the_largest_float_as_a_bound_stands_for_none():
+    far = np.finfo(np.float32).max
+    model, env = small("SAC", net_arch=[64, 64]), Constant()
+    env.observation_space = spaces.Box(-far, far, (64,))
+    env.observe = lambda: np.ones(64, np.float32)
+    export(train(model, env, 1).run_dir, "policy.pt2")
+    action = torch.export.load("policy.pt2").module()(torch.ones(1, 64))
+    np.testing.assert_allclose(action, model.policy.predict(np.ones((1, 64)))[0], atol=1e-5)
