@@ -21,7 +21,7 @@ _LEGEND_LIMIT = 40
 def draw_curves(
     groups: Sequence[Group], curves: Sequence[Curve], x_label: str, y_label: str, figure: Figure
 ) -> None:
-    """A label has one look in every panel. A line is dotted where some of its runs have ended."""
+    """A label has one look in every panel. A line is dotted where some of its runs are missing."""
     envs = list(dict.fromkeys(group.env for group in groups))
     styles = {label: i for i, label in enumerate(dict.fromkeys(group.label for group in groups))}
     columns = min(len(envs), _COLUMNS)
@@ -39,7 +39,7 @@ def draw_curves(
     handles: dict[str, Any] = {}
     for group, curve in zip(groups, curves, strict=True):
         panel, index = panels[group.env], styles[group.label]
-        colour, whole = _COLOURS[index % len(_COLOURS)], int((curve.runs == curve.runs[0]).sum())
+        colour, whole = _COLOURS[index % len(_COLOURS)], int((curve.runs == len(group.runs)).sum())
         marks: dict[str, Any] = {
             "marker": _MARKERS[index % len(_MARKERS)],
             "markevery": max(1, whole // 8),
@@ -47,7 +47,8 @@ def draw_curves(
         (line,) = panel.plot(
             curve.x[:whole], curve.mean[:whole], color=colour, markersize=4, **marks
         )
-        panel.plot(curve.x[whole - 1 :], curve.mean[whole - 1 :], ":", color=colour)
+        rest = slice(max(whole - 1, 0), None)
+        panel.plot(curve.x[rest], curve.mean[rest], ":", color=colour)
         panel.fill_between(curve.x, curve.low, curve.high, color=colour, alpha=0.16, linewidth=0)
         handles.setdefault(group.label, line)
     for env, panel in panels.items():

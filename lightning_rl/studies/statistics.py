@@ -50,27 +50,28 @@ def smoothed(values: np.ndarray, window: int) -> np.ndarray:
 
 
 def group_curve(group: Group, axis: str, window: int) -> Curve:
-    """Runs are interpolated onto common points, and count only up to their own last one."""
+    """Runs are interpolated onto common points, and count from their own first to their last."""
     xs = [getattr(run, axis) for run in group.runs]
-    ends = np.array([own[-1] for own in xs])
-    start = min(max(own[0] for own in xs), ends.min())
+    firsts, ends = np.array([(own[0], own[-1]) for own in xs]).T
+    start = min(firsts.max(), ends.min())
     x = np.unique(np.concatenate(xs))
     x = x[x >= start]
     if len(x) > MAX_POINTS:
         x = np.linspace(start, x[-1], MAX_POINTS)
+    present = (firsts[:, None] <= x) & (x <= ends[:, None])
+    x, present = x[present.any(0)], present[:, present.any(0)]
     ys = np.stack(
         [np.interp(x, own, smoothed(r.y, window)) for own, r in zip(xs, group.runs, strict=True)]
     )
-    counts = (ends[:, None] >= x).sum(0)
     mean, low, high = np.empty((3, len(x)))
-    for count in np.unique(counts):
-        points = counts == count
-        block = ys[ends >= x[points][-1]][:, points]
+    changes = np.flatnonzero(np.diff(present).any(0)) + 1
+    for points in np.split(np.arange(len(x)), changes):
+        block = ys[present[:, points[0]]][:, points]
         mean[points], (low[points], high[points]) = block.mean(0), interval(block)
     if len(group.runs) == 1 and (spread := group.runs[0].spread) is not None:
         width = np.interp(x, xs[0], smoothed(spread, window))
         low, high = mean - width, mean + width
-    return Curve(x, mean, low, high, counts)
+    return Curve(x, mean, low, high, present.sum(0))
 
 
 def summary_row(group: Group, window: int) -> dict[str, Any]:

@@ -132,3 +132,12 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy", None)
     with pytest.raises(InputError, match=r'pip install "\.\[report\]"'):
         report("runs")
+
+
+def test_a_run_does_not_count_before_its_first_point():
+    fake_run("runs/early", [1, 2])
+    fake_run("runs/late", [0, 0, 0, 30, 40], seed=1)
+    lines = Path("runs/late/evaluations.csv").read_text().splitlines(keepends=True)
+    Path("runs/late/evaluations.csv").write_text("".join([lines[0], *lines[4:]]))
+    report("runs", "figures")
+    assert (column("mean"), column("runs")) == ([2, 30, 40], [1, 1, 1])
