@@ -52,7 +52,8 @@ def plan_study(config: Mapping[str, Any], path: Path) -> list[Cell]:
         for piece in (given if isinstance(given, list) and given else [given])
     ]
     cells: list[Cell] = []
-    for name, given in pieces:
+    first_piece: dict[tuple[Any, Any], int] = {}
+    for number, (name, given) in enumerate(pieces):
         own = checks.options(f"variants.{name}", given or {}, dict.fromkeys(_VARIANT_KEYS))
         bases = own["base"] or top["base"]
         settings = [
@@ -74,6 +75,8 @@ def plan_study(config: Mapping[str, Any], path: Path) -> list[Cell]:
             point = dict(zip(grid, values, strict=True))
             shared = (*base_settings(base, path), *settings, *assignments_in(point, path))
             parts = [label, Path(base).stem if several and base else None]
+            if first_piece.setdefault((label, parts[1]), number) != number:
+                point = {**mapping("set", own["set"]), **point}  # the base alone would not tell
             parts += [
                 f"{str(key).rpartition('.')[2]}={shown(value)}" for key, value in point.items()
             ]

@@ -67,6 +67,15 @@ def test_a_variant_can_give_each_of_its_bases_other_settings():
     assert [cell.variant for cell in cells] == ["SAC", "SAC"]
 
 
+def test_a_variant_can_hold_one_set_for_each_environment():
+    sets = [{"set": {"data.env": name}} for name in ("A-v0", "B-v0")]
+    cells = plan_study({"base": "sac_hopper.yaml", "variants": {"SAC": sets}}, Path("s.yaml"))
+    assert {c.folder.as_posix(): merge(c.assignments)["data"]["env"] for c in cells} == {
+        "SAC/sac_hopper/seed_0": "A-v0",
+        "SAC/sac_hopper/env=B-v0/seed_0": "B-v0",
+    }
+
+
 @pytest.mark.parametrize(
     ("name", "cells"),
     [
