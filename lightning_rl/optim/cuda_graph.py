@@ -59,7 +59,8 @@ class CudaGraphs:
                     for _ in range(_WARM_UP_CALLS):
                         self._function(*arguments)
                 torch.cuda.current_stream().wait_stream(side)
-                with torch.cuda.graph(graph):
+                # The outer block restores the stream, which a failed capture would leave current.
+                with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side):
                     outputs = self._function(*arguments)
             finally:
                 torch.cuda.synchronize()

@@ -1,11 +1,16 @@
 """These need a CUDA device, and are skipped without one."""
 
+import functools
+
+import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 
 from lightning_rl import EnvDataModule, Trainer
 from tests.parts import SignalAt
 from tests.runs import assert_same_run, classic, finish, small, spawn
+from tests.toys import Masked
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 NAMES = pytest.mark.parametrize("name", ["SAC", "TD3", "DQN", "A2C", "PPO"])
@@ -18,11 +23,30 @@ def run(name, **options):
     return model
 
 
+@pytest.fixture
+def replays(monkeypatch):
+    calls, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: (calls.append(g), replay(g))[1])
+    return calls
+
+
 @NAMES
-def test_a_captured_graph_equals_the_eager_update(name):
+def test_a_captured_graph_equals_the_eager_update(name, replays):
     graphed, eager = run(name, compile=True), run(name, compile=False)
-    assert graphed.updater.fast_path.compiled and graphed.updater.fast_path.graphed
+    assert graphed.updater.fast_path.compiled and replays
     torch.testing.assert_close(graphed.state_dict(), eager.state_dict(), rtol=1e-3, atol=1e-4)
+
+
+def test_images_masks_and_priorities_are_captured_too(replays):
+    env = functools.partial(Masked, observation_space=spaces.Box(0, 255, (36, 36, 3), np.uint8))
+    weights = []
+    for compiled in (True, False):
+        model = small("DQN", prioritized=True, double=True, random_shift=2)
+        trainer = Trainer(max_steps=60, accelerator="cuda", deterministic=True, compile=compiled)
+        trainer.fit(model, EnvDataModule(env, eval_episodes=1))
+        weights.append(model.state_dict())
+    assert len(replays) == model.updates
+    torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-3)
 
 
 @NAMES
