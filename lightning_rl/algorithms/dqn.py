@@ -62,6 +62,8 @@ class DQN(OffPolicyAlgorithm):
             value_loss=value_loss,
             **kwargs,
         )
+        if isinstance(widths := kwargs.get("net_arch"), dict) and widths.get("pi") is not None:
+            raise InputError("model.net_arch.pi: DQN has no actor. Give one list, or `qf` alone.")
         epsilon = _EXPLORATION if exploration is None else exploration
         if isinstance(epsilon, dict) and not epsilon.keys() >= {"start", "end"}:
             epsilon = {**_EXPLORATION, **epsilon}

@@ -14,6 +14,7 @@ from lightning_rl.data.replay_files import ReplayFiles
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.errors import InputError, RunError, notice
 from lightning_rl.files.chunks import MissingRowsError
+from lightning_rl.files.settings import plain
 from lightning_rl.machine import available_memory
 from lightning_rl.optim.schedules import Schedule
 from lightning_rl.optim.updater import Metrics
@@ -90,7 +91,9 @@ class OffPolicyAlgorithm(Algorithm):
         self.tau = checks.positive("model.tau", tau, 1)
         self.return_steps = checks.count("model.return_steps", return_steps)
         self.random_shift = checks.count("model.random_shift", random_shift, 0)
-        self.priority_alpha, self.priority_beta = _priority_options(prioritized)
+        self._priorities = fields = _priority_options(prioritized)
+        self.priority_alpha = None if prioritized is False else fields["alpha"]
+        self.priority_beta = Schedule("model.prioritized.beta", fields["beta"], 0, 1)
 
     def update(self, batch: Transitions) -> Metrics:
         """Take one step of learning, and return its metrics."""
@@ -181,6 +184,13 @@ class OffPolicyAlgorithm(Algorithm):
     def diagnostics(self) -> dict[str, float]:
         return {**super().diagnostics(), "n_updates": self.updates}
 
+    def settings(self) -> dict[str, Any]:
+        """Priorities are spelled out, so that their schedule's length is saved like any other."""
+        settings = super().settings()
+        if self.priority_alpha is not None and "prioritized" in settings["init_args"]:
+            settings["init_args"]["prioritized"] = plain(self._priorities)
+        return settings
+
     def progress_state(self, replay_folder: Path) -> dict[str, Any]:
         counts = {"updates": self.updates, "warm_up_from": self.warm_up_from}
         replay = self._files.save(replay_folder)
@@ -217,12 +227,11 @@ class OffPolicyAlgorithm(Algorithm):
         self._files = ReplayFiles(self.replay, self.global_rank)
 
 
-def _priority_options(setting: Any) -> tuple[float | None, Schedule]:
+def _priority_options(setting: Any) -> dict[str, Any]:
     name = "model.prioritized"
     given = {} if isinstance(setting, bool) else setting
     fields = checks.options(name, given, {"alpha": 0.6, "beta": 0.4})
     beta = fields["beta"]
     if not isinstance(beta, dict):
         beta = {"start": checks.number(f"{name}.beta", beta, 0, 1), "end": 1.0}
-    alpha = None if setting is False else checks.number(f"{name}.alpha", fields["alpha"], 0)
-    return alpha, Schedule(f"{name}.beta", beta, 0, 1)
+    return {"alpha": checks.number(f"{name}.alpha", fields["alpha"], 0), "beta": beta}

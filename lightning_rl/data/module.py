@@ -1,6 +1,5 @@
 """The `data` settings: which environment, how many, and how it is evaluated."""
 
-from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -40,7 +39,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         step_timeout: Seconds after which a worker counts as hung. By default 300.
         resume_env: For an environment without `state_dict`: `replay` repeats the episode's actions
             and `reset` starts a new one. By default only known simulators replay.
-        eval_env: Another environment for evaluation, in any form of `env`.
+        eval_env: Another environment for evaluation, in any form of `env`. It gets no `env_kwargs`.
         eval_episodes: Episodes in one evaluation. 0 turns evaluation off.
         eval_env_kwargs: Arguments that differ in evaluation.
         eval_seed: Chooses the evaluation episodes. By default the run's seed.
@@ -89,10 +88,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self.eval_deterministic = checks.flag("data.eval_deterministic", eval_deterministic)
         self.eval_recipe = self.recipe
         if eval_env is not None:
-            other = Recipe.from_settings(eval_env, None, *shared)
-            self.eval_recipe = replace(
-                other, kwargs={} if other.is_instance else self.recipe.kwargs
-            )
+            self.eval_recipe = Recipe.from_settings(eval_env, None, *shared)
         if not isinstance(eval_env_kwargs or {}, dict):
             raise InputError(f"data.eval_env_kwargs: expected a mapping, got {eval_env_kwargs!r}.")
         self.eval_recipe = self.eval_recipe.with_kwargs(eval_env_kwargs or {})
@@ -116,6 +112,11 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             raise InputError("data.resume_env: replay needs single environments, not a VectorEnv.")
         envs.reset(stream_seed("training", seed, rank))
         spec = envs.spec(self.normalize_obs, self.normalize_reward)
+        if rank == 0 and self.recipe.has_wrapper(gym.wrappers.NormalizeObservation):
+            notice(
+                "Warning: the statistics of NormalizeObservation reach neither evaluation nor "
+                "predict. Use data.normalize_obs instead."
+            )
         if (
             self.eval_episodes
             and self.eval_recipe.source is self.recipe.source

@@ -18,7 +18,8 @@ from lightning_rl.envs.registry import find_registered, is_id
 from lightning_rl.envs.rendering import MujocoView, prepare_rendering
 from lightning_rl.envs.wrappers import ActionRepeat, Pixels, pixel_options
 from lightning_rl.errors import InputError, summary
-from lightning_rl.files.imports import UNNAMED, check_arguments, component, resolve
+from lightning_rl.files.imports import check_arguments, component, resolve
+from lightning_rl.files.unnamed import PLACEHOLDER
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Recipe:
         if not isinstance(wrappers or [], list | tuple):
             raise InputError(f"data.wrappers: expected a list, got {wrappers!r}.")
         for wrapper in wrappers or ():
-            component("data.wrappers", wrapper, "gymnasium.wrappers")
+            _wrapper(wrapper)
         source = _source(env)
         game = _game_options(source, atari, env_kwargs or {})
         frames = None if pixels is None or pixels is False else pixel_options(pixels)
@@ -99,6 +100,10 @@ class Recipe:
         """Whether a step is known to cost more than a message to a worker."""
         return bool(self.is_mujoco or self.pixels or self.atari)
 
+    def has_wrapper(self, kind: type) -> bool:
+        """Whether `data.wrappers` names this class."""
+        return any(_wrapper(entry)[0] is kind for entry in self.wrappers)
+
     def preprocessing(self) -> dict[str, Any]:
         """The settings that a policy needs in order to see what it was trained on."""
         names = ("action_repeat", "frame_stack", "pixels", "atari")
@@ -139,7 +144,7 @@ class Recipe:
         if self.pixels:
             wrapped = Pixels(wrapped, **self.pixels)
         for wrapper in self.wrappers:
-            wrap, arguments = component("data.wrappers", wrapper, "gymnasium.wrappers")
+            wrap, arguments = _wrapper(wrapper)
             wrapped = _attempt("data.wrappers", wrap, wrapped, **arguments)
             conformance.check_class(wrapped)
         return wrapped
@@ -183,7 +188,7 @@ class Recipe:
 
 def _source(env: Any) -> Any:
     if isinstance(env, str):
-        if env != UNNAMED and is_id(env):
+        if not PLACEHOLDER.fullmatch(env) and is_id(env):
             return find_registered(env.strip())
         found = resolve("data.env", env)
         # A name travels to a worker better than the class that a file defines.
@@ -193,6 +198,10 @@ def _source(env: Any) -> Any:
             raise InputError(f"data.env: expected an id such as Pendulum-v1, got {env!r}.")
         conformance.check_class(env)
     return env
+
+
+def _wrapper(entry: Any) -> tuple[Any, dict[str, Any]]:
+    return component("data.wrappers", entry, "gymnasium.wrappers")
 
 
 def _game_options(source: Any, value: Any, kwargs: Mapping[str, Any]) -> dict[str, Any] | None:

@@ -24,6 +24,7 @@ class Restorer:
     def __init__(self, env: gym.Env[Any, Any], reason: str = "") -> None:
         self.env = env
         self.reason = reason
+        self._wrappers = _layers(env)[:-1]
 
     def before_reset(self, seed: int | None) -> None:
         """Note what is needed to repeat the coming reset."""
@@ -33,10 +34,17 @@ class Restorer:
 
     def save(self, observation: Any) -> dict[str, Any]:
         """The state, given the current observation."""
-        return {"method": "reset"}
+        return {"method": "reset", "wrappers": _saved(self._wrappers)}
 
     def restore(self, state: dict[str, Any]) -> Any:
         """Return to the saved state and give its observation."""
+        try:
+            return self._continue(state)
+        finally:  # a new episode, too, needs what wrappers carry between episodes
+            if "wrappers" in state:
+                _load(self._wrappers, state["wrappers"])
+
+    def _continue(self, state: dict[str, Any]) -> Any:
         raise CannotRestoreError(self.reason)
 
 
@@ -47,7 +55,7 @@ class OwnState(Restorer):
         generator = self.env.unwrapped.np_random.bit_generator.state
         return {"method": "state_dict", "layers": _saved(_layers(self.env)), "generator": generator}
 
-    def restore(self, state: dict[str, Any]) -> Any:
+    def _continue(self, state: dict[str, Any]) -> Any:
         if state["method"] != "state_dict":
             raise CannotRestoreError("the checkpoint holds no state_dict of this environment")
         self.env.unwrapped.np_random.bit_generator.state = state["generator"]
@@ -63,10 +71,13 @@ class ActionReplay(Restorer):
         self._emulator = getattr(env.unwrapped, "ale", None)
         self._origin: dict[str, Any] = {}
         self._actions: list[Any] = []
+        self._remembering = [wrapper for wrapper in self._wrappers if _may_remember(wrapper)]
 
     def before_reset(self, seed: int | None) -> None:
         self._actions = []
         self._origin = {"seed": seed}
+        if self._remembering:
+            self._origin["wrappers"] = _saved(self._remembering)
         if seed is None:
             self._origin["generator"] = self.env.unwrapped.np_random.bit_generator.state
             if self._emulator is not None:
@@ -78,16 +89,16 @@ class ActionReplay(Restorer):
 
     def save(self, observation: Any) -> dict[str, Any]:
         if len(self._actions) > MAX_REPLAYED_ACTIONS:
-            return {"method": "reset"}
+            return super().save(observation)
         return {
+            **super().save(observation),
             "method": "replay",
             "origin": self._origin,
-            "wrappers": _saved(_layers(self.env)[:-1]),
             "actions": np.array(self._actions),
             "observation": Layout(self.env.observation_space).split(observation),
         }
 
-    def restore(self, state: dict[str, Any]) -> Any:
+    def _continue(self, state: dict[str, Any]) -> Any:
         if state["method"] != "replay":
             raise CannotRestoreError("the checkpoint does not hold the episode's actions")
         origin = state["origin"]
@@ -97,6 +108,8 @@ class ActionReplay(Restorer):
             from ale_py import ALEState
 
             self._emulator.restoreState(ALEState(origin["emulator"]))
+        if "wrappers" in origin:
+            _load(self._remembering, origin["wrappers"])
         observation, _ = self.env.reset(seed=origin["seed"])
         for action in state["actions"]:
             observation, _, terminated, truncated, _ = self.env.step(action.copy())
@@ -105,7 +118,6 @@ class ActionReplay(Restorer):
         leaves = Layout(self.env.observation_space).split(observation)
         if not all(np.array_equal(leaves[k], saved) for k, saved in state["observation"].items()):
             raise CannotRestoreError("replaying its actions led to another observation")
-        _load(_layers(self.env)[:-1], state["wrappers"])  # what they carry between episodes
         self._origin, self._actions = origin, list(state["actions"])
         return observation
 
@@ -128,6 +140,12 @@ def choose_restorer(env: gym.Env[Any, Any], resume_env: str | None) -> Restorer:
 
 def _layers(env: Any) -> list[Any]:
     return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def _may_remember(wrapper: Any) -> bool:
+    """False for those that a reset is known to clear, which spares each reset a copy of them."""
+    stock = (gym.wrappers.TimeLimit, gym.wrappers.AtariPreprocessing)
+    return type(wrapper) not in stock and not type(wrapper).__module__.startswith("lightning_rl.")
 
 
 def _saved(layers: list[Any]) -> list[Any]:

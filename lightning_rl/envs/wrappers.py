@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from lightning_rl import checks
+from lightning_rl.envs.atari import LIFE_LOST
 from lightning_rl.envs.rendering import render_frame, simplify_scene
 from lightning_rl.errors import InputError
 
@@ -40,7 +41,7 @@ class Pixels(gym.ObservationWrapper[Any, Any, Any]):
 
 
 class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):
-    """Applies each action several times and sums the rewards."""
+    """Applies each action several times and sums the rewards, up to an end or a lost life."""
 
     def __init__(self, env: gym.Env[Any, Any], times: int) -> None:
         super().__init__(env)
@@ -52,7 +53,7 @@ class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):
             own = action.copy() if isinstance(action, np.ndarray) else action
             observation, reward, terminated, truncated, info = self.env.step(own)
             total += np.asarray(reward).item()
-            if terminated or truncated:
+            if terminated or truncated or LIFE_LOST in info:
                 break
         return observation, total, terminated, truncated, info
 

@@ -12,12 +12,10 @@ from typing import Any
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError, summary
+from lightning_rl.files.unnamed import PLACEHOLDER, placeholder_for
 
 ComponentLike = str | dict[str, Any] | type
 """A name, a class, or `{class_path, init_args}`."""
-
-UNNAMED = "<python object>"
-"""Stands in saved settings for something that was passed in Python and has no importable name."""
 
 _FROM_FILE = "__lightning_rl_file__"
 
@@ -27,7 +25,7 @@ def resolve(setting: str, name: str, home: str | None = None) -> Any:
 
     A bare name is looked up in the module `home`, in any letter case.
     """
-    if name == UNNAMED:
+    if PLACEHOLDER.fullmatch(name):
         raise InputError(
             f"{setting}: the run was given a Python object here, which a file cannot hold. "
             "Name it again, as package.module:Name or path/to/file.py:Name."
@@ -96,11 +94,11 @@ def check_arguments(setting: str, target: Any, arguments: Mapping[str, Any]) -> 
 
 
 def name_of(target: Any) -> str:
-    """The name under which `resolve` finds a class or function, or `UNNAMED`."""
+    """The name under which `resolve` finds a class or function, or else a placeholder."""
     module = sys.modules.get(getattr(target, "__module__", None) or "")
     name = getattr(target, "__qualname__", "<")
     if module is None or "<" in name or not (inspect.isclass(target) or inspect.isfunction(target)):
-        return UNNAMED
+        return placeholder_for(target)
     # Stock parts go by their public name, which outlives the file that defines them.
     for home in ("lightning_rl", "torch.optim", "torch.nn", "gymnasium.wrappers"):
         if module.__name__.startswith(f"{home}.") and getattr(sys.modules[home], name, 0) is target:

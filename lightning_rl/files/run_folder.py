@@ -12,7 +12,9 @@ import yaml
 
 from lightning_rl.errors import InputError
 from lightning_rl.files import tables
-from lightning_rl.files.atomic import PARTIAL_SUFFIX, write_text, writing
+from lightning_rl.files.atomic import PARTIAL_SUFFIX, atomic_write, write_text, writing
+from lightning_rl.files.config_file import read_config
+from lightning_rl.files.settings import Settings, learning_changes, refuse_changes, with_horizon
 
 FORMAT = 1
 """The version of checkpoints and run folders. A change to either raises it and adds a migration."""
@@ -22,6 +24,7 @@ BEST = "best.ckpt"
 CONFIG = "config.yaml"
 RECORD = "run.json"
 _LOCK = ".lock"
+_LIMITS = ("max_steps", "max_epochs", "max_episodes", "stop_reward")
 _RUN_FILES = (LAST, BEST, CONFIG, tables.EPISODES, tables.EVALUATIONS)
 
 
@@ -123,19 +126,29 @@ class RunFolder:
                 "Choose another folder, or move the file."
             )
 
+    def holds_finished(self, settings: Settings) -> bool:
+        """Whether this run is here, finished under the same limits. Another run is refused."""
+        record = self.record()
+        if not record.get("saved_step") and record.get("status") != "finished":
+            return False
+        saved, new = read_config(self.path / CONFIG), with_horizon(settings, record["horizon"])
+        refuse_changes(learning_changes(saved, new), self.path)
+        same = all(saved["trainer"].get(key) == new["trainer"].get(key) for key in _LIMITS)
+        return record["status"] == "finished" and same
+
     def has_results(self) -> bool:
         """Whether a run that has no `last.ckpt` got far enough to be missed."""
         evaluations = self.path / tables.EVALUATIONS
         evaluated = evaluations.exists() and evaluations.read_bytes().count(b"\n") > 1
         return evaluated or (self.path / BEST).exists() or self.record().get("status") == "stopped"
 
-    def rewind(self, step: int) -> None:
-        """Drop what was logged after `step`, and what a kill left half written."""
+    def rewind(self, step: int, evaluated: int) -> None:
+        """Drop the logs past `step`, the scores past `evaluated`, and what is half written."""
         for name in tables.COLUMNS:
-            tables.trim_table(self.path / name, step)
+            tables.trim_table(self.path / name, evaluated if name == tables.EVALUATIONS else step)
             tables.append_rows(self.path / name, [])
         for path in self.path.glob(tables.EVENTS):
-            tables.trim_events(path, step)
+            tables.trim_events(path, step, evaluated)
         for path in self.path.glob(f".*{PARTIAL_SUFFIX}"):
             path.unlink()
 
@@ -146,6 +159,23 @@ class RunFolder:
             if (source / name).is_file():
                 with writing(self.path / name):
                     shutil.copyfile(source / name, self.path / name)
+
+    def snapshot(self) -> dict[str, bytes]:
+        """The files that a launch may rewrite before its first `last.ckpt`."""
+        paths = [self.path / name for name in (CONFIG, RECORD, BEST)]
+        return {path.name: path.read_bytes() for path in paths if path.exists()}
+
+    def roll_back(self, snapshot: dict[str, bytes], step: int, evaluated: int) -> None:
+        """Undo a launch that began at `step`, unless it has saved since."""
+        self.lock()
+        try:
+            if self.record().get("saved_step") == step:
+                self.rewind(step, evaluated)
+                for name, content in snapshot.items():
+                    with atomic_write(self.path / name) as file:
+                        file.write(content)
+        finally:
+            self.unlock()
 
     def discard(self) -> None:
         """Remove the files of a run that was refused before its first checkpoint."""

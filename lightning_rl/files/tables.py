@@ -6,6 +6,7 @@ import os
 import struct
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from lightning_rl.errors import InputError
 from lightning_rl.files.atomic import writing
@@ -70,10 +71,14 @@ def trim_table(path: Path, step: int) -> None:
         file.truncate(size)
 
 
-def trim_events(path: Path, step: int) -> None:
-    """Cut a TensorBoard file at its first event past `step`, or at an unfinished record."""
+def trim_events(path: Path, step: int, evaluated: int) -> None:
+    """Cut a TensorBoard file past `step`, at a score past `evaluated`, or at a broken record."""
     from google.protobuf.message import DecodeError
     from tensorboard.compat.proto.event_pb2 import Event
+
+    def is_late(event: Any) -> bool:
+        scores = any(value.tag.startswith("eval/") for value in event.summary.value)
+        return bool(event.step > (evaluated if scores else step))
 
     size, total = 0, path.stat().st_size
     with writing(path), path.open("r+b") as file:
@@ -81,7 +86,7 @@ def trim_events(path: Path, step: int) -> None:
         while len(header := file.read(12)) == 12:
             (length,) = struct.unpack("<Q", header[:8])
             try:
-                if size + length + 16 > total or Event.FromString(file.read(length)).step > step:
+                if size + length + 16 > total or is_late(Event.FromString(file.read(length))):
                     break
             except DecodeError:
                 break

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl.errors import InputError
-from lightning_rl.files.imports import UNNAMED
+from lightning_rl.files.unnamed import PLACEHOLDER
 
 _STOCK_HOMES = (
     "lightning_rl",
@@ -27,7 +27,10 @@ _CODE_KEYS = {
     *("class_path", "model", "encoder", "optimizer", "activation", "wrappers"),
     *("callbacks", "logger", "plugins", "profiler", "strategy", "accelerator"),
 }
-_TEXT_KEYS = {"filename", "dirpath", "monitor", "name", "save_dir", "sub_dir", "prefix", "project"}
+_TEXT_KEYS = {
+    *("default_root_dir", "init_from", "filename", "dirpath", "save_dir", "sub_dir"),
+    *("monitor", "name", "prefix", "project", "version"),
+}
 _DOTTED = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
 
 
@@ -56,11 +59,13 @@ def _names(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _names(item, keys)
-    elif isinstance(value, str) and keys and value != UNNAMED and _names_code(keys, value):
+    elif isinstance(value, str) and keys and _names_code(keys, value):
         yield ".".join(keys), value
 
 
 def _names_code(keys: tuple[str, ...], value: str) -> bool:
+    if PLACEHOLDER.fullmatch(value):
+        return False
     if keys[-1] in ("env", "eval_env"):
         return ":" in value  # anything else is looked up in Gymnasium's registry
     if keys[-1] == "class_path":

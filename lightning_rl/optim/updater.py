@@ -41,10 +41,16 @@ class Updater:
         self._totals: dict[str, list[float]] = {}
 
     def compile(
-        self, weights: Sequence[Tensor], graphed: bool, all_agree: Callable[[bool], bool]
+        self,
+        weights: Sequence[Tensor],
+        graphed: bool,
+        all_agree: Callable[[bool], bool],
+        obstacle: str | None = None,
     ) -> None:
-        """Switch to the fast path, once weights and optimizers are restored."""
+        """Switch to the fast path, once weights and optimizers are restored, or say why not."""
         self.fast_path = FastPath(True, graphed, all_agree)
+        if obstacle:
+            return self.fast_path.give_up(obstacle)
         for step in self.steps:
             if not has_rule(step.optimizer):
                 name = type(step.optimizer).__name__

@@ -8,12 +8,10 @@ from typing import Any
 from lightning_rl.errors import InputError
 from lightning_rl.files import presets
 from lightning_rl.files.config_file import read_config
-from lightning_rl.files.run_folder import CONFIG, RunFolder
-from lightning_rl.files.settings import Settings, learning_changes, refuse_changes, with_horizon
+from lightning_rl.files.settings import Settings
 from lightning_rl.studies.plan import Cell
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
-_LIMITS = ("max_steps", "max_epochs", "max_episodes", "stop_reward")
 
 
 def read_plan(config: ConfigLike) -> tuple[dict[str, Any], Path]:
@@ -36,14 +34,3 @@ def check_cell(cell: Cell, processes: int) -> Settings:
     job = Job(cell.assignments)
     job.rehearse(processes)
     return job.settings()
-
-
-def is_finished(folder: Path, settings: Settings) -> bool:
-    """Whether `folder` holds this run, finished. Another run there is refused."""
-    record = RunFolder(folder).record()
-    if not record.get("saved_step"):
-        return False
-    saved = read_config(folder / CONFIG)
-    refuse_changes(learning_changes(saved, with_horizon(settings, record["horizon"])), folder)
-    same = all(saved["trainer"].get(key) == settings["trainer"].get(key) for key in _LIMITS)
-    return record["status"] == "finished" and same

@@ -11,7 +11,7 @@ from lightning_rl.files.run_folder import RunFolder, lock_folder
 from lightning_rl.files.settings import Settings
 from lightning_rl.progress import progress_bar
 from lightning_rl.studies.cell import failure_of, run_cell, write_cell
-from lightning_rl.studies.checking import ConfigLike, check_cell, in_file, is_finished, read_plan
+from lightning_rl.studies.checking import ConfigLike, check_cell, in_file, read_plan
 from lightning_rl.studies.executors import Executor, open_executor
 from lightning_rl.studies.plan import Cell, plan_study
 
@@ -67,7 +67,7 @@ def study(
     settings = _check_all(cells, 1 if ray else checks.optional_count("--jobs", jobs) or 1)
     todo: dict[Path, Cell] = {}
     for cell in cells:
-        if is_finished(root / cell.folder, settings[cell.folder]):
+        if RunFolder(root / cell.folder).holds_finished(settings[cell.folder]):
             result.finished.append(root / cell.folder)
         else:
             todo[root / cell.folder] = cell

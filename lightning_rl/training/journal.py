@@ -28,6 +28,10 @@ class Journal(Callback):
     """
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget an earlier launch."""
         self.recent: deque[Episode] = deque(maxlen=WINDOW)
         self.episodes = self.learned_at = self.closed_at = self.logged_at = 0
         self.best: tuple[int, float] | None = None

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,13 @@ from lightning_rl.files.settings import Settings, with_horizon
 from lightning_rl.policy.loading import load_weights
 from lightning_rl.training import hardware, provenance
 from lightning_rl.training.loops import Pause
-from lightning_rl.training.origin import Origin, Resume, refuse_other_run, requeued_folder
+from lightning_rl.training.origin import (
+    Origin,
+    Resume,
+    ended_unsaved,
+    refuse_other_run,
+    requeued_folder,
+)
 from lightning_rl.training.random_streams import seed_streams
 from lightning_rl.training.saving import Saver
 from lightning_rl.training.signals import slurm_job
@@ -44,6 +51,7 @@ class Launch:
         self.started = self._claimed = False
         self.saver = Saver(self)
         self._init_from: Any = None
+        self._before: dict[str, bytes] | None = None
         self._began = time.monotonic()
 
     def settings(self) -> Settings:
@@ -68,6 +76,9 @@ class Launch:
         if checkpoint and origin.checkpoint and self._is_finished(origin):
             model.restore_weights(checkpoint, origin.checkpoint)  # for a script that goes on
             return False
+        if origin.finished:
+            self.say(f"The run in {origin.folder} is already finished. It kept no checkpoint.")
+            return False
         with ranks.refusing_together():
             self.cleanup.callback(self.data.close)
             seed_streams(trainer.seed + ranks.rank)
@@ -87,6 +98,7 @@ class Launch:
         self._choose_hardware(self.data.envs.count)
         trainer.run_dir = ranks.from_first(lambda: self._claim(origin))
         self._claimed = True
+        trainer.journal.clear()
         self._adapt_lightning()
         return True
 
@@ -99,11 +111,8 @@ class Launch:
             self.saver.restore(self.resume)
         if self._compile:
             graphed = model.device.type == "cuda" and trainer.world_size == 1
-            model.updater.compile(
-                [*model.parameters(), *model.buffers()], graphed, trainer.ranks.all
-            )
-            if self._obstacle:
-                model.updater.fast_path.give_up(self._obstacle)
+            weights = [*model.parameters(), *model.buffers()]
+            model.updater.compile(weights, graphed, trainer.ranks.all, self._obstacle)
         envs = model.collector.envs
         place = "workers" if self.data.workers and not envs.came_as_vector else "process"
         self.say(
@@ -114,6 +123,8 @@ class Launch:
             + f" update. {f'Resuming at step {model.steps:,} in' if self.resume else 'Writing to'} "
             + f"{trainer.run_dir}"
         )
+        for key, (old, new) in self.resume.changes.items() if self.resume else ():
+            self.say(f"{key} changes from {old!r} to {new!r}.")
 
     def pause_if_asked(self, in_evaluation: bool = False) -> None:
         """Raise `Pause` on every rank if any has had a signal or has used up `max_time`."""
@@ -151,6 +162,11 @@ class Launch:
             self.say(f"Finished at step {steps:,}.{score} Results are in {self.folder.path}")
         return None
 
+    def undo(self) -> None:
+        """After bad input that showed only in training, leave a resumed run as it was."""
+        if self.folder is not None and self.resume is not None and self._before:
+            self.folder.roll_back(self._before, self.resume.steps, self.resume.evaluated)
+
     def say(self, message: str) -> None:
         """Print once, on rank 0."""
         if self.trainer.is_global_zero:
@@ -164,6 +180,8 @@ class Launch:
         if origin.folder is not None and origin.folder.exists():
             folder = self._lock(RunFolder(origin.folder))  # before reading what a live run replaces
             origin = Origin.find(ckpt_path, run_dir)
+            if origin.checkpoint is None and ended_unsaved(folder, self._given_settings()):
+                return replace(origin, finished=True)
             if not origin.in_place:
                 refuse_other_run(folder, self._given_settings())
         return origin
@@ -179,8 +197,13 @@ class Launch:
         resume, trainer = self.resume, self.trainer
         if resume is None:
             return False
-        steps, limits = resume.section["steps"], resume.progress["finished_under"]
+        steps, limits = resume.steps, resume.progress["finished_under"]
         if limits != self.saver.limits() and not (limits and steps >= trainer.max_steps):
+            if trainer.max_steps < min(steps, resume.section["settings"]["trainer"]["max_steps"]):
+                raise InputError(
+                    f"trainer.max_steps: is {trainer.max_steps:,}, but the run is already at step "
+                    f"{steps:,}. Give {steps} to end it there, or more to go on."
+                )
             return False
         advice = f"Raise trainer.max_steps above {steps:,} to go on."
         if not origin.in_place or resume.changes:
@@ -216,7 +239,8 @@ class Launch:
             named = RunFolder(origin.folder) if origin.folder else None
             folder = self._lock(named or RunFolder.new_version(self._parent_folder()))
             folder.check_free()
-        step = resume.section["steps"] if resume else 0
+        step, evaluated = (resume.steps, resume.evaluated) if resume else (0, 0)
+        self._before = folder.snapshot() if origin.in_place else None
         launch = provenance.describe_launch(step)
         if resume is not None:
             changes = {key: {"from": old, "to": new} for key, (old, new) in resume.changes.items()}
@@ -233,11 +257,12 @@ class Launch:
             launches=[*folder.record().get("launches", []), launch],
         )
         folder.write_config(self.settings())
-        if resume is not None and not origin.in_place:
-            parents = resume.path.resolve().parents[:2]  # a ModelCheckpoint's files lie one down
-            if source := next((path for path in parents if (path / BEST).exists()), None):
-                folder.inherit(source, read_checkpoint(source / BEST)[SECTION]["steps"] <= step)
-        folder.rewind(step)
+        if resume is not None and not origin.in_place and (source := resume.source_folder()):
+            best = source / BEST
+            folder.inherit(
+                source, best.exists() and read_checkpoint(best)[SECTION]["steps"] <= step
+            )
+        folder.rewind(step, evaluated)
         return folder.path
 
     def _adapt_lightning(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from lightning_rl.errors import InputError
 from lightning_rl.files.checkpoint import SECTION, Checkpoint, locate
 from lightning_rl.files.config_file import read_config
-from lightning_rl.files.run_folder import CONFIG, LAST, RunFolder
+from lightning_rl.files.run_folder import CONFIG, LAST, RECORD, RunFolder
 from lightning_rl.files.settings import Settings, learning_changes, refuse_changes, with_horizon
 from lightning_rl.training.signals import slurm_job
 
@@ -33,6 +33,8 @@ class Origin:
     folder: Path | None
     requested: bool = False
     """Whether `ckpt_path` asked for the resume, which lets learning settings change."""
+    finished: bool = False
+    """Whether the folder holds this run, finished without a checkpoint."""
 
     @property
     def in_place(self) -> bool:
@@ -73,10 +75,15 @@ def requeued_folder(parent: Path, settings: Settings) -> Path | None:
 
 @dataclass
 class Resume:
-    """A checkpoint that has been read and found able to continue under the new settings."""
+    """A checkpoint that has been read and found able to continue under the new settings.
+
+    Attributes:
+        evaluated: The step of its last evaluation. One on its own step may still be due.
+    """
 
     path: Path
     section: dict[str, Any]
+    evaluated: int
     changes: dict[str, tuple[Any, Any]] = field(default_factory=dict)
 
     @property
@@ -84,6 +91,16 @@ class Resume:
         """What only a full checkpoint holds."""
         progress: dict[str, Any] = self.section["progress"]
         return progress
+
+    @property
+    def steps(self) -> int:
+        """Where the run stands."""
+        return int(self.section["steps"])
+
+    def source_folder(self) -> Path | None:
+        """The run that wrote it. A ModelCheckpoint's files lie one folder down."""
+        parents = self.path.resolve().parents[:2]
+        return next((path for path in parents if (path / RECORD).exists()), None)
 
     @classmethod
     def check(cls, origin: Origin, checkpoint: Checkpoint, settings: Settings) -> "Resume":
@@ -113,7 +130,7 @@ class Resume:
                     f"{key}: cannot change from {old!r} to {new!r} in a run that has started. "
                     "Start a new run, with --init_from to keep weights that still fit."
                 )
-        return cls(path, section, changes)
+        return cls(path, section, checkpoint["callbacks"]["Journal"]["closed_at"], changes)
 
 
 def _kind(optimizer: Any) -> Any:
@@ -122,6 +139,11 @@ def _kind(optimizer: Any) -> Any:
     if isinstance(optimizer, dict):
         name, arguments = optimizer["class_path"], optimizer["init_args"]
     return name.lower(), [bool(arguments.get(k)) for k in ("amsgrad", "centered", "momentum")]
+
+
+def ended_unsaved(folder: RunFolder, settings: Settings) -> bool:
+    """Whether the folder holds this run, finished with checkpointing off."""
+    return not folder.record().get("saved_step") and folder.holds_finished(settings)
 
 
 def refuse_other_run(folder: RunFolder, settings: Settings) -> None:

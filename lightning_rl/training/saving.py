@@ -81,7 +81,7 @@ class Saver:
     def restore(self, resume: Resume) -> None:
         """Undo `progress`, as far as the new settings allow, and say where they do not."""
         trainer, model, collector = self.trainer, self.model, self.model.collector
-        step = collector.steps = self._saved_at = resume.section["steps"]
+        step = collector.steps = self._saved_at = resume.steps
         self._review_best(resume)
         if model.rate("actor").at(step) == 0 and step < trainer.max_steps:
             self.launch.say("Warning: model.learning_rate has decayed to 0. Give a new one.")

@@ -24,8 +24,8 @@ from lightning_rl.errors import InputError, first_line
 from lightning_rl.files.arguments import RemembersArguments, default_arguments
 from lightning_rl.files.checkpoint import locate, read_checkpoint
 from lightning_rl.files.chunks import folder_beside
-from lightning_rl.files.imports import UNNAMED
 from lightning_rl.files.run_folder import BEST, FORMAT, LAST
+from lightning_rl.files.unnamed import PLACEHOLDER
 from lightning_rl.training import loops, options
 from lightning_rl.training.hardware import using_threads
 from lightning_rl.training.journal import Journal
@@ -211,8 +211,13 @@ class Trainer(RemembersArguments, pl.Trainer):
         """
         if not isinstance(model, Algorithm) or not isinstance(datamodule, EnvDataModule):
             raise InputError("fit() takes an algorithm, such as SAC(), and an EnvDataModule.")
-        self._init_from = init_from
-        self._call(super().fit, model, datamodule=datamodule, ckpt_path=self._named(ckpt_path))
+        self._init_from, self.launch = init_from, None
+        try:
+            self._call(super().fit, model, datamodule=datamodule, ckpt_path=self._named(ckpt_path))
+        except InputError:
+            if self.launch is not None:
+                self.launch.undo()  # only now, because Lightning closes the logs on its way out
+            raise
         if self.launch is not None and self.launch.paused_by:
             raise leave(self.launch.paused_by, self.is_global_zero)
 
@@ -274,7 +279,9 @@ class Trainer(RemembersArguments, pl.Trainer):
         found = {**self.arguments(), **self.as_written, "max_steps": self.max_steps}
         found["precision"] = self.precision
         own = {
-            k: v for k, v in found.items() if k not in ("seed", "run_dir") and UNNAMED not in str(v)
+            k: v
+            for k, v in found.items()
+            if k not in ("seed", "run_dir") and not PLACEHOLDER.search(str(v))
         }
         groups: dict[str, Any] = {
             "model": model.settings(),

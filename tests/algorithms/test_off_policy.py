@@ -31,18 +31,19 @@ def test_gradient_steps_of_minus_one_is_an_update_for_each_step_collected():
     assert steps_taken(model.critic_optimizer) == 60 - 20
 
 
-def test_a_target_with_batch_norm_starts_equal_follows_by_tau_and_is_never_optimized():
+@pytest.mark.parametrize("name", ["DDPG", "TD3", "SAC"])
+def test_a_target_with_batch_norm_starts_equal_follows_by_tau_and_is_never_optimized(name):
     encoder = {"class_path": Tiny, "init_args": {"batch_norm": True}}
-    model = small("DDPG", encoder=encoder, tau=0.25)
+    model = small(name, encoder=encoder, tau=0.25)
     train(model, "Pendulum-v1", 20)
     source, target = model.policy.encoder, model.target_encoder.copy
     before = {name: x.clone() for name, x in target.state_dict().items()}
     torch.testing.assert_close(before, dict(source.state_dict()), rtol=0, atol=0)
     obs = torch.randn(8, 3) + 5
     model.update(Transitions(obs, torch.zeros(8, 1), torch.ones(8), torch.ones(8), obs))
-    for name, value in source.state_dict().items():
+    for key, value in source.state_dict().items():
         if value.is_floating_point():
-            torch.testing.assert_close(target.state_dict()[name], before[name].lerp(value, 0.25))
+            torch.testing.assert_close(target.state_dict()[key], before[key].lerp(value, 0.25))
     assert not torch.equal(before["layers.1.running_mean"], target.layers[1].running_mean)
     optimized = {p for o in model.optimizers() for g in o.param_groups for p in g["params"]}
     assert not optimized & set(target.parameters())
@@ -135,3 +136,8 @@ def test_a_replay_that_cannot_fit_is_refused_with_the_largest_that_would(
     train(small(name, buffer_size=largest), classic(name), 10)
     with pytest.raises(InputError):
         train(small(name, buffer_size=largest + 1), classic(name), 10)
+
+
+def test_dqn_refuses_widths_for_an_actor():
+    with pytest.raises(InputError, match=r"net_arch\.pi: DQN has no actor"):
+        small("DQN", net_arch={"pi": [4], "qf": [32]})

@@ -95,3 +95,9 @@ def test_the_native_vector_scores_whole_games_and_says_that_it_resumes_with_new_
     ends = np.concatenate([rollout.done[:, 0] for rollout in batches.seen]).argmax()
     lives = np.concatenate([rollout.terminated[:, 0] for rollout in batches.seen])[: ends + 1]
     assert lives.sum() == 5 and batches.seen[0].obs["obs"].shape == (51, 2, 4, 36, 36)
+
+
+def test_an_action_repeat_reports_every_lost_life():
+    game = Recipe.from_settings(lambda: atari.Lives(Game(), False, True), action_repeat=3).build()
+    game.reset()
+    assert [atari.LIFE_LOST in game.step(0)[4] for _ in range(3)] == [True] * 3

@@ -131,3 +131,10 @@ def test_without_opengl_the_error_names_the_package():
 def test_a_stock_simulator_builds_without_advice_that_the_user_cannot_follow(capfd, tmp_path):
     EnvDataModule("HalfCheetah-v5").make_env()
     assert capfd.readouterr() == ("", "") and not list(tmp_path.iterdir())
+
+
+def test_another_environment_for_evaluation_gets_only_its_own_arguments():
+    data = {"env_kwargs": {"terminates": True}, "eval_env": lambda: Constant(), "eval_episodes": 1}
+    model = small("A2C")
+    train(model, Constant, 10, data)
+    assert model.scores.rewards == [5]

@@ -1,14 +1,27 @@
 """A second launch on a folder: what may differ, and what is never lost."""
 
+import functools
 import json
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
+from lightning.pytorch import Callback
 from torch.utils.tensorboard import SummaryWriter
 
-from lightning_rl import InputError, report
+from lightning_rl import EnvDataModule, InputError, Trainer, report
 from lightning_rl.files.checkpoint import read_checkpoint
-from tests.runs import QUICK_SAC, TOYS, assert_same_run, cli, fingerprint, small, train
+from tests.runs import (
+    QUICK_SAC,
+    TOYS,
+    assert_same_run,
+    cli,
+    fingerprint,
+    scalars,
+    small,
+    table,
+    train,
+)
 from tests.toys import Counter
 
 LONGER = ("--trainer.max_steps", 90)
@@ -154,3 +167,78 @@ def test_one_part_of_a_default_can_be_set(capsys):
         in capsys.readouterr().out
     )
     assert small("DQN", exploration={"end": 0.5}).exploration.at(50_000) == 0.75
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        gym.make,
+        lambda name: lambda: gym.make(name),
+        lambda name: functools.partial(gym.make, name),
+        lambda name: gym.make_vec(name, vectorization_mode="sync"),
+    ],
+    ids=["instance", "closure", "partial", "vector"],
+)
+def test_environments_that_were_passed_as_objects_are_told_apart(form):
+    for name in ("CartPole-v1", "Acrobot-v1"):
+        for steps in (10, 20):
+            train(small("A2C"), form(name), steps, run_dir=name)
+    with pytest.raises(InputError, match=r"data\.env: is '<python object .*Acrobot-v1>'"):
+        train(small("A2C"), form("Acrobot-v1"), 20, run_dir="CartPole-v1")
+    assert cli("fit", "--ckpt_path", "Acrobot-v1") == 2
+
+
+def test_the_config_of_an_extended_run_with_priorities_repeats_it():
+    words = ("--model.prioritized", "true", "--run_dir", "run")
+    assert fit(*words) == fit(*words, *LONGER) == 0
+    assert cli("fit", "--config", "run/config.yaml", "--run_dir", "again") == 0
+    assert_same_run("run", "again")
+
+
+def test_bad_input_that_shows_only_in_training_leaves_a_resumed_run_as_it_was():
+    assert fit("--run_dir", "run") == 0
+    before, curves = fingerprint("run"), scalars("run")
+    typo = ("--trainer.callbacks=EarlyStopping", "--trainer.callbacks.monitor=eval/typo")
+    assert cli("fit", "--ckpt_path", "run", *LONGER, *typo) == 2
+    assert before.items() <= fingerprint("run").items() and scalars("run") == curves
+
+
+def test_a_finished_run_without_checkpoints_says_so(capsys):
+    words = ("--trainer.enable_checkpointing", "false", "--run_dir", "run")
+    assert fit(*words) == 0
+    before = fingerprint("run")
+    assert fit(*words) == 0
+    assert "already finished" in capsys.readouterr().err
+    assert fit(*words, *LONGER) == fit(*words, "--model.tau", 0.5) == 2
+    assert fingerprint("run") == before
+
+
+def test_a_length_that_the_run_has_passed_is_refused(capsys):
+    for _ in range(3):
+        assert fit("--run_dir", "run", "--trainer.max_time", 1e-6) == 0
+    assert cli("fit", "--ckpt_path", "run", "--trainer.max_steps", 2) == 2
+    assert "already at step 3. Give 3 to end it there" in capsys.readouterr().err
+    assert cli("fit", "--ckpt_path", "run", "--trainer.max_steps", 3) == 0
+    assert json.loads(Path("run/run.json").read_text())["status"] == "finished"
+
+
+def test_a_trainer_that_starts_again_forgets_its_failed_launch():
+    trainer = Trainer(max_steps=40, run_dir="run", callbacks=[failing := FailOnce()])
+    with pytest.raises(ZeroDivisionError):
+        trainer.fit(small("SAC"), EnvDataModule(Counter))
+    trainer.fit(small("SAC"), EnvDataModule(Counter))
+    assert failing.failed and trainer.journal.episodes == len(table("run/episodes.csv")[1:]) == 13
+
+
+class FailOnce(Callback):
+    failed = False
+
+    def on_train_batch_end(self, trainer, *_):
+        if trainer.global_step == 20 and not self.failed:
+            self.failed = True
+            raise ZeroDivisionError
+
+
+def test_a_folder_with_a_dot_is_not_taken_for_code():
+    assert fit("--trainer.default_root_dir", "runs.old") == 0
+    assert cli("fit", "--ckpt_path", next(Path("runs.old").glob("*/*")), *LONGER) == 0

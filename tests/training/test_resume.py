@@ -9,11 +9,23 @@ import gymnasium as gym
 import pytest
 import torch
 from gymnasium.wrappers import NormalizeObservation, TimeAwareObservation
+from lightning.pytorch.callbacks import ModelCheckpoint
 
 from lightning_rl import InputError
 from lightning_rl.files.checkpoint import read_checkpoint
 from tests.parts import SignalAt, Tiny
-from tests.runs import assert_identical, assert_same_run, fingerprint, scalars, small, table, train
+from tests.runs import (
+    ALL,
+    assert_identical,
+    assert_same_run,
+    classic,
+    final_state,
+    fingerprint,
+    scalars,
+    small,
+    table,
+    train,
+)
 from tests.toys import Masked, SavingWalker, Unrepeatable, Walker
 
 FALLING = {"kind": "linear", "start": 1e-2, "end": 0}
@@ -46,6 +58,12 @@ CASES = {
     "A2C": ("A2C", "CartPole-v1", {"random_action_rates": [0, FALLING], "n_steps": 4}, NORMALIZED),
     "PPO": ("PPO", "Hopper-v5", {"n_steps": 8, "squash": True, "clip_range": FALLING}, NORMALIZED),
     "RecurrentPPO": ("RecurrentPPO", "CartPole-v1", {"n_steps": 8}, NORMALIZED),
+    "wrapper with statistics": (
+        "SAC",
+        "Pendulum-v1",
+        {},
+        {"wrappers": [NormalizeObservation], "eval_episodes": 0, **SHORT},
+    ),
     "own state": (
         "SAC",
         SavingWalker,
@@ -96,9 +114,10 @@ def sac(**settings):
     return small("SAC", **settings), "Pendulum-v1"
 
 
-def test_one_seed_gives_one_run_and_another_seed_another():
+@pytest.mark.parametrize("name", ALL)
+def test_one_seed_gives_one_run_and_another_seed_another(name):
     for folder, seed in (("a", 3), ("b", 3), ("c", 4)):
-        train(*sac(), 60, SHORT, run_dir=folder, seed=seed)
+        train(small(name), classic(name), 60, {"max_episode_steps": 19}, run_dir=folder, seed=seed)
     assert_same_run("a", "b")
     assert table("a/episodes.csv") != table("c/episodes.csv")
 
@@ -126,14 +145,25 @@ def test_extending_never_revives_a_decayed_value():
     assert "steps: 50" in Path("run/config.yaml").read_text()
 
 
-def test_a_fork_continues_exactly_and_leaves_its_source_alone():
+@pytest.mark.parametrize("at", [40, 100])  # before and after there is a best.ckpt
+def test_a_fork_continues_exactly_and_leaves_its_source_alone(at):
     train(*sac(), 192, SHORT, run_dir="whole", **LOOP)
-    stopped(*sac(), 192, SHORT, at=100, run_dir="source", **LOOP)
+    stopped(*sac(), 192, SHORT, at=at, run_dir="source", **LOOP)
     before = fingerprint("source")
     train(*sac(), 192, SHORT, ckpt_path="source", run_dir="fork", **LOOP)
     assert fingerprint("source") == before
     shutil.rmtree("source")
     assert_same_run("whole", "fork")
+
+
+def test_a_checkpoint_from_just_before_an_evaluation_does_not_repeat_it():
+    data = {**SHORT, "eval_episodes": 1}
+    every = ModelCheckpoint(filename="{step}", every_n_train_steps=64, save_top_k=-1)
+    train(*sac(), 128, data, run_dir="whole", callbacks=[every], **LOOP)
+    train(*sac(), 128, data, ckpt_path="whole/checkpoints/step=64.ckpt", run_dir="fork", **LOOP)
+    assert table("fork/evaluations.csv") == table("whole/evaluations.csv")
+    whole, fork = scalars("whole"), scalars("fork")
+    assert all(fork[tag] == whole[tag] for tag in whole.keys() - {"time/fps"})
 
 
 def test_a_finished_run_says_so_and_is_not_touched(capsys):
@@ -146,7 +176,7 @@ def test_a_finished_run_says_so_and_is_not_touched(capsys):
     assert fingerprint("run") == before
 
 
-def test_a_new_learning_rate_applies_only_when_the_resume_is_asked_for():
+def test_a_new_learning_rate_applies_only_when_the_resume_is_asked_for(capsys):
     train(*sac(), 30, run_dir="run")
     before = fingerprint("run")
     with pytest.raises(InputError, match=r"model\.learning_rate: is 1e-05, but the run"):
@@ -160,6 +190,7 @@ def test_a_new_learning_rate_applies_only_when_the_resume_is_asked_for():
     assert [optimizer.param_groups[0]["lr"] for optimizer in trainer.optimizers] == [1e-5] * 3
     changes = json.loads(Path("run/run.json").read_text())["launches"][1]["changes"]
     assert changes == {"model.learning_rate": {"from": 3e-4, "to": 1e-5}}
+    assert "model.learning_rate changes from 0.0003 to 1e-05" in capsys.readouterr().err
 
 
 def test_the_temperature_goes_on_from_where_it_was():
@@ -203,6 +234,15 @@ def test_an_episode_that_cannot_go_on_is_dropped_with_a_notice(env, data, reason
         train(small("SAC"), env, steps, data, run_dir="run")
     assert reason in capsys.readouterr().err
     assert [row.split(",")[0] for row in table("run/episodes.csv")[1:]] == ["11", "22", "41", "52"]
+
+
+def test_a_wrappers_statistics_outlive_an_episode_that_cannot_go_on(capsys):
+    for steps in (30, 40):
+        train(small("SAC"), Walker, steps, {"wrappers": [NormalizeObservation]}, run_dir="run")
+    (episode,) = final_state("run")["ranks"][0]["collector"]["envs"]["episodes"]
+    resets = 3 + 1
+    assert episode["wrappers"][0]["obs_rms"]["count"] == pytest.approx(40 + resets, abs=0.01)
+    assert "Use data.normalize_obs instead" in capsys.readouterr().err
 
 
 def test_max_time_applies_to_each_launch_and_leaves_the_run_resumable():

@@ -16,7 +16,12 @@ model:
     learning_starts: 8
     gradient_steps: 1
     return_steps: 1
-    prioritized: true
+    prioritized:
+      alpha: 0.6
+      beta:
+        start: 0.4
+        end: 1.0
+        steps: 48
     random_shift: 0
     gamma: 0.99
     net_arch:
