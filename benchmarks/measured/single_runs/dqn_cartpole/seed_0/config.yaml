@@ -1,0 +1,85 @@
+seed_everything: 0
+model:
+  class_path: lightning_rl.DQN
+  init_args:
+    exploration:
+      kind: linear
+      start: 1
+      end: 0.04
+      steps: 8000
+    target_update_interval: 256
+    double: false
+    dueling: false
+    learning_rate: 0.0023
+    batch_size: 64
+    train_freq: 256
+    tau: 1.0
+    max_grad_norm: 10.0
+    value_loss: huber
+    buffer_size: 100000
+    learning_starts: 1000
+    gradient_steps: 128
+    return_steps: 1
+    prioritized: false
+    random_shift: 0
+    gamma: 0.99
+    net_arch:
+    - 256
+    - 256
+    activation: ReLU
+    weight_init: pytorch
+    encoder: null
+    optimizer: Adam
+    weight_decay: 0.0
+    max_grad_value: null
+data:
+  env: CartPole-v1
+  env_kwargs: null
+  wrappers: null
+  num_envs: 1
+  vectorization: auto
+  max_episode_steps: null
+  normalize_obs: false
+  normalize_reward: false
+  frame_stack: null
+  action_repeat: 1
+  pixels: false
+  atari: null
+  log_info: null
+  step_timeout: null
+  resume_env: null
+  eval_env: null
+  eval_episodes: 10
+  eval_env_kwargs: null
+  eval_seed: null
+  eval_deterministic: true
+  eval_max_steps: null
+trainer:
+  max_steps: 50000
+  val_check_interval: 2500
+  checkpoint_interval: null
+  log_every_n_steps: 1000
+  stop_reward: null
+  max_episodes: null
+  max_time: null
+  compile: auto
+  threads: null
+  default_root_dir: checkpoints
+  accelerator: auto
+  devices: auto
+  num_nodes: 1
+  strategy: auto
+  precision: '32-true'
+  logger: true
+  callbacks: []
+  plugins: null
+  profiler: null
+  max_epochs: null
+  min_epochs: null
+  min_steps: null
+  enable_checkpointing: true
+  enable_progress_bar: true
+  enable_model_summary: false
+  deterministic: null
+  benchmark: null
+  detect_anomaly: false
