@@ -13,7 +13,7 @@ from torchmetrics.functional import explained_variance
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.data.collector import Rollout
-from lightning_rl.envs.spaces import MASK, Leaves
+from lightning_rl.envs.spaces import MASK, SINGLE, Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.files.imports import ComponentLike
@@ -22,11 +22,13 @@ from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.distributions import Categorical, Gaussian
 from lightning_rl.policy.memory import Sequences
+from lightning_rl.policy.mirror import Mirror, mirror
 from lightning_rl.policy.observations import Observation
 from lightning_rl.policy.player import to_tensors
 
 Distribution = Gaussian | Categorical
 _IMAGES_AT_ONCE = 256
+_FEW_ROWS = 128
 
 
 class Minibatch(NamedTuple):
@@ -117,6 +119,7 @@ class OnPolicyAlgorithm(Algorithm):
             "state_dependent_std": checks.flag("model.state_dependent_std", state_dependent_std),
             "squash": checks.flag("model.squash", squash),
         }
+        self._mirrors: list[Mirror] = []
         self._last_fit: tuple[np.ndarray, np.ndarray] | None = None
 
     def build(self, spec: EnvSpec) -> None:
@@ -186,6 +189,10 @@ class OnPolicyAlgorithm(Algorithm):
             if isinstance(layer, nn.RNNBase) and not layer.dropout:
                 layer.train()  # cuDNN has no backward pass for it otherwise
         super().connect()
+        stock = type(self).heads is OnPolicyAlgorithm.heads and hasattr(self, "critic")
+        plain = stock and self.device.type == "cpu"
+        networks = (self.policy.actor.network, self.critic) if plain else ()
+        self._mirrors = [found for one in networks if (found := mirror(self.policy, one))]
 
     def learn(self, rollout: Rollout) -> None:
         steps, device = self.steps, self.device
@@ -229,9 +236,7 @@ class OnPolicyAlgorithm(Algorithm):
         log_prob, value = np.empty((2, *shape), np.float32)
         for first in range(0, len(action), size):
             rows = slice(first, first + size)
-            part = to_tensors({name: x[rows] for name, x in obs.items()}, self.device)
-            features = self.policy.encoder(self.policy.preprocessor(part))
-            distribution, values = self.heads(features, part.get(MASK))
+            distribution, values = self._judge({name: x[rows] for name, x in obs.items()})
             taken = torch.from_numpy(action[rows]).to(self.device)
             log_prob.ravel()[rows] = distribution.log_prob(taken).numpy(force=True)
             value.ravel()[rows] = values.numpy(force=True)
@@ -249,6 +254,16 @@ class OnPolicyAlgorithm(Algorithm):
             self.policy.preprocessor(to_tensors(obs, self.device))
         )
         return features
+
+    def _judge(self, obs: Leaves) -> tuple[Distribution, Tensor]:
+        """`heads` of raw observations: in NumPy for a short rollout, where that is quicker."""
+        mask = torch.from_numpy(obs[MASK]).to(self.device) if MASK in obs else None
+        few = len(self._mirrors) == 2 and len(obs[SINGLE]) <= _FEW_ROWS
+        if not few or torch.is_autocast_enabled("cpu"):
+            return self.heads(self.encode(obs), mask)
+        output, value = (torch.from_numpy(run(obs[SINGLE])) for run in self._mirrors)
+        actor: Any = self.policy.actor
+        return actor.distribution(output, mask), value[:, 0]
 
     def _update_on_raw(
         self, obs: dict[str, Tensor], data: Metrics, index: Tensor, sequences: Sequences | None

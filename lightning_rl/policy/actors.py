@@ -72,7 +72,10 @@ class GaussianActor(Actor):
         self.log_std = None if state_dependent else nn.Parameter(torch.full((size,), log_std_init))
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Gaussian:
-        output = self.network(features).float()
+        return self.distribution(self.network(features).float(), mask)
+
+    def distribution(self, output: Tensor, mask: Tensor | None) -> Gaussian:
+        """What the network's output stands for."""
         if self.log_std is None:
             mean = output[:, : self.size]
             log_std = (output[:, self.size :] + self.log_std_init).clamp(*LOG_STD_RANGE)
@@ -145,16 +148,20 @@ class CategoricalActor(Actor):
         self.register_buffer("index", torch.as_tensor(self.grid.index), persistent=False)
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Categorical:
-        return Categorical(self._logits(features, mask))
+        return self.distribution(self.network(features).float(), mask)
+
+    def distribution(self, output: Tensor, mask: Tensor | None) -> Categorical:
+        """What the network's output stands for."""
+        return Categorical(self._logits(output, mask))
 
     def best(self, features: Tensor, mask: Tensor | None) -> Tensor:
-        return self._logits(features, mask).argmax(2)
+        return self._logits(self.network(features).float(), mask).argmax(2)
 
     def choose(self, output: np.ndarray, mask: np.ndarray | None, rng: Rng) -> np.ndarray:
         return self.grid.choose(output, mask, rng)
 
-    def _logits(self, features: Tensor, mask: Tensor | None) -> Tensor:
-        logits = _legal_only(self.network(features).float(), mask)
+    def _logits(self, output: Tensor, mask: Tensor | None) -> Tensor:
+        logits = _legal_only(output, mask)
         if self.grid.even:
             return logits.reshape(logits.shape[0], *self.grid.shape)
         return _legal_only(logits[:, self.index], self.exists)

@@ -57,6 +57,18 @@ def test_stored_probabilities_are_those_of_the_policy_that_acted(name, encoder):
     assert log_prob.mean() == pytest.approx(5 - 0.5 * np.log(2 * np.pi * np.e), abs=0.1)
 
 
+@pytest.mark.parametrize("env", [Noise, UNEVEN])
+def test_a_short_rollout_is_estimated_in_numpy_as_the_networks_would(env):
+    model = small("A2C", learning_rate=0.01)
+    train(model, env, 90, NORMALIZED)
+    rollout = model.collector.collect(5)
+    assert len(model._mirrors) == 2
+    with torch.no_grad():
+        mirrored = model.estimate(rollout)
+        model._mirrors = []
+        np.testing.assert_allclose(mirrored[:3], model.estimate(rollout)[:3], atol=1e-5)
+
+
 def test_the_critic_bootstraps_a_time_limit_from_the_state_of_the_episode_that_ended():
     model = small("RecurrentPPO", n_steps=10, batch_size=10)
     train(model, Constant, 10)
