@@ -30,6 +30,7 @@ from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.optim.step import GradientStep
 from lightning_rl.optim.updater import Metrics, Updater
 from lightning_rl.policy.actions import is_bounded
+from lightning_rl.policy.encoders import checked_stack
 from lightning_rl.policy.loading import load_weights
 from lightning_rl.policy.networks import WEIGHT_INITS, checked_activation, checked_widths
 from lightning_rl.policy.player import Player
@@ -47,6 +48,7 @@ class Algorithm(RemembersArguments, Evaluator):
         learning_rate: A number or a schedule.
         gamma: The discount.
         net_arch: Hidden widths: one list, or `pi` for the actor and `qf` or `vf` for the critic.
+        convolutions: For images: `[channels, kernel, stride]` of each layer, and then any padding.
         activation: Of the hidden layers: a name in `torch.nn`, or a class path.
         weight_init: `orthogonal`, `xavier` or `pytorch`. A custom encoder keeps its own.
         encoder: Your own module from observations to features.
@@ -69,6 +71,7 @@ class Algorithm(RemembersArguments, Evaluator):
         learning_rate: ScheduleLike = 3e-4,
         gamma: float = 0.99,
         net_arch: NetArch = None,
+        convolutions: list[list[int]] | None = None,
         activation: ComponentLike = "ReLU",
         weight_init: str = "pytorch",
         encoder: ComponentLike | None = None,
@@ -91,6 +94,7 @@ class Algorithm(RemembersArguments, Evaluator):
             "activation": checked_activation(activation),
             "weight_init": checks.choice("model.weight_init", weight_init, WEIGHT_INITS),
             "encoder": encoder,
+            "convolutions": checked_stack(convolutions),
         }
         if encoder is not None:
             component("model.encoder", encoder)

@@ -6,32 +6,43 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lightning_rl import checks
 from lightning_rl.errors import InputError, first_line
 from lightning_rl.files.imports import component
 from lightning_rl.policy.networks import Layers
 from lightning_rl.policy.observations import Observation, Preprocessor
 
-_NATURE = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))  # channels, kernel, stride, padding
-_SMALL = ((16, 3, 1, 1), (32, 3, 1, 1))
+Stack = list[list[int]]
+"""For each convolution: channels, kernel, stride and padding."""
+
+_NATURE = [[32, 8, 4, 0], [64, 4, 2, 0], [64, 3, 1, 0]]
+_SMALL = [[16, 3, 1, 1], [32, 3, 1, 1]]
 _NATURE_MIN_SIZE = 36
 
 
 class Convolutions(nn.Module):
-    """The network of Mnih et al. (2015), or two 3x3 layers for an image too small for it.
+    """By default the network of Mnih et al. (2015), or two 3x3 layers for a smaller image.
 
     `top` says what follows: `none`, `relu` (512 units), or `layer_norm` (50 units, LayerNorm and
     tanh, as in Yarats et al., 2022).
     """
 
-    def __init__(self, shape: tuple[int, ...], top: str, layers: Layers) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], stack: Stack | None, top: str, layers: Layers
+    ) -> None:
         super().__init__()
         channels, *sides = shape
-        stack: list[nn.Module] = []
-        for width, kernel, stride, padding in _NATURE if min(sides) >= _NATURE_MIN_SIZE else _SMALL:
+        stack = stack or (_NATURE if min(sides) >= _NATURE_MIN_SIZE else _SMALL)
+        self.convolutions = nn.Sequential()
+        for number, (width, kernel, stride, padding) in enumerate(stack, 1):
+            if kernel > min(sides) + 2 * padding:
+                raise InputError(
+                    f"model.convolutions: layer {number} has a kernel of {kernel}, but its input "
+                    f"is {sides[0]}x{sides[1]}. Use a smaller kernel, smaller strides or padding."
+                )
             convolution = nn.Conv2d(channels, width, kernel, stride, padding)
-            stack += [layers.initialized(convolution), nn.ReLU()]
+            self.convolutions.extend([layers.initialized(convolution), nn.ReLU()])
             channels, sides = width, [(side + 2 * padding - kernel) // stride + 1 for side in sides]
-        self.convolutions = nn.Sequential(*stack)
         size = channels * math.prod(sides)
         self.top = nn.Sequential()
         if top == "relu":
@@ -56,18 +67,41 @@ class Joined(nn.Module):
         return torch.cat([part(obs[n]) for n, part in zip(self.names, self.parts, strict=True)], 1)
 
 
+def checked_stack(setting: Any) -> Stack | None:
+    """`model.convolutions`, with each layer's padding spelled out."""
+    name = "model.convolutions"
+    if setting is None:
+        return None
+    rows = setting if isinstance(setting, list | tuple) else []
+    if not rows or not all(isinstance(row, list | tuple) and len(row) in (3, 4) for row in rows):
+        raise InputError(
+            f"{name}: expected [channels, kernel, stride] for each layer, such as "
+            f"[[16, 8, 4], [32, 4, 2]], got {setting!r}."
+        )
+    return [
+        [*(checks.count(name, size) for size in row[:3]), checks.count(name, [*row, 0][3], 0)]
+        for row in rows
+    ]
+
+
 def make_encoder(
-    preprocessor: Preprocessor, custom: Any, image_top: str, layers: Layers
+    preprocessor: Preprocessor, custom: Any, stack: Stack | None, image_top: str, layers: Layers
 ) -> tuple[nn.Module, int]:
     """The user's encoder or the stock one, and the number of its features."""
     space: Any = preprocessor.space
     boxes = dict(space) if preprocessor.nested else {preprocessor.names[0]: space}
     blank = {name: torch.zeros(2, *box.shape) for name, box in boxes.items()}
     probe: Observation = blank if preprocessor.nested else blank[preprocessor.names[0]]
+    if stack and custom is not None:
+        raise InputError(
+            "model.convolutions: model.encoder replaces them. Set only one of the two."
+        )
+    if stack and not preprocessor.images:
+        raise InputError("model.convolutions: the observations hold no image.")
     if custom is not None:
         return _custom_encoder(custom, space, probe)
     parts: dict[str, nn.Module] = {
-        name: Convolutions(box.shape, image_top, layers)
+        name: Convolutions(box.shape, stack, image_top, layers)
         if name in preprocessor.images
         else nn.Flatten()
         for name, box in boxes.items()

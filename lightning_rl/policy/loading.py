@@ -62,6 +62,6 @@ def load_weights(module: torch.nn.Module, weights: dict[str, torch.Tensor], path
         if here != saved:
             raise InputError(
                 f"{path} does not fit these networks: {name} is {saved} there and {here} here. "
-                "Use the algorithm, net_arch, encoder and normalization that it was trained with."
+                "Use the algorithm, networks and normalization that it was trained with."
             )
     module.load_state_dict(weights)

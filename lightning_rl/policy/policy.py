@@ -15,7 +15,7 @@ from lightning_rl.files.imports import component
 from lightning_rl.files.settings import plain
 from lightning_rl.policy import actors
 from lightning_rl.policy.actions import ContinuousActions, DiscreteActions
-from lightning_rl.policy.encoders import make_encoder
+from lightning_rl.policy.encoders import Stack, make_encoder
 from lightning_rl.policy.memory import Memory
 from lightning_rl.policy.networks import Dueling, Layers
 from lightning_rl.policy.observations import Preprocessor
@@ -32,6 +32,7 @@ class PolicyDesign:
     activation: Any
     weight_init: str
     encoder: Any = None
+    convolutions: Stack | None = None
     image_top: str = "relu"
     dueling: bool = False
     state_dependent_std: bool = False
@@ -59,7 +60,7 @@ class Policy(nn.Module):
         self.layers = Layers(functools.partial(activation, **arguments), design.weight_init)
         self.preprocessor = Preprocessor(spec)
         self.encoder, self.feature_size = make_encoder(
-            self.preprocessor, design.encoder, design.image_top, self.layers
+            self.preprocessor, design.encoder, design.convolutions, design.image_top, self.layers
         )
         self.memory = None
         if design.lstm_size:

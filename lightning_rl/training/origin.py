@@ -13,8 +13,8 @@ from lightning_rl.files.settings import Settings, learning_changes, refuse_chang
 from lightning_rl.training.signals import slurm_job
 
 _FIXED_MODEL = (
-    *("net_arch", "activation", "weight_init", "dueling", "log_std_init", "squash"),
-    *("state_dependent_std", "lstm_hidden_size", "n_lstm_layers", "shared_lstm"),
+    *("net_arch", "convolutions", "activation", "weight_init", "dueling", "log_std_init"),
+    *("squash", "state_dependent_std", "lstm_hidden_size", "n_lstm_layers", "shared_lstm"),
 )
 _FIXED_DATA = ("num_envs", "frame_stack", "normalize_obs", "normalize_reward", "pixels")
 _FIXED = {
