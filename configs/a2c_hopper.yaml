@@ -1,10 +1,12 @@
-# A2C on MuJoCo's Hopper.
+# A2C on MuJoCo's Hopper. With rollouts of 16 steps or fewer it learns only to stand still.
 model:
   class_path: A2C
   init_args:
-    learning_rate: {kind: linear, start: 7e-4, end: 0}
-    n_steps: 8
+    learning_rate: {kind: linear, start: 3e-3, end: 0}
+    optimizer: Adam
+    n_steps: 64
     gae_lambda: 0.95
+    normalize_advantage: true
     log_std_init: -0.5
 data:
   env: Hopper-v5
@@ -13,4 +15,4 @@ data:
   normalize_reward: true
 trainer:
   max_steps: 1_000_000
-  val_check_interval: 20_000
+  val_check_interval: 40_000

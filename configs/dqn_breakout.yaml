@@ -1,17 +1,22 @@
-# DQN on Breakout. Its replay takes 3.5 GB.
+# DQN on Breakout, with a network and a length that suit a CPU. `dqn_breakout_nature.yaml` is the
+# full-size run.
 model:
   class_path: DQN
   init_args:
-    learning_rate: 1e-4
+    learning_rate: 3e-4
     optimizer: {class_path: torch.optim.Adam, init_args: {eps: 1.5e-4}}
-    buffer_size: 500_000
-    learning_starts: 50_000
-    target_update_interval: 4_000
-    return_steps: 3
-    double: true
-    exploration: {kind: linear, start: 1, end: 0.01, steps: 500_000}
+    buffer_size: 200_000
+    learning_starts: 20_000
+    train_freq: 1
+    target_update_interval: 2_000
+    return_steps: 5
+    dueling: true
+    convolutions: [[16, 8, 4], [32, 4, 2], [32, 3, 1]]
+    net_arch: [128]
+    exploration: {kind: linear, start: 1, end: 0.01, steps: 100_000}
 data:
   env: ALE/Breakout-v5
+  num_envs: 4
 trainer:
-  max_steps: 10_000_000
-  val_check_interval: 100_000
+  max_steps: 600_000
+  val_check_interval: 50_000

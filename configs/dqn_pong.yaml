@@ -1,20 +1,23 @@
-# DQN on Pong. Five-step returns and dueling streams make it learn early.
+# DQN on Pong, with a network small enough for a CPU. Five-step returns and dueling streams make it
+# learn early.
 model:
   class_path: DQN
   init_args:
-    learning_rate: 2e-4
+    learning_rate: 3e-4
     optimizer: {class_path: torch.optim.Adam, init_args: {eps: 1.5e-4}}
     buffer_size: 100_000
     learning_starts: 10_000
+    train_freq: 1
     target_update_interval: 1_000
     return_steps: 5
     dueling: true
-    net_arch: [256]
+    convolutions: [[16, 8, 4], [32, 4, 2], [32, 3, 1]]
+    net_arch: [128]
     exploration: {kind: linear, start: 1, end: 0.01, steps: 50_000}
 data:
   env: ALE/Pong-v5
+  num_envs: 4
   eval_episodes: 5
 trainer:
-  max_steps: 1_000_000
+  max_steps: 500_000
   val_check_interval: 50_000
-  checkpoint_interval: 10_000
