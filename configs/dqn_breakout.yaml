@@ -5,18 +5,20 @@ model:
   init_args:
     learning_rate: 3e-4
     optimizer: {class_path: torch.optim.Adam, init_args: {eps: 1.5e-4}}
-    buffer_size: 200_000
-    learning_starts: 20_000
+    buffer_size: 100_000
+    learning_starts: 10_000
     train_freq: 1
-    target_update_interval: 2_000
+    target_update_interval: 1_000
     return_steps: 5
     dueling: true
     convolutions: [[16, 8, 4], [32, 4, 2], [32, 3, 1]]
     net_arch: [128]
-    exploration: {kind: linear, start: 1, end: 0.01, steps: 100_000}
+    exploration: {kind: linear, start: 1, end: 0.01, steps: 50_000}
 data:
   env: ALE/Breakout-v5
   num_envs: 4
+  normalize_images: true
+  eval_episodes: 5
 trainer:
-  max_steps: 600_000
-  val_check_interval: 50_000
+  max_steps: 300_000
+  val_check_interval: 25_000

@@ -1,5 +1,5 @@
-# DQN on Pong, with a network small enough for a CPU. Five-step returns and dueling streams make it
-# learn early.
+# DQN on Pong, with a network small enough for a CPU. Normalized pixels, five-step returns and
+# dueling streams make it learn early.
 model:
   class_path: DQN
   init_args:
@@ -17,7 +17,8 @@ model:
 data:
   env: ALE/Pong-v5
   num_envs: 4
-  eval_episodes: 5
+  normalize_images: true
+  eval_episodes: 3
 trainer:
-  max_steps: 500_000
-  val_check_interval: 50_000
+  max_steps: 150_000
+  val_check_interval: 25_000

@@ -19,7 +19,7 @@ from lightning_rl.data.exploration import ActionNoise
 from lightning_rl.data.rewards import RewardScaler
 from lightning_rl.data.stream import TransitionStream
 from lightning_rl.envs.spaces import Leaves
-from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.envs.spec import NORMALIZATIONS, EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.files.arguments import RemembersArguments, default_arguments
 from lightning_rl.files.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
@@ -229,14 +229,11 @@ class Algorithm(RemembersArguments, Evaluator):
         """Build the networks, or check that those already built fit."""
         if hasattr(self, "policy"):
             self.policy.spec.require_fit(spec)
-            built = self.policy.spec
-            if (built.normalize_obs, built.normalize_reward) != (
-                spec.normalize_obs,
-                spec.normalize_reward,
-            ):
-                raise InputError(
-                    "data.normalize_obs: normalization must be as in the model's last run."
-                )
+            for name in NORMALIZATIONS:
+                if getattr(self.policy.spec, name) != getattr(spec, name):
+                    raise InputError(
+                        f"data.{name}: normalization must be as in the model's last run."
+                    )
             return
         self.reward_scaler = RewardScaler(self.gamma) if spec.normalize_reward else None
         self.build(spec)
@@ -296,7 +293,7 @@ class Algorithm(RemembersArguments, Evaluator):
             self.reward_scaler.update(rollout, summed)
         self.learn(rollout)
         # Only now, so that an on-policy update sees observations as the actor saw them.
-        if self.policy.spec.normalize_obs:
+        if self.policy.spec.normalize_obs or self.policy.spec.normalize_images:
             self.policy.preprocessor.update({n: x[:-1] for n, x in rollout.obs.items()}, summed)
 
     def diagnostics(self) -> dict[str, float]:

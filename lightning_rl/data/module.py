@@ -10,7 +10,7 @@ from lightning_rl import checks
 from lightning_rl.data.evaluation import SIDE_BY_SIDE, episode_cap, stream_seed
 from lightning_rl.data.stream import TransitionStream
 from lightning_rl.envs.recipe import Recipe
-from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.envs.spec import NORMALIZATIONS, EnvSpec
 from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError, notice
 from lightning_rl.files.arguments import RemembersArguments
@@ -30,6 +30,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             workers for several slow simulators, when there are more than two cores.
         max_episode_steps: A time limit, in place of the registered one.
         normalize_obs: Standardize vector observations with running statistics.
+        normalize_images: The same for each pixel, which removes a background that stands still.
         normalize_reward: Scale rewards by the spread of the discounted return.
         frame_stack: Frames in one observation. By default 4 for Atari and pixels, else 1.
         action_repeat: How many times each action is applied.
@@ -57,6 +58,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         vectorization: str = "auto",
         max_episode_steps: int | None = None,
         normalize_obs: bool = False,
+        normalize_images: bool = False,
         normalize_reward: bool = False,
         frame_stack: int | None = None,
         action_repeat: int = 1,
@@ -77,6 +79,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self.recipe = Recipe.from_settings(env, env_kwargs, *shared)
         self.num_envs = checks.count("data.num_envs", num_envs)
         self.normalize_obs = checks.flag("data.normalize_obs", normalize_obs)
+        self.normalize_images = checks.flag("data.normalize_images", normalize_images)
         self.normalize_reward = checks.flag("data.normalize_reward", normalize_reward)
         self.log_info = [log_info] if isinstance(log_info, str) else list(log_info or ())
         self.step_timeout = checks.optional_positive("data.step_timeout", step_timeout)
@@ -111,7 +114,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         if envs.came_as_vector and self.resume_env == "replay":
             raise InputError("data.resume_env: replay needs single environments, not a VectorEnv.")
         envs.reset(stream_seed("training", seed, rank))
-        spec = envs.spec(self.normalize_obs, self.normalize_reward)
+        spec = envs.spec(**{name: getattr(self, name) for name in NORMALIZATIONS})
         if rank == 0 and self.recipe.has_wrapper(gym.wrappers.NormalizeObservation):
             notice(
                 "Warning: the statistics of NormalizeObservation reach neither evaluation nor "

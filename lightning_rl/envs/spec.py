@@ -8,6 +8,9 @@ from gymnasium import Space
 from lightning_rl.envs import spaces
 from lightning_rl.errors import InputError
 
+NORMALIZATIONS = ("normalize_obs", "normalize_images", "normalize_reward")
+"""The `data` settings that give a model running statistics."""
+
 
 @dataclass(frozen=True)
 class EnvSpec:
@@ -17,7 +20,8 @@ class EnvSpec:
         observation_space: The space after wrappers and frame stacking.
         action_space: The environment's own.
         masked: Whether the environment reports legal actions.
-        normalize_obs: Whether the policy keeps running statistics of observations.
+        normalize_obs: Whether the policy keeps running statistics of vectors.
+        normalize_images: Whether it keeps them of pixels.
         normalize_reward: Whether the learner scales rewards.
         preprocessing: The `data` settings that turn the environment's output into observations.
     """
@@ -26,6 +30,7 @@ class EnvSpec:
     action_space: Space[Any]
     masked: bool = False
     normalize_obs: bool = False
+    normalize_images: bool = False
     normalize_reward: bool = False
     preprocessing: dict[str, Any] = field(default_factory=dict)
 

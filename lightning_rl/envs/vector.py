@@ -103,15 +103,14 @@ class Environments:
         self.masked = False
         self.obs: Leaves = {}
 
-    def spec(self, normalize_obs: bool = False, normalize_reward: bool = False) -> EnvSpec:
+    def spec(self, **normalizations: bool) -> EnvSpec:
         """The spaces. Whether there are masks is known after the first reset."""
         return EnvSpec(
             self.observation_space,
             self.action_space,
             self.masked,
-            normalize_obs,
-            normalize_reward,
-            self.recipe.preprocessing(),
+            preprocessing=self.recipe.preprocessing(),
+            **normalizations,
         )
 
     def reset(self, seed: int, at: int = 0) -> Leaves:

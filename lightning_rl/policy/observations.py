@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from lightning_rl.envs.spaces import SINGLE, Layout, Leaves, is_image
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
-from lightning_rl.policy.normalizer import Normalizer, Summation
+from lightning_rl.policy.normalizer import CLIP, Normalizer, Summation
 
 Observation = Tensor | dict[str, Tensor]
 """A batch as encoders take it: float32, and a dict by dotted key if the space is nested."""
@@ -30,6 +30,10 @@ class Vector(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = x.float().reshape(x.shape[0], *self.shape)
         return x if self.normalizer is None else self.normalizer(x)
+
+    def samples(self, x: np.ndarray) -> np.ndarray:
+        """Observations with any leading axes, as the normalizer takes them."""
+        return x.reshape(-1, *self.shape)
 
 
 class Categories(nn.Module):
@@ -54,28 +58,43 @@ class Categories(nn.Module):
 
 
 class Image(nn.Module):
-    """Bytes in any layout to `[batch, channel, height, width]`, from 0 to 1."""
+    """Bytes in any layout to `[batch, channel, height, width]`, from 0 to 1 or normalized."""
 
-    def __init__(self, name: str, space: Any, stacked: bool) -> None:
+    def __init__(self, name: str, space: Any, stacked: bool, normalize: bool) -> None:
         super().__init__()
         shape = space.shape
         frame = shape[1:] if stacked or len(shape) == 4 else shape
         self.channels_last = len(frame) == 3 and _has_channels_last(name, frame)
         self.height, self.width = shape[-3:-1] if self.channels_last else shape[-2:]
         self.channels = math.prod(shape) // (self.height * self.width)
-        self.space = spaces.Box(0.0, 1.0, (self.channels, self.height, self.width))
+        self.shape = (self.channels, self.height, self.width)
+        # Channels come last in the statistics, as they lie in memory in a compiled update.
+        self.normalizer = Normalizer((*self.shape[1:], self.channels)) if normalize else None
+        low, high = (-CLIP, CLIP) if normalize else (0.0, 1.0)
+        self.space = spaces.Box(low, high, self.shape)
 
     def forward(self, x: Tensor, shift: int = 0) -> Tensor:
         if self.channels_last:
             x = x.movedim(-1, -3)
-        x = x.reshape(x.shape[0], self.channels, self.height, self.width)
-        if shift:
-            x = random_shift(x, shift)
-        compiling = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
-        if compiling and x.is_cpu and self.channels == 4 and x.dtype == torch.uint8:
-            floats: Tensor = interleaved_floats(x)
-            return floats
-        return x.float() / 255
+        x = x.reshape(x.shape[0], *self.shape)
+        if self.normalizer is None:
+            return _floats(random_shift(x, shift) if shift else x)
+        # Statistics belong to a place in the frame, so the shift must come after them.
+        x = self.normalizer(_floats(x).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        return random_shift(x, shift) if shift else x
+
+    def samples(self, x: np.ndarray) -> np.ndarray:
+        """Observations with any leading axes, as the normalizer takes them."""
+        images = (np.moveaxis(x, -1, -3) if self.channels_last else x).reshape(-1, *self.shape)
+        return np.stack(list(images.swapaxes(0, 1)), -1) / 255
+
+
+def _floats(images: Tensor) -> Tensor:
+    compiling = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+    if compiling and images.is_cpu and images.shape[1] == 4 and images.dtype == torch.uint8:
+        floats: Tensor = interleaved_floats(images)
+        return floats
+    return images.float() / 255
 
 
 def _interleaved_floats(images: Tensor) -> Tensor:
@@ -127,13 +146,13 @@ class Preprocessor(nn.Module):
     def update(self, leaves: Leaves, summed: Summation | None = None) -> None:
         """Add observations, with any leading axes, to the running statistics."""
         for name, part in zip(self.names, self.parts, strict=True):
-            if isinstance(part, Vector) and part.normalizer is not None:
-                part.normalizer.update(leaves[name].reshape(-1, *part.shape), summed)
+            if isinstance(part, Vector | Image) and part.normalizer is not None:
+                part.normalizer.update(part.samples(leaves[name]), summed)
 
 
 def _converter(name: str, leaf: Any, spec: EnvSpec) -> Vector | Categories | Image:
     if is_image(leaf):
-        return Image(name, leaf, spec.frame_stack > 1)
+        return Image(name, leaf, spec.frame_stack > 1, spec.normalize_images)
     if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
         return Categories(leaf)
     return Vector(leaf, spec.normalize_obs and isinstance(leaf, spaces.Box))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lightning_rl.envs.spec import NORMALIZATIONS
 from lightning_rl.errors import InputError
 from lightning_rl.files.checkpoint import SECTION, Checkpoint, locate
 from lightning_rl.files.config_file import read_config
@@ -16,7 +17,7 @@ _FIXED_MODEL = (
     *("net_arch", "convolutions", "activation", "weight_init", "dueling", "log_std_init"),
     *("squash", "state_dependent_std", "lstm_hidden_size", "n_lstm_layers", "shared_lstm"),
 )
-_FIXED_DATA = ("num_envs", "frame_stack", "normalize_obs", "normalize_reward", "pixels")
+_FIXED_DATA = ("num_envs", "frame_stack", "pixels", *NORMALIZATIONS)
 _FIXED = {
     "seed_everything",
     "init_from",

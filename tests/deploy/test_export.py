@@ -52,7 +52,8 @@ print(session.get_modelmeta().custom_metadata_map["lightning_rl"])
 def test_onnx_matches_predict_over_an_episode_in_a_process_without_torch(name):
     make, settings = CASES[name]
     model = small(name, **settings)
-    train(model, make, 32, {"normalize_obs": True}, run_dir="run")
+    data = {"normalize_obs": True, "normalize_images": name in ("TD3", "DQN")}
+    train(model, make, 32, data, run_dir="run")
     assert cli("export", "--ckpt_path", "run", "--output", "policy.onnx", "--trust_checkpoint") == 0
     env, state, steps = make(), None, []
     env.is_over = lambda: False

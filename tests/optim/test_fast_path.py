@@ -28,6 +28,10 @@ CASES = {
         ),
         functools.partial(Masked, observation_space=CAMERA),
     ),
+    "Normalized DQN": (
+        functools.partial(small, "DQN", random_shift=1),
+        functools.partial(Masked, observation_space=CAMERA),
+    ),
     "A2C": (functools.partial(small, "A2C"), Masked),
     "PPO": (
         functools.partial(small, "PPO", clip_range={"start": 0.01, "end": 0}, squash=True),
@@ -40,13 +44,17 @@ def run(case, **trainer):
     make, env = CASES[case]
     model = make(learning_rate=FALLING)
     data = {"normalize_obs": True, "max_episode_steps": 9, "resume_env": "replay"}
+    data["normalize_images"] = case == "Normalized DQN"
     train(model, env, 64, data, **trainer)
     return model
 
 
 @pytest.mark.parametrize(
     "case",
-    ["SAC", "TD3", "PPO", *(pytest.param(name, marks=pytest.mark.slow) for name in ("DQN", "A2C"))],
+    [
+        name if name in ("SAC", "TD3", "PPO") else pytest.param(name, marks=pytest.mark.slow)
+        for name in CASES
+    ],
 )
 def test_compiled_equals_eager_and_resumes_exactly(case, capsys):
     eager = run(case, compile=False, run_dir="eager")

@@ -19,6 +19,8 @@ from lightning_rl.policy.player import Player
 from tests.runs import ALL, assert_identical, classic, small, train
 from tests.toys import Masked, Noise
 
+IMAGE = gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)
+
 
 def test_a_saturated_tanh_gaussian_has_a_finite_log_probability_and_gradient(monkeypatch):
     monkeypatch.setattr(torch, "randn_like", torch.zeros_like)
@@ -52,6 +54,28 @@ def test_the_same_image_as_hwc_and_as_chw_gives_the_same_input():
         space = gym.spaces.Box(0, 255, given.shape[1:], np.uint8)
         prepared = Preprocessor(EnvSpec(space, space))({"obs": given})
         torch.testing.assert_close(prepared, image.permute(0, 3, 1, 2) / 255)
+
+
+@pytest.mark.parametrize("shape", [(40, 36), (3, 40, 36), (40, 36, 3), (2, 40, 36, 3)])
+def test_normalized_images_keep_only_what_moves_even_when_shifted(shape):
+    rng = np.random.default_rng(0)
+    images = np.tile(rng.integers(200, size=shape, dtype=np.uint8), (10, *[1] * len(shape)))
+    images.reshape(10, -1)[0, 380] += 50
+    space = gym.spaces.Box(0, 255, shape, np.uint8)
+    preprocessor = Preprocessor(EnvSpec(space, space, normalize_images=True))
+    preprocessor.update({"obs": images.reshape(5, 2, *shape)})
+    for shift in (0, 1):
+        prepared = preprocessor({"obs": torch.as_tensor(images)}, shift).flatten(1)
+        # One value in ten differs: a share p lies sqrt((1 - p) / p) deviations from the mean.
+        assert prepared[prepared.abs() > 0.01].tolist() == pytest.approx([3] + [-1 / 3] * 9, 1e-3)
+
+
+def test_normalizing_images_alone_gathers_statistics_and_cannot_change_in_a_later_fit():
+    model, env = small("DQN"), functools.partial(Noise, IMAGE, gym.spaces.Discrete(2))
+    policy = load_policy(train(model, env, 40, {"normalize_images": True}).run_dir)
+    assert policy.preprocessor.parts[0].normalizer.count == 40
+    with pytest.raises(InputError, match=r"data\.normalize_images: .* as in the model's last run"):
+        train(model, env, 40)
 
 
 def test_a_random_shift_is_a_crop_of_the_padded_image():
