@@ -20,5 +20,5 @@ data:
   normalize_images: true
   eval_episodes: 3
 trainer:
-  max_steps: 150_000
+  max_steps: 200_000
   val_check_interval: 25_000
