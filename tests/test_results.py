@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks import results
 from lightning_rl.files import layers, presets
+from lightning_rl.files.checkpoint import SECTION, read_checkpoint
 from lightning_rl.files.config_file import read_config
 from lightning_rl.files.run_folder import BEST, CONFIG
 from tests.runs import ROOT, cli
@@ -43,9 +44,14 @@ def within(part, whole):
 
 
 @pytest.mark.parametrize("path", PRETRAINED, ids=lambda path: path.stem)
-def test_a_pretrained_policy_earns_its_published_score(path, groups):
-    *_, runs = (runs for runs in groups if runs[0].path.parent.name == path.stem)
-    published = json.loads((runs[0].path / BEST).with_suffix(".json").read_text())["rewards"]
+def test_a_pretrained_policy_earns_its_published_score(path):
+    settings = read_checkpoint(path)[SECTION]["settings"]
+    (run,) = (
+        run
+        for run in results.KEPT.rglob(f"{path.stem}/seed_{settings['seed_everything']}")
+        if read_config(run / CONFIG)["trainer"]["max_steps"] == settings["trainer"]["max_steps"]
+    )
+    published = json.loads((run / BEST).with_suffix(".json").read_text())["rewards"]
     assert cli("validate", "--ckpt_path", path, "--data.eval_episodes=5", "--output=s.json") == 0
     # Another CPU rounds differently, and a hopper amplifies that, so single episodes may differ.
     earned = json.loads(Path("s.json").read_text())["rewards"]
