@@ -1,15 +1,14 @@
-# A2C on Pendulum. A short horizon suits the task.
+# A2C on Pendulum. Leave the advantages as they are: normalized, they stay large once the pendulum
+# is up, and many seeds then unlearn the swing from some starts.
 model:
   class_path: A2C
   init_args:
-    learning_rate: {kind: linear, start: 3e-3, end: 0}
+    learning_rate: {kind: linear, start: 1e-3, end: 0}
     optimizer: Adam
-    gamma: 0.9
+    gamma: 0.95
     gae_lambda: 0.9
     n_steps: 8
-    normalize_advantage: true
     activation: ReLU
-    log_std_init: -0.5
 data:
   env: Pendulum-v1
   num_envs: 32

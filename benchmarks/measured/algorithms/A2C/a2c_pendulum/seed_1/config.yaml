@@ -5,16 +5,16 @@ model:
     random_action_rates: null
     n_steps: 8
     gae_lambda: 0.9
-    normalize_advantage: true
+    normalize_advantage: false
     learning_rate:
       kind: linear
-      start: 0.003
+      start: 0.001
       end: 0
       steps: 1000000
     optimizer: Adam
     ent_coef: 0.0
     vf_coef: 0.5
-    log_std_init: -0.5
+    log_std_init: 0.0
     state_dependent_std: false
     squash: false
     critic_learning_rate: null
@@ -22,7 +22,7 @@ model:
     activation: ReLU
     weight_init: orthogonal
     max_grad_norm: 0.5
-    gamma: 0.9
+    gamma: 0.95
     net_arch: null
     convolutions: null
     encoder: null
