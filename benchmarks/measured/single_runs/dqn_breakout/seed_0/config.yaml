@@ -7,21 +7,25 @@ model:
       start: 1
       end: 0.01
       steps: 50000
-    target_update_interval: 1000
+    target_update_interval: 2000
     double: false
     dueling: true
-    learning_rate: 0.0003
+    learning_rate:
+      kind: linear
+      start: 0.0006
+      end: 0
+      steps: 450000
     batch_size: 32
     train_freq: 1
     tau: 1.0
     max_grad_norm: 10.0
     value_loss: huber
-    buffer_size: 100000
+    buffer_size: 450000
     learning_starts: 10000
     gradient_steps: 1
     return_steps: 5
     prioritized: false
-    random_shift: 0
+    random_shift: 2
     gamma: 0.99
     net_arch:
     - 128
@@ -39,16 +43,16 @@ model:
     weight_init: pytorch
     encoder: null
     optimizer:
-      class_path: torch.optim.Adam
+      class_path: torch.optim.AdamW
       init_args:
         eps: 0.00015
-    weight_decay: 0.0
+    weight_decay: 0.1
     max_grad_value: null
 data:
   env: ALE/Breakout-v5
   env_kwargs: null
   wrappers: null
-  num_envs: 4
+  num_envs: 8
   vectorization: auto
   max_episode_steps: null
   normalize_obs: false
@@ -68,7 +72,7 @@ data:
   eval_deterministic: true
   eval_max_steps: null
 trainer:
-  max_steps: 300000
+  max_steps: 450000
   val_check_interval: 25000
   checkpoint_interval: null
   log_every_n_steps: 1000
