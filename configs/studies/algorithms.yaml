@@ -1,5 +1,5 @@
-# Five algorithms on three tasks, each with its preset: 45 runs, and many hours on a CPU. The
-# off-policy runs stop early, because each of their steps costs tens of times as much.
+# Five algorithms on three tasks, each with its preset: 45 runs, and about four hours on one core.
+# The off-policy runs stop early, because each of their steps costs ten times as much or more.
 seeds: [0, 1, 2]
 set: {trainer.threads: 1}
 variants:

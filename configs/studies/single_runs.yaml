@@ -1,5 +1,5 @@
-# One seed of the presets that `algorithms.yaml` leaves out or cuts short. The last three take hours
-# each, and Breakout wants a GPU.
+# One seed of the presets that `algorithms.yaml` leaves out or cuts short. The last three take about
+# half an hour each.
 seeds: [0]
 base:
   - a2c_cartpole.yaml
