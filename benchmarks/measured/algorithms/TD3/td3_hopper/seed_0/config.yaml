@@ -12,28 +12,28 @@ model:
       steps: 300000
     action_noise:
       kind: gaussian
-      sigma: 0.1
+      sigma: 0.2
     critic_learning_rate: null
-    critic_weight_decay: null
+    critic_weight_decay: 0.0
     buffer_size: 1000000
     batch_size: 128
     learning_starts: 5000
     train_freq: 1
     gradient_steps: 2
-    tau: 0.01
+    tau: 0.02
     return_steps: 3
     prioritized: false
     random_shift: 0
-    gamma: 0.995
+    gamma: 0.99
     net_arch:
     - 128
     - 128
     convolutions: null
-    activation: ReLU
+    activation: ELU
     weight_init: pytorch
     encoder: null
-    optimizer: Adam
-    weight_decay: 0.0
+    optimizer: AdamW
+    weight_decay: 0.5
     max_grad_norm: null
     max_grad_value: null
     value_loss: mse
