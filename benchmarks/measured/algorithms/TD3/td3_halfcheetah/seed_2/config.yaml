@@ -1,0 +1,87 @@
+seed_everything: 2
+model:
+  class_path: lightning_rl.TD3
+  init_args:
+    policy_delay: 2
+    target_policy_noise: 0.2
+    target_noise_clip: 0.5
+    learning_rate: 0.001
+    action_noise:
+      kind: gaussian
+      sigma: 0.1
+    critic_learning_rate: null
+    critic_weight_decay: null
+    buffer_size: 1000000
+    batch_size: 256
+    learning_starts: 5000
+    train_freq: 1
+    gradient_steps: 4
+    tau: 0.01
+    return_steps: 1
+    prioritized: false
+    random_shift: 0
+    gamma: 0.98
+    net_arch:
+    - 128
+    - 128
+    convolutions: null
+    activation: ReLU
+    weight_init: pytorch
+    encoder: null
+    optimizer: Adam
+    weight_decay: 0.0
+    max_grad_norm: null
+    max_grad_value: null
+    value_loss: mse
+data:
+  env: HalfCheetah-v5
+  env_kwargs: null
+  wrappers: null
+  num_envs: 4
+  vectorization: auto
+  max_episode_steps: null
+  normalize_obs: true
+  normalize_images: false
+  normalize_reward: false
+  frame_stack: null
+  action_repeat: 1
+  pixels: false
+  atari: null
+  log_info: null
+  step_timeout: null
+  resume_env: null
+  eval_env: null
+  eval_episodes: 5
+  eval_env_kwargs: null
+  eval_seed: null
+  eval_deterministic: true
+  eval_max_steps: null
+trainer:
+  max_steps: 100000
+  val_check_interval: 10000
+  checkpoint_interval: null
+  log_every_n_steps: 1000
+  stop_reward: null
+  max_episodes: null
+  max_time: null
+  compile: auto
+  threads: 1
+  default_root_dir: checkpoints
+  accelerator: auto
+  devices: auto
+  num_nodes: 1
+  strategy: auto
+  precision: '32-true'
+  logger: true
+  callbacks: []
+  plugins: null
+  profiler: null
+  max_epochs: null
+  min_epochs: null
+  min_steps: null
+  enable_checkpointing: true
+  enable_progress_bar: true
+  enable_model_summary: false
+  deterministic: null
+  benchmark: null
+  detect_anomaly: false
