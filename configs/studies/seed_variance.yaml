@@ -3,4 +3,4 @@
 base: ppo_hopper.yaml
 seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
 set:
-  trainer.max_steps: 300_000
+  trainer.max_steps: 150_000
