@@ -17,6 +17,7 @@ from lightning_rl.files.config_file import read_config
 from lightning_rl.files.run_folder import CONFIG, RunFolder
 from lightning_rl.files.settings import learning_settings
 from lightning_rl.studies.cell import NAMES
+from lightning_rl.studies.defaults import fill_missing
 from lightning_rl.studies.plan import shown
 
 _SEED = "seed_everything"
@@ -85,6 +86,7 @@ def read_run(path: Path, metric: str) -> Run:
 
 def group_runs(runs: list[Run], group_by: str | None) -> list[Group]:
     """Group by all learning settings, or by one. A label shows what sets a group apart."""
+    fill_missing([run.settings for run in runs])
     if group_by is not None:
         known = {key for run in runs for key in run.settings}
         if group_by not in known:

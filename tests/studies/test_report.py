@@ -76,6 +76,28 @@ def test_one_run_gets_the_spread_of_its_episodes_and_the_options_apply():
     assert (column("seconds"), column("mean")) == ([10, 20, 30], [-1, -3, -7])
 
 
+@pytest.mark.parametrize(
+    ("key", "default", "other"),
+    [
+        ("data.normalize_images", False, True),
+        ("model.return_steps", 1, 3),
+        ("model.activation", "ReLU", "ELU"),
+    ],
+)
+def test_a_run_from_before_a_setting_existed_joins_those_with_its_default(key, default, other):
+    section, name = key.split(".")
+    fake_run("runs/0", [1], 0)
+    for seed, value in [(1, default), (2, other)]:
+        fake_run(f"runs/{seed}", [1 + 2 * seed], seed)
+        path = Path(f"runs/{seed}/config.yaml")
+        settings = yaml.safe_load(path.read_text())
+        settings[section].get("init_args", settings[section])[name] = value
+        path.write_text(yaml.safe_dump(settings))
+    for group_by in (None, key):
+        _, table = report("runs", group_by=group_by)
+        assert sorted((row["seeds"], row["final_mean"]) for row in table) == [(1, 5), (2, 2)]
+
+
 def test_groups_and_panels_follow_the_learning_settings():
     for index, (env, gamma, tau) in enumerate(
         [("A", 10, 1), ("A", 9, 1), ("A", 9, 2), ("B", 9, 2)]
