@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import EngFormatter
 
 from lightning_rl import report
 from lightning_rl.cli.main import main as command
@@ -89,6 +90,10 @@ def redraw() -> None:
     """Make everything that is published from the kept files."""
     for study in sorted(KEPT.iterdir()):
         figure, _ = report(study, group_by=_GROUP_BY.get(study.name))
+        if study.name == "algorithms":  # its runs differ fifty times in length
+            for panel in figure.axes:
+                panel.set(xscale="log", xlim=(panel.dataLim.x0, panel.dataLim.x1))
+                panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         figure.savefig(ROOT / f"docs/figures/{study.name}.png", dpi=110)
     groups = measured()
     PAGE.write_text(_TABLE.sub(table(groups), PAGE.read_text("utf-8")), "utf-8")

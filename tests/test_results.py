@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import results
+from lightning_rl import report
 from lightning_rl.files import layers, presets
 from lightning_rl.files.checkpoint import SECTION, read_checkpoint
 from lightning_rl.files.config_file import read_config
@@ -27,6 +28,12 @@ def test_the_table_and_the_presets_scores_are_those_of_the_kept_runs(groups, cap
     for line in capsys.readouterr().out.splitlines()[1:]:
         assert line.endswith(scores.pop(line.split(".yaml")[0], "not measured"))
     assert not scores
+
+
+def test_the_figure_draws_one_curve_of_three_seeds_for_each_algorithm_and_task():
+    _, table = report(results.KEPT / "algorithms")
+    curves = sorted((row["group"], row["seeds"]) for row in table)
+    assert curves == sorted([(name, 3) for name in ("A2C", "PPO", "DDPG", "TD3", "SAC")] * 3)
 
 
 def test_no_preset_has_changed_since_it_was_measured(groups):
