@@ -18,8 +18,8 @@ from matplotlib.ticker import EngFormatter
 
 from lightning_rl import report
 from lightning_rl.cli.main import main as command
-from lightning_rl.files.run_folder import BEST, CONFIG, LAST, RECORD, RunFolder
-from lightning_rl.files.tables import EVALUATIONS
+from lightning_rl.runs.run_folder import BEST, CONFIG, LAST, RECORD, RunFolder
+from lightning_rl.runs.tables import EVALUATIONS
 from lightning_rl.studies.cell import NAMES
 from lightning_rl.studies.grouping import Run, find_runs, read_run
 from lightning_rl.studies.statistics import interval

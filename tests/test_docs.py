@@ -9,8 +9,8 @@ import pytest
 
 import lightning_rl
 from lightning_rl.data.collector import Collector
-from lightning_rl.files.arguments import default_arguments
-from lightning_rl.files.settings import ALGORITHMS
+from lightning_rl.settings.arguments import default_arguments
+from lightning_rl.settings.values import ALGORITHMS
 from lightning_rl.studies import cell, executors, running, tuning
 from lightning_rl.training import launch
 from tests.runs import ROOT, cli, scalars, small, train

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from lightning_rl.files import presets
-from lightning_rl.files.config_file import read_config
-from lightning_rl.files.run_folder import dump_yaml
+from lightning_rl.settings import presets
+from lightning_rl.settings.config_file import dump_yaml, read_config
 from tests.runs import cli
 
 pytestmark = pytest.mark.slow

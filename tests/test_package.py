@@ -18,7 +18,8 @@ LAYERS = [
     "optim",
     "policy",
     "envs",
-    "files",
+    "runs",
+    "settings",
 ]
 
 
@@ -39,9 +40,8 @@ def test_imports_point_one_way(layer):
         name for name in names if name[0] == "lightning_rl" and set(name[1:2]) & set(above)
     ] == []
     banned = {"stable_baselines3", "sb3_contrib"}
-    banned |= {"policy": {"lightning"}, "envs": {"lightning", "torch"}, "files": {"lightning"}}.get(
-        layer, set()
-    )
+    banned |= {"lightning"} if LAYERS.index(layer) >= LAYERS.index("policy") else set()
+    banned |= {"torch"} if layer in ("envs", "settings") else set()
     assert not banned & {name[0] for name in names}
 
 
@@ -59,8 +59,6 @@ def test_the_wheel_carries_presets_and_type_information(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert "lightning_rl/py.typed" in wheel.namelist()
         wheel.extractall("site")
-    script = (
-        "from lightning_rl.files.presets import find_config; print(find_config('sac_hopper.yaml'))"
-    )
+    script = "import lightning_rl.settings.presets as p; print(p.find_config('sac_hopper.yaml'))"
     found = subprocess.check_output([sys.executable, "-c", script], cwd="site", text=True)
     assert found.strip().endswith("site/lightning_rl/configs/sac_hopper.yaml")

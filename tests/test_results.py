@@ -7,10 +7,10 @@ import pytest
 
 from benchmarks import results
 from lightning_rl import report
-from lightning_rl.files import layers, presets
-from lightning_rl.files.checkpoint import SECTION, read_checkpoint
-from lightning_rl.files.config_file import read_config
-from lightning_rl.files.run_folder import BEST, CONFIG
+from lightning_rl.runs.checkpoint import SECTION, read_checkpoint
+from lightning_rl.runs.run_folder import BEST, CONFIG
+from lightning_rl.settings import layers, presets
+from lightning_rl.settings.config_file import read_config
 from tests.runs import ROOT, cli
 
 PRETRAINED = sorted(ROOT.glob("checkpoints/pretrained/*.ckpt"))

@@ -21,10 +21,6 @@ from lightning_rl.data.stream import TransitionStream
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.spec import NORMALIZATIONS, EnvSpec
 from lightning_rl.errors import InputError
-from lightning_rl.files.arguments import RemembersArguments, default_arguments
-from lightning_rl.files.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
-from lightning_rl.files.imports import ComponentLike, component, name_of
-from lightning_rl.files.trust import refuse_foreign_code
 from lightning_rl.optim.optimizers import ROLE, OptimizerFactory
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.optim.step import GradientStep
@@ -35,6 +31,10 @@ from lightning_rl.policy.loading import load_weights
 from lightning_rl.policy.networks import WEIGHT_INITS, checked_activation, checked_widths
 from lightning_rl.policy.player import Player
 from lightning_rl.policy.policy import Policy, PolicyDesign
+from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
+from lightning_rl.settings.arguments import RemembersArguments, default_arguments
+from lightning_rl.settings.imports import ComponentLike, component, name_of
+from lightning_rl.settings.trust import refuse_foreign_code
 
 NetArch = list[int] | dict[str, list[int]] | None
 ERRORS = "td_errors"

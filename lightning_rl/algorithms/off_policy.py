@@ -13,13 +13,13 @@ from lightning_rl.data.replay import Replay
 from lightning_rl.data.replay_files import ReplayFiles
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.errors import InputError, RunError, notice
-from lightning_rl.files.chunks import MissingRowsError
-from lightning_rl.files.settings import plain
 from lightning_rl.machine import available_memory
 from lightning_rl.optim.schedules import Schedule
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.observations import Observation
 from lightning_rl.policy.player import to_tensors
+from lightning_rl.runs.chunks import MissingRowsError
+from lightning_rl.settings.values import plain
 
 _USABLE_MEMORY = 0.95  # the rest is for final observations, batches and the compiler
 

@@ -16,7 +16,6 @@ from lightning_rl.data.collector import Rollout
 from lightning_rl.envs.spaces import MASK, SINGLE, Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
-from lightning_rl.files.imports import ComponentLike
 from lightning_rl.functional import generalized_advantages
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.optim.updater import Metrics
@@ -25,6 +24,7 @@ from lightning_rl.policy.memory import Sequences
 from lightning_rl.policy.mirror import Mirror, mirror
 from lightning_rl.policy.observations import Observation
 from lightning_rl.policy.player import to_tensors
+from lightning_rl.settings.imports import ComponentLike
 
 Distribution = Gaussian | Categorical
 _IMAGES_AT_ONCE = 256

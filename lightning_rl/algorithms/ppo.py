@@ -13,9 +13,9 @@ from lightning_rl.algorithms.on_policy import Distribution, Minibatch, OnPolicyA
 from lightning_rl.data.collector import Rollout
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.errors import InputError
-from lightning_rl.files.imports import ComponentLike
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.policy.memory import Sequences
+from lightning_rl.settings.imports import ComponentLike
 
 _ADAM = {"class_path": "torch.optim.Adam", "init_args": {"eps": 1e-5}}
 

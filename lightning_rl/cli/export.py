@@ -10,7 +10,7 @@ Write a policy as one file that runs without this package, and check it against 
 """
 
 from lightning_rl.cli.flags import parse_flags
-from lightning_rl.files import layers
+from lightning_rl.settings import layers
 
 
 def run(words: list[str]) -> None:

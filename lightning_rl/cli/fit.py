@@ -24,9 +24,10 @@ Examples:
 from pathlib import Path
 
 from lightning_rl.cli.flags import parse_flags
-from lightning_rl.files import layers
-from lightning_rl.files.run_folder import CONFIG, dump_yaml
-from lightning_rl.files.settings import with_horizon
+from lightning_rl.runs.run_folder import CONFIG
+from lightning_rl.settings import layers
+from lightning_rl.settings.config_file import dump_yaml
+from lightning_rl.settings.learning import with_horizon
 
 _SETTINGS = ("config", "seed_everything", *layers.GROUPS, *layers.LAUNCH_KEYS)
 

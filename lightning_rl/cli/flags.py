@@ -7,9 +7,9 @@ from typing import Any
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError
-from lightning_rl.files import layers
-from lightning_rl.files.config_file import parse_yaml
-from lightning_rl.files.presets import find_config
+from lightning_rl.settings import layers
+from lightning_rl.settings.config_file import parse_yaml
+from lightning_rl.settings.presets import find_config
 
 _TEXT = {
     *("config", "run_dir", "ckpt_path", "init_from", "output", "ray", "group_by", "metric", "x"),

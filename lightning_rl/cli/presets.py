@@ -4,8 +4,8 @@ List the bundled configs, with the score that was measured for each.
 """
 
 from lightning_rl.cli.flags import parse_flags
-from lightning_rl.files import layers, presets
-from lightning_rl.files.config_file import read_config
+from lightning_rl.settings import layers, presets
+from lightning_rl.settings.config_file import read_config
 
 
 def run(words: list[str]) -> None:

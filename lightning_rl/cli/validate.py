@@ -15,8 +15,8 @@ from pathlib import Path
 
 from lightning_rl.cli.flags import parse_flags
 from lightning_rl.errors import InputError
-from lightning_rl.files import layers
-from lightning_rl.files.atomic import write_text
+from lightning_rl.runs.atomic import write_text
+from lightning_rl.settings import layers
 
 SETTINGS = ("config", "seed_everything", "ckpt_path", "trust_checkpoint", *layers.GROUPS)
 

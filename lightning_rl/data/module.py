@@ -13,8 +13,8 @@ from lightning_rl.envs.recipe import Recipe
 from lightning_rl.envs.spec import NORMALIZATIONS, EnvSpec
 from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError, notice
-from lightning_rl.files.arguments import RemembersArguments
 from lightning_rl.machine import usable_cores
+from lightning_rl.settings.arguments import RemembersArguments
 
 
 class EnvDataModule(RemembersArguments, LightningDataModule):

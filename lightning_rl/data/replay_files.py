@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lightning_rl.data.replay import Replay
-from lightning_rl.files.chunks import Chunk, ChunkStore, Columns
+from lightning_rl.runs.chunks import Chunk, ChunkStore, Columns
 
 _CHUNK_BYTES = 32_000_000
 

@@ -18,10 +18,10 @@ from torch import Tensor, nn
 from lightning_rl import __version__
 from lightning_rl.envs.spaces import Layout, action_choices
 from lightning_rl.errors import InputError, RunError, first_line, require
-from lightning_rl.files.atomic import atomic_write
 from lightning_rl.optim.fast_path import quiet_compiler
 from lightning_rl.policy.loading import load_policy
 from lightning_rl.policy.policy import Policy
+from lightning_rl.runs.atomic import atomic_write
 
 METADATA = "lightning_rl"
 TOLERANCE = 1e-4

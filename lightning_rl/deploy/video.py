@@ -22,9 +22,9 @@ from lightning_rl.deploy.screens import check_output, open_screen
 from lightning_rl.envs.rendering import render_frame
 from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError
-from lightning_rl.files.layers import Assignment
 from lightning_rl.policy.policy import Policy
 from lightning_rl.progress import progress_bar
+from lightning_rl.settings.layers import Assignment
 from lightning_rl.training.command_line import blamed_on, load_for_evaluation
 
 _MAX_FPS = 34

@@ -18,8 +18,8 @@ from lightning_rl.envs.registry import find_registered, is_id
 from lightning_rl.envs.rendering import MujocoView, prepare_rendering
 from lightning_rl.envs.wrappers import ActionRepeat, Pixels, pixel_options
 from lightning_rl.errors import InputError, summary
-from lightning_rl.files.imports import check_arguments, component, resolve
-from lightning_rl.files.unnamed import PLACEHOLDER
+from lightning_rl.settings.imports import check_arguments, component, resolve
+from lightning_rl.settings.unnamed import PLACEHOLDER
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError, first_line
-from lightning_rl.files.imports import component
 from lightning_rl.policy.networks import Layers
 from lightning_rl.policy.observations import Observation, Preprocessor
+from lightning_rl.settings.imports import component
 
 Stack = list[list[int]]
 """For each convolution: channels, kernel, stride and padding."""

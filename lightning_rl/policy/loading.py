@@ -8,9 +8,9 @@ import torch
 
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
-from lightning_rl.files.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
-from lightning_rl.files.trust import refuse_foreign_code
 from lightning_rl.policy.policy import Policy, PolicyDesign
+from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
+from lightning_rl.settings.trust import refuse_foreign_code
 
 
 def load_policy(

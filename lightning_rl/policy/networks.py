@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError, first_line
-from lightning_rl.files.imports import component
+from lightning_rl.settings.imports import component
 
 WEIGHT_INITS = ("pytorch", "orthogonal", "xavier")
 HIDDEN_GAIN = math.sqrt(2)

@@ -11,8 +11,6 @@ from torch import nn
 from lightning_rl.envs.spaces import MASK, Layout, Leaves, action_choices
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError, first_line
-from lightning_rl.files.imports import component
-from lightning_rl.files.settings import plain
 from lightning_rl.policy import actors
 from lightning_rl.policy.actions import ContinuousActions, DiscreteActions
 from lightning_rl.policy.encoders import Stack, make_encoder
@@ -20,6 +18,8 @@ from lightning_rl.policy.memory import Memory
 from lightning_rl.policy.networks import Dueling, Layers
 from lightning_rl.policy.observations import Preprocessor
 from lightning_rl.policy.player import Player, State
+from lightning_rl.settings.imports import component
+from lightning_rl.settings.values import plain
 
 
 @dataclass(frozen=True)

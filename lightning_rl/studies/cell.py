@@ -10,9 +10,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from lightning_rl.errors import InputError, RunError
-from lightning_rl.files import layers
-from lightning_rl.files.atomic import write_text, writing
-from lightning_rl.files.run_folder import FORMAT, dump_yaml, lock_folder
+from lightning_rl.runs.atomic import write_text, writing
+from lightning_rl.runs.run_folder import FORMAT, lock_folder
+from lightning_rl.settings import layers
+from lightning_rl.settings.config_file import dump_yaml
 from lightning_rl.studies.plan import Cell
 
 SETTINGS = "cell.yaml"

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl.errors import InputError
-from lightning_rl.files import presets
-from lightning_rl.files.config_file import read_config
-from lightning_rl.files.settings import Settings
+from lightning_rl.settings import presets
+from lightning_rl.settings.config_file import read_config
+from lightning_rl.settings.values import Settings
 from lightning_rl.studies.plan import Cell
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any]

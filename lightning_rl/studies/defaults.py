@@ -4,7 +4,8 @@ import importlib
 import inspect
 from typing import Any
 
-from lightning_rl.files.settings import ALGORITHMS, learning_settings, plain
+from lightning_rl.settings.learning import learning_settings
+from lightning_rl.settings.values import ALGORITHMS, plain
 
 
 def fill_missing(runs: list[dict[str, Any]]) -> None:

@@ -12,10 +12,10 @@ import numpy as np
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError
-from lightning_rl.files import tables
-from lightning_rl.files.config_file import read_config
-from lightning_rl.files.run_folder import CONFIG, RunFolder
-from lightning_rl.files.settings import learning_settings
+from lightning_rl.runs import tables
+from lightning_rl.runs.run_folder import CONFIG, RunFolder
+from lightning_rl.settings.config_file import read_config
+from lightning_rl.settings.learning import learning_settings
 from lightning_rl.studies.cell import NAMES
 from lightning_rl.studies.defaults import fill_missing
 from lightning_rl.studies.plan import shown

@@ -11,10 +11,10 @@ from typing import Any
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError
-from lightning_rl.files import layers
-from lightning_rl.files.layers import Assignment
-from lightning_rl.files.presets import find_config
-from lightning_rl.files.run_folder import safe_name
+from lightning_rl.runs.run_folder import safe_name
+from lightning_rl.settings import layers
+from lightning_rl.settings.layers import Assignment
+from lightning_rl.settings.presets import find_config
 
 MAX_CELLS = 10_000
 _VARIANT_KEYS = {"base": None, "seeds": [0], "set": None, "grid": None}

@@ -11,8 +11,8 @@ from typing import Any
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError, notice, require
-from lightning_rl.files.atomic import atomic_write, write_text
 from lightning_rl.progress import progress_bar
+from lightning_rl.runs.atomic import atomic_write, write_text
 from lightning_rl.studies.grouping import Group, find_runs, group_runs, read_run
 
 PathLike = str | os.PathLike[str]

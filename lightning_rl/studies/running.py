@@ -7,9 +7,9 @@ from pathlib import Path
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError, notice
-from lightning_rl.files.run_folder import RunFolder, lock_folder
-from lightning_rl.files.settings import Settings
 from lightning_rl.progress import progress_bar
+from lightning_rl.runs.run_folder import RunFolder, lock_folder
+from lightning_rl.settings.values import Settings
 from lightning_rl.studies.cell import failure_of, run_cell, write_cell
 from lightning_rl.studies.checking import ConfigLike, check_cell, in_file, read_plan
 from lightning_rl.studies.executors import Executor, open_executor

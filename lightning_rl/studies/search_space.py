@@ -7,7 +7,7 @@ from typing import Any
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError
-from lightning_rl.files.layers import Assignment
+from lightning_rl.settings.layers import Assignment
 from lightning_rl.studies.plan import Cell, assignments_in, base_settings, checked_seeds, mapping
 
 

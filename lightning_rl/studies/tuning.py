@@ -8,10 +8,12 @@ from statistics import fmean
 from typing import Any
 
 from lightning_rl.errors import InputError, RunError, notice, require
-from lightning_rl.files import layers, tables
-from lightning_rl.files.atomic import write_text
-from lightning_rl.files.run_folder import RunFolder, dump_yaml, lock_folder
 from lightning_rl.progress import progress_bar
+from lightning_rl.runs import tables
+from lightning_rl.runs.atomic import write_text
+from lightning_rl.runs.run_folder import RunFolder, lock_folder
+from lightning_rl.settings import layers
+from lightning_rl.settings.config_file import dump_yaml
 from lightning_rl.studies.cell import failure_of, write_cell
 from lightning_rl.studies.checking import ConfigLike, check_cell, in_file, read_plan
 from lightning_rl.studies.executors import Executor, open_executor

@@ -17,14 +17,15 @@ from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.evaluator import Evaluator
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.errors import InputError, first_line
-from lightning_rl.files import layers
-from lightning_rl.files.arguments import default_arguments
-from lightning_rl.files.checkpoint import SECTION, locate, read_checkpoint
-from lightning_rl.files.imports import resolve
-from lightning_rl.files.layers import Assignment
-from lightning_rl.files.settings import ALGORITHMS, Settings, code_name
-from lightning_rl.files.trust import refuse_foreign_code
 from lightning_rl.policy.loading import restore_policy
+from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
+from lightning_rl.settings import layers
+from lightning_rl.settings.arguments import default_arguments
+from lightning_rl.settings.imports import resolve
+from lightning_rl.settings.layers import Assignment
+from lightning_rl.settings.learning import code_name
+from lightning_rl.settings.trust import refuse_foreign_code
+from lightning_rl.settings.values import ALGORITHMS, Settings
 from lightning_rl.training import options
 from lightning_rl.training.origin import Origin
 from lightning_rl.training.quiet import quiet_lightning

@@ -11,8 +11,8 @@ from lightning.pytorch import Callback
 
 from lightning_rl.data.collector import Episode, Rollout
 from lightning_rl.errors import notice
-from lightning_rl.files import tables
-from lightning_rl.files.run_folder import BEST
+from lightning_rl.runs import tables
+from lightning_rl.runs.run_folder import BEST
 
 WINDOW = 100
 """How many recent episodes the `rollout/` means cover."""

@@ -12,10 +12,11 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.errors import InputError, RunError, notice
-from lightning_rl.files.checkpoint import SECTION, locate, read_checkpoint
-from lightning_rl.files.run_folder import BEST, RunFolder, safe_name
-from lightning_rl.files.settings import Settings, with_horizon
 from lightning_rl.policy.loading import load_weights
+from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
+from lightning_rl.runs.run_folder import BEST, RunFolder, safe_name
+from lightning_rl.settings.learning import with_horizon
+from lightning_rl.settings.values import Settings
 from lightning_rl.training import hardware, provenance
 from lightning_rl.training.loops import Pause
 from lightning_rl.training.origin import (

@@ -7,10 +7,11 @@ from typing import Any
 
 from lightning_rl.envs.spec import NORMALIZATIONS
 from lightning_rl.errors import InputError
-from lightning_rl.files.checkpoint import SECTION, Checkpoint, locate
-from lightning_rl.files.config_file import read_config
-from lightning_rl.files.run_folder import CONFIG, LAST, RECORD, RunFolder
-from lightning_rl.files.settings import Settings, learning_changes, refuse_changes, with_horizon
+from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate
+from lightning_rl.runs.run_folder import CONFIG, LAST, RECORD, RunFolder
+from lightning_rl.settings.config_file import read_config
+from lightning_rl.settings.learning import learning_changes, refuse_changes, with_horizon
+from lightning_rl.settings.values import Settings
 from lightning_rl.training.signals import slurm_job
 
 _FIXED_MODEL = (

@@ -7,10 +7,11 @@ import numpy as np
 
 from lightning_rl.data.evaluation import stream_seed
 from lightning_rl.errors import RunError, notice
-from lightning_rl.files.atomic import atomic_write, writing
-from lightning_rl.files.chunks import folder_beside
-from lightning_rl.files.run_folder import BEST, LAST
-from lightning_rl.files.settings import Settings, learning_settings
+from lightning_rl.runs.atomic import atomic_write, writing
+from lightning_rl.runs.chunks import folder_beside
+from lightning_rl.runs.run_folder import BEST, LAST
+from lightning_rl.settings.learning import learning_settings
+from lightning_rl.settings.values import Settings
 from lightning_rl.training.origin import Resume
 from lightning_rl.training.random_streams import restore_streams, seed_streams, stream_states
 from lightning_rl.training.storage import RunFolderLogger

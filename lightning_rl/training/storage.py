@@ -7,8 +7,8 @@ from typing import Any
 from lightning.fabric.plugins import CheckpointIO
 from lightning.pytorch.loggers import TensorBoardLogger
 
-from lightning_rl.files.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from lightning_rl.files.chunks import folder_beside
+from lightning_rl.runs.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from lightning_rl.runs.chunks import folder_beside
 
 
 class AtomicCheckpointIO(CheckpointIO):

@@ -21,11 +21,11 @@ from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.evaluator import Evaluator
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.errors import InputError, first_line
-from lightning_rl.files.arguments import RemembersArguments, default_arguments
-from lightning_rl.files.checkpoint import locate, read_checkpoint
-from lightning_rl.files.chunks import folder_beside
-from lightning_rl.files.run_folder import BEST, FORMAT, LAST
-from lightning_rl.files.unnamed import PLACEHOLDER
+from lightning_rl.runs.checkpoint import locate, read_checkpoint
+from lightning_rl.runs.chunks import folder_beside
+from lightning_rl.runs.run_folder import BEST, FORMAT, LAST
+from lightning_rl.settings.arguments import RemembersArguments, default_arguments
+from lightning_rl.settings.unnamed import PLACEHOLDER
 from lightning_rl.training import loops, options
 from lightning_rl.training.hardware import using_threads
 from lightning_rl.training.journal import Journal

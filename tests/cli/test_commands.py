@@ -7,7 +7,7 @@ import pytest
 import torch
 import yaml
 
-from lightning_rl.files import presets
+from lightning_rl.settings import presets
 from tests.runs import PARTS, QUICK_SAC, TOYS, assert_same_run, cli, finish, spawn, table
 
 PRESETS = sorted(path.name for path in presets.FOLDER.glob("*.yaml"))

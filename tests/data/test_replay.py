@@ -8,7 +8,7 @@ from lightning_rl.data.priorities import Priorities
 from lightning_rl.data.replay import Replay
 from lightning_rl.data.replay_files import ReplayFiles
 from lightning_rl.envs.spaces import MASK
-from lightning_rl.files import chunks
+from lightning_rl.settings import chunks
 
 
 class World:

@@ -11,9 +11,9 @@ import torch
 import yaml
 
 from lightning_rl import study, tune
-from lightning_rl.files import presets
-from lightning_rl.files.config_file import read_config
-from lightning_rl.files.layers import merge
+from lightning_rl.settings import presets
+from lightning_rl.settings.config_file import read_config
+from lightning_rl.settings.layers import merge
 from lightning_rl.studies import executors
 from lightning_rl.studies.plan import plan_study
 from tests.runs import TOYS, assert_same_run, cli, fingerprint, finish, spawn, wait_until

@@ -13,8 +13,8 @@ import torch
 from lightning.pytorch import Callback
 
 from lightning_rl import InputError, RunError
-from lightning_rl.files.checkpoint import read_checkpoint
-from lightning_rl.files.run_folder import RunFolder
+from lightning_rl.runs.checkpoint import read_checkpoint
+from lightning_rl.runs.run_folder import RunFolder
 from tests.runs import (
     QUICK_SAC,
     TOYS,

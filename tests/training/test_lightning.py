@@ -12,8 +12,8 @@ from lightning.pytorch.trainer.connectors.logger_connector.logger_connector impo
 from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
 
 from lightning_rl import EnvDataModule, InputError, Trainer
-from lightning_rl.files.arguments import default_arguments
-from lightning_rl.files.checkpoint import read_checkpoint
+from lightning_rl.runs.checkpoint import read_checkpoint
+from lightning_rl.settings.arguments import default_arguments
 from lightning_rl.training import loops, options
 from tests.parts import Batches, SignalAt
 from tests.runs import assert_identical, assert_same_run, scalars, small, table, train

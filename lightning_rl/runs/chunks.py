@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_rl.files.atomic import atomic_write
+from lightning_rl.runs.atomic import atomic_write
 
 Columns = dict[str, np.ndarray]
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import yaml
 
 from lightning_rl.errors import InputError
-from lightning_rl.files import tables
-from lightning_rl.files.atomic import PARTIAL_SUFFIX, atomic_write, write_text, writing
-from lightning_rl.files.config_file import read_config
-from lightning_rl.files.settings import Settings, learning_changes, refuse_changes, with_horizon
+from lightning_rl.runs import tables
+from lightning_rl.runs.atomic import PARTIAL_SUFFIX, atomic_write, write_text, writing
+from lightning_rl.settings.config_file import dump_yaml, read_config
+from lightning_rl.settings.learning import learning_changes, refuse_changes, with_horizon
+from lightning_rl.settings.values import Settings
 
 FORMAT = 1
 """The version of checkpoints and run folders. A change to either raises it and adds a migration."""
@@ -184,21 +184,3 @@ class RunFolder:
                 (self.path / name).unlink()
         with contextlib.suppress(OSError):
             self.path.rmdir()
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        # YAML 1.1 leaves text such as 1e6 unquoted, which the config reader takes as a number.
-        style = "'" if re.fullmatch(r"[-+.]?\d[\w.+-]*|(?i:nan)", data) else None
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)
-
-
-def dump_yaml(settings: Any) -> str:
-    """Settings as YAML that reads back to the same values."""
-    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from lightning_rl.errors import InputError, first_line
-from lightning_rl.files.atomic import atomic_write
-from lightning_rl.files.packing import pack, unpack
-from lightning_rl.files.run_folder import BEST, FORMAT, LAST
+from lightning_rl.runs.atomic import atomic_write
+from lightning_rl.runs.packing import pack, unpack
+from lightning_rl.runs.run_folder import BEST, FORMAT, LAST
 
 SECTION = "lightning_rl"
 

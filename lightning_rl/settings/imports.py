@@ -12,7 +12,7 @@ from typing import Any
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError, summary
-from lightning_rl.files.unnamed import PLACEHOLDER, placeholder_for
+from lightning_rl.settings.unnamed import PLACEHOLDER, placeholder_for
 
 ComponentLike = str | dict[str, Any] | type
 """A name, a class, or `{class_path, init_args}`."""

@@ -1,40 +1,16 @@
-"""Settings as plain data, and which of them decide what a run learns."""
+"""Which settings decide what a run learns, and how two runs differ in them."""
 
-import os
-from collections.abc import Mapping
-from datetime import timedelta
 from pathlib import PurePath
 from typing import Any
 
 from lightning_rl.errors import InputError
-from lightning_rl.files.imports import name_of
-
-Settings = dict[str, Any]
-
-ALGORITHMS = ("A2C", "PPO", "RecurrentPPO", "DDPG", "TD3", "SAC", "DQN")
+from lightning_rl.settings.values import Settings
 
 _OPERATIONAL_DATA = {
     *("vectorization", "log_info", "step_timeout", "resume_env", "eval_env", "eval_episodes"),
     *("eval_env_kwargs", "eval_seed", "eval_deterministic", "eval_max_steps"),
 }
 _NAMES_CODE = {"class_path", "env", "encoder", "optimizer", "activation", "wrappers"}
-
-
-def plain(value: Any) -> Any:
-    """A setting in the types of YAML. Classes and functions become their names."""
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    if isinstance(value, Mapping):
-        return {plain(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | range):
-        return [plain(item) for item in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, timedelta):
-        return {"seconds": value.total_seconds()}
-    if hasattr(value, "tolist") and not isinstance(value, type):
-        return plain(value.tolist())
-    return name_of(value)
 
 
 def with_horizon(settings: Settings, horizon: int) -> Settings:

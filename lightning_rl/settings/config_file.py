@@ -184,3 +184,21 @@ def _check_numbers(value: Any, keys: tuple[str, ...], source: str) -> None:
     elif isinstance(value, float) and math.isnan(value):
         where = ": ".join(filter(None, (source, ".".join(keys))))
         raise InputError(f"{where}: NaN is not a usable value. Give a number.")
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # YAML 1.1 leaves text such as 1e6 unquoted, which the config reader takes as a number.
+        style = "'" if re.fullmatch(r"[-+.]?\d[\w.+-]*|(?i:nan)", data) else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def dump_yaml(settings: Any) -> str:
+    """Settings as YAML that reads back to the same values."""
+    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

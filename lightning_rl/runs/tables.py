@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl.errors import InputError
-from lightning_rl.files.atomic import writing
+from lightning_rl.runs.atomic import writing
 
 EPISODES = "episodes.csv"
 EVALUATIONS = "evaluations.csv"

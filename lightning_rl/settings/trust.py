@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl.errors import InputError
-from lightning_rl.files.unnamed import PLACEHOLDER
+from lightning_rl.settings.unnamed import PLACEHOLDER
 
 _STOCK_HOMES = (
     "lightning_rl",

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from lightning_rl import SAC, InputError, load_policy
-from lightning_rl.files.trust import foreign_code
+from lightning_rl.settings.trust import foreign_code
 from tests.parts import Tiny
 from tests.runs import PARTS, QUICK_SAC, TOYS, cli, small, train
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError
-from lightning_rl.files.config_file import read_config
-from lightning_rl.files.imports import anchored
-from lightning_rl.files.settings import Settings
+from lightning_rl.settings.config_file import read_config
+from lightning_rl.settings.imports import anchored
+from lightning_rl.settings.values import Settings
 
 GROUPS = ("model", "data", "trainer")
 LAUNCH_KEYS = ("run_dir", "ckpt_path", "init_from", "trust_checkpoint")

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lightning_rl.files.config_file import parse_yaml, read_config
-from lightning_rl.files.run_folder import dump_yaml
+from lightning_rl.settings.config_file import dump_yaml, parse_yaml, read_config
 from tests.runs import TOYS, cli
 
 CLEAN = "# café\nmodel:\n  class_path: SAC\ndata:\n  env: Pendulum-v1\ntrainer:\n  max_steps: 1e6\n"

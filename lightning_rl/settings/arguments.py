@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from jsonargparse import ArgumentParser
 
-from lightning_rl.files.settings import plain
+from lightning_rl.settings.values import plain
 
 
 def default_arguments(cls: Any) -> dict[str, Any]:

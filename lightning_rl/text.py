@@ -1,0 +1,14 @@
+"""The text of a file that a person or a spreadsheet has saved."""
+
+import io
+
+import chardet
+
+# A few bytes cannot tell legacy code pages apart, so the most common one stands for them all.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+
+
+def open_text(data: bytes) -> io.TextIOWrapper:
+    """A stream of the text in `data`, whose lines all end in a line feed."""
+    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=1_000_000)
+    return io.TextIOWrapper(io.BytesIO(data), found["encoding"] or "utf-8", "replace")
