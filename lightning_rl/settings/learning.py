@@ -6,11 +6,12 @@ from typing import Any
 from lightning_rl.errors import InputError
 from lightning_rl.settings.values import Settings
 
+_SCORING_DATA = ("eval_env", "eval_env_kwargs", "eval_deterministic", "eval_max_steps")
 _OPERATIONAL_DATA = {
-    *("vectorization", "log_info", "step_timeout", "resume_env", "eval_env", "eval_episodes"),
-    *("eval_env_kwargs", "eval_seed", "eval_deterministic", "eval_max_steps"),
+    *("vectorization", "log_info", "step_timeout", "resume_env", "eval_episodes", "eval_seed"),
+    *_SCORING_DATA,
 }
-_NAMES_CODE = {"class_path", "env", "encoder", "optimizer", "activation", "wrappers"}
+_NAMES_CODE = {"class_path", "env", "eval_env", "encoder", "optimizer", "activation", "wrappers"}
 
 
 def with_horizon(settings: Settings, horizon: int) -> Settings:
@@ -48,6 +49,12 @@ def learning_settings(settings: Settings) -> dict[str, Any]:
         if key not in _OPERATIONAL_DATA:
             found[f"data.{key}"] = _comparable(key, value)
     return found
+
+
+def scoring_settings(settings: Settings) -> dict[str, Any]:
+    """The settings that change what an evaluation's score means, but not what is learned."""
+    data = {"eval_deterministic": True, **settings.get("data", {})}
+    return {f"data.{key}": _comparable(key, data.get(key)) for key in _SCORING_DATA}
 
 
 def learning_changes(old: Settings, new: Settings) -> dict[str, tuple[Any, Any]]:
