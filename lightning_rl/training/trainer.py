@@ -135,6 +135,7 @@ class Trainer(RemembersArguments, pl.Trainer):
         self.logs_to_run_dir = logger is True or logger is None
         self.detects_anomalies = detect_anomaly
         self.as_written: dict[str, Any] = {}
+        self.confined: list[Any] = []  # parts that an untrusted checkpoint has configured
         self.ranks, self.signals, self.journal = Ranks(), Signals(), Journal()
         self.launch: Launch | None = None
         self._init_from: PathLike | None = None
