@@ -1,46 +1,19 @@
-import contextlib
 import functools
 import json
 import signal
 from pathlib import Path
-from threading import Event, Thread
 
-import psutil
 import pytest
 import torch
-import yaml
 
-from lightning_rl import study, tune
+from lightning_rl import tune
 from lightning_rl.settings import presets
 from lightning_rl.settings.config_file import read_config
 from lightning_rl.settings.layers import merge
 from lightning_rl.studies import executors
 from lightning_rl.studies.plan import plan_study
 from tests.runs import TOYS, assert_same_run, cli, fingerprint, finish, spawn, wait_until
-
-TINY = {
-    "model": "A2C",
-    "model.net_arch": [8],
-    "data": {"env": "CartPole-v1", "eval_episodes": 1},
-    "trainer": {"max_steps": 3000, "val_check_interval": 250},
-}
-
-
-def written(**config):
-    Path("study.yaml").write_text(yaml.safe_dump({"set": TINY, **config}))
-    return ["--config", "study.yaml", "--output"]
-
-
-def cell_processes():
-    found = []
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if (
-                "lightning_rl.studies.cell" in process.cmdline()
-                and str(Path.cwd()) in f"{process.cwd()} {process.cmdline()}"
-            ):
-                found.append(process)
-    return found
+from tests.studies.plans import TINY, cell_processes, written
 
 
 def test_variants_inherit_from_the_top_and_names_stay_inside_the_output():
@@ -158,41 +131,6 @@ def test_jobs_split_cores_and_gpus(jobs, gpus, monkeypatch):
     assert shares == [
         {"OMP_NUM_THREADS": str(8 // jobs), "CUDA_VISIBLE_DEVICES": own} for own in gpus
     ]
-
-
-def test_a_lost_ray_workers_cell_resumes_from_its_checkpoint(monkeypatch):
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # so Ray keeps to loopback
-    import ray
-
-    def kill_the_worker():
-        while not Path("ray/seed_0/last.ckpt").exists() and not finished.wait(0.002):
-            pass
-        for cell in cell_processes():
-            cell.parent().kill()
-
-    words, finished = written(), Event()
-    study("study.yaml", "here", index=0)
-    cluster = ray.init(
-        "local",
-        num_cpus=1,
-        num_gpus=0,
-        include_dashboard=False,
-        object_store_memory=80 * 2**20,
-        _node_ip_address="127.0.0.1",
-    )
-    killer = Thread(target=kill_the_worker)
-    try:
-        address = cluster.address_info["gcs_address"]
-        assert address.startswith("127.0.0.1:")
-        killer.start()
-        assert cli("study", *words, "ray", "--ray", address) == 0
-    finally:
-        finished.set()
-        ray.shutdown()
-    launches = json.loads(Path("ray/seed_0/run.json").read_text())["launches"]
-    assert len(launches) == 2 and launches[1]["from_step"] > 0
-    assert_same_run("here/seed_0", "ray/seed_0")
 
 
 def test_a_search_is_stopped_resumed_and_its_best_settings_train():

@@ -1,0 +1,114 @@
+"""Studies on a real Ray cluster, which is kept to loopback."""
+
+import contextlib
+import ipaddress
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from lightning_rl import study
+from tests.runs import ROOT, assert_same_run, finish, spawn, wait_until
+from tests.studies.plans import cell_processes, written
+
+
+@pytest.fixture
+def on_loopback(tmp_path, monkeypatch):
+    """Switches off Ray's requests to the outside, and blocks any that Python still makes."""
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)  # a proxy on loopback would carry a request out
+    for name in ("home", "records"):
+        (tmp_path / name).mkdir()
+    # Without this file, Ray asks the metadata addresses of three clouds which one it is in.
+    (tmp_path / "home/ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    # With a TPU, it would ask Google's metadata address about that.
+    resources = {"CPU": 1, "GPU": 0, "TPU": 0, "object_store_memory": 80 * 2**20}
+    with tempfile.TemporaryDirectory() as short:  # the path of a Unix socket must be short
+        yield {
+            "HOME": str(tmp_path / "home"),
+            "RAY_OVERRIDE_RESOURCES": json.dumps(resources),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            # Otherwise it routes a socket to 8.8.8.8 to find its own address, and listens there.
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_TMPDIR": short,
+            "LOOPBACK_RECORDS": str(tmp_path / "records"),
+            "PYTHONPATH": os.pathsep.join([str(ROOT / "tests/studies/loopback"), str(ROOT)]),
+        }
+
+
+def refused():
+    return [line for path in Path("records").iterdir() for line in path.read_text().splitlines()]
+
+
+def outside(hosts):
+    addresses = map(ipaddress.ip_address, hosts)
+    return {str(a) for a in addresses if not (getattr(a, "ipv4_mapped", None) or a).is_loopback}
+
+
+class Cluster:
+    """Watches the processes below one, whose C++ parts raise no audit events."""
+
+    def __init__(self, process):
+        self.process, self.root = process, psutil.Process(process.pid)
+        self.hosts, self.names = set(), {}
+
+    def wait_until(self, condition):
+        wait_until(lambda: self._look() or condition(), self.process)
+
+    def _look(self):
+        for member in [self.root, *self.root.children(recursive=True)]:
+            with contextlib.suppress(psutil.Error):
+                if sockets := member.net_connections():
+                    self.names[member.pid] = Path(member.exe()).name
+                self.hosts |= {end.ip for one in sockets for end in (one.laddr, one.raddr) if end}
+
+
+def test_the_guard_refuses_and_records_all_but_loopback(on_loopback):
+    # These are only the events. No socket is made, and no name is looked up.
+    events = [
+        ("socket.connect", None, ("127.0.0.1", 1)),
+        ("socket.connect", None, "/a/unix/socket"),
+        ("socket.getaddrinfo", "localhost", 1),
+        ("socket.connect", None, ("192.0.2.1", 80)),
+        ("socket.sendto", None, ("2001:db8::1", 53, 0, 0)),
+        ("socket.bind", None, ("0.0.0.0", 1)),
+        ("socket.getaddrinfo", "made-up.invalid", 80),
+    ]
+    script = (
+        f"import sys\nfor event in {events}:\n"
+        "  try: sys.audit(*event); print('allowed')\n"
+        "  except PermissionError: print('refused')"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | on_loopback)
+    assert printed.split() == [b"allowed"] * 3 + [b"refused"] * 4
+    hosts = ["192.0.2.1", "2001:db8::1", "0.0.0.0", "made-up.invalid"]
+    assert [line.split()[1] for line in refused()] == hosts
+    assert outside(["127.0.0.1", "::1", "::ffff:127.0.0.1", *hosts[:3]]) == set(hosts[:3])
+
+
+@pytest.mark.slow
+def test_a_lost_workers_cell_resumes_and_ray_stays_on_loopback(on_loopback):
+    words = written()
+    study("study.yaml", "here", index=0)
+    process = spawn("study", *words, "ray", "--ray", "local", env=on_loopback)
+    cluster = Cluster(process)
+    try:
+        cluster.wait_until(Path("ray/seed_0/last.ckpt").exists)
+        (cell,) = cell_processes()
+        cell.parent().kill()
+        finish(process)
+    finally:
+        process.terminate()
+    launches = json.loads(Path("ray/seed_0/run.json").read_text())["launches"]
+    assert len(launches) == 2 and launches[1]["from_step"] > 0
+    assert_same_run("here/seed_0", "ray/seed_0")
+
+    assert not refused()
+    assert cluster.hosts and not outside(cluster.hosts)
+    unguarded = {n for pid, n in cluster.names.items() if not Path(f"records/{pid}").exists()}
+    assert unguarded == {"gcs_server", "raylet"}
