@@ -1,15 +1,20 @@
 """A run's CSV files and TensorBoard events: append, read, and cut back to a checkpoint."""
 
 import csv
-import math
+import hashlib
+import io
 import os
 import struct
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from lightning_rl.errors import InputError
-from lightning_rl.runs.atomic import writing
+import numpy as np
+
+from lightning_rl.errors import InputError, notice
+from lightning_rl.runs.atomic import atomic_write, writing
+from lightning_rl.runs.spreadsheet import COUNTS, Spreadsheet
 
 EPISODES = "episodes.csv"
 EVALUATIONS = "evaluations.csv"
@@ -21,6 +26,7 @@ COLUMNS = {
     ),
 }
 EVENTS = "events.out.tfevents.*"
+_NUMERALS = b"0123456789.e+-,\n\0"
 
 
 def append_rows(path: Path, rows: Iterable[Sequence[float]], sync: bool = False) -> None:
@@ -35,40 +41,28 @@ def append_rows(path: Path, rows: Iterable[Sequence[float]], sync: bool = False)
             os.fsync(file.fileno())
 
 
-def read_columns(path: Path) -> dict[str, list[float]]:
-    """Read a run's CSV file. A last line that is still being written is left out."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"Cannot read {path}: {error}") from error
-    expected = COLUMNS[path.name]
-    rows = list(csv.reader(line.replace("\0", "?") for line in lines))
-    if not rows or not set(expected) <= set(rows[0]):
-        raise InputError(f"{path} is damaged: its first line should be {','.join(expected)}.")
-    header = rows[0]
-    if len(rows) > 1 and not lines[-1].endswith("\n") and not _is_whole(rows[-1], header):
-        rows.pop()
-    for number, row in enumerate(rows[1:], 2):
-        if row and not _is_whole(row, header):
-            raise InputError(
-                f"{path} is damaged at line {number}: expected {len(header)} numbers, "
-                f"got {','.join(row)[:80]!r}. Mend or delete that line."
-            )
-    return {name: [float(row[header.index(name)]) for row in rows[1:] if row] for name in expected}
+def read_columns(path: Path) -> dict[str, np.ndarray]:
+    """A run's CSV file, in the order of its steps. A line that is half written is left out."""
+    data, names = _read_bytes(path), COLUMNS[path.name]
+    rows = _rows_as_written(data, names)
+    if rows is None:
+        rows = _in_order(Spreadsheet(path, data, names).numbers())
+    return dict(zip(names, rows.T, strict=True))
 
 
 def trim_table(path: Path, step: int) -> None:
-    """Cut off the rows past `step`, and a line that a kill left unfinished."""
+    """Drop the rows past `step` and a half-written line, and leave a file that a run can add to."""
     if not path.exists():
         return
-    size = 0
-    with writing(path), path.open("r+b") as file:
-        for line in file:
-            first = line.partition(b",")[0]
-            if not line.endswith(b"\n") or (first.isdigit() and int(first) > step):
-                break
-            size += len(line)
-        file.truncate(size)
+    data, names = _read_bytes(path), COLUMNS[path.name]
+    rows = _rows_as_written(data, names)
+    if rows is None:
+        return _rewrite(path, data, step)
+    kept_lines = 1 + np.count_nonzero(rows[:, 0] <= step)
+    size = sum(len(line) for line in islice(io.BytesIO(data), kept_lines) if line.endswith(b"\n"))
+    if size < len(data):
+        with writing(path):
+            os.truncate(path, size)
 
 
 def trim_events(path: Path, step: int, evaluated: int) -> None:
@@ -94,8 +88,50 @@ def trim_events(path: Path, step: int, evaluated: int) -> None:
         file.truncate(size)
 
 
-def _is_whole(row: list[str], header: list[str]) -> bool:
+def _read_bytes(path: Path) -> bytes:
     try:
-        return len(row) == len(header) and all(math.isfinite(float(cell)) for cell in row)
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _rows_as_written(data: bytes, names: Sequence[str]) -> np.ndarray | None:
+    """`[row, column]` if the file is as a run left it, which may mean millions of rows."""
+    header = f"{','.join(names)}\n".encode()
+    if header.startswith(data):
+        return np.empty((0, len(names)))
+    count, unfinished = data.count(b"\n") - 1, data[data.rfind(b"\n") + 1 :]
+    if (
+        count < 1
+        or not data.startswith(header)
+        or data.translate(None, _NUMERALS) != header.translate(None, _NUMERALS)
+        or unfinished.count(b",") >= len(names) - 1
+        or b"\n\n" in data
+    ):
+        return None
+    try:
+        rows = np.loadtxt(io.BytesIO(data), delimiter=",", skiprows=1, max_rows=count, ndmin=2)
     except ValueError:
-        return False
+        return None
+    is_whole = rows.shape[1] == len(names) and np.isfinite(rows).all()
+    return rows if is_whole and (rows[1:, 0] >= rows[:-1, 0]).all() else None
+
+
+def _in_order(rows: np.ndarray) -> np.ndarray:
+    return rows[np.argsort(rows[:, 0], kind="stable")]
+
+
+def _rewrite(path: Path, data: bytes, step: int) -> None:
+    """Put a file that was saved in another form back into a run's own."""
+    names = COLUMNS[path.name]
+    sheet = Spreadsheet(path, data, names)
+    rows = _in_order(sheet.numbers())
+    if sheet.has_notes:
+        copy = path.with_suffix(f".{hashlib.sha256(data).hexdigest()[:6]}.csv")
+        with atomic_write(copy) as file:
+            file.write(data)
+        notice(f"{path} keeps only the run's own columns. The file as you saved it is {copy.name}.")
+    line = ",".join("{:.0f}" if name in COUNTS else "{}" for name in names) + "\n"
+    with atomic_write(path) as file:
+        file.write(f"{','.join(names)}\n".encode())
+        file.writelines(line.format(*row).encode() for row in rows if row[0] <= step)

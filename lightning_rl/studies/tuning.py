@@ -157,8 +157,7 @@ class _Search:
         folder = trial.folder(self.root)
         status = executor.status(folder)
         path = folder / tables.EVALUATIONS
-        has_rows = path.exists() and path.stat().st_size > 0
-        scores = tables.read_columns(path)["mean_reward"] if has_rows else []
+        scores = tables.read_columns(path)["mean_reward"].tolist() if path.exists() else []
         for score in scores[max(0, trial.reported - trial.earlier) :]:
             trial.handle.report(score, trial.reported)
             trial.reported += 1
