@@ -5,7 +5,7 @@ Draw learning curves with intervals over seeds, and tabulate final returns.
   --output FOLDER   Write curves.png, curves.pdf, curves.csv, summary.csv and summary.md here.
   --metric NAME     eval (the default) or train
   --x NAME          steps (the default) or seconds
-  --group_by KEY    Group by one learning setting, such as model.gamma, instead of all.
+  --group_by KEY    Group by one setting, such as model.gamma or data.eval_env_kwargs.g.
   --smooth N        Points in a trailing mean (1 for eval, 20 for train)
   --show            Open the figure in a window.
 """

@@ -15,7 +15,7 @@ from lightning_rl.errors import InputError
 from lightning_rl.runs import tables
 from lightning_rl.runs.run_folder import CONFIG, RunFolder
 from lightning_rl.settings.config_file import read_config
-from lightning_rl.settings.learning import learning_settings
+from lightning_rl.settings.learning import learning_settings, scoring_settings
 from lightning_rl.studies.cell import NAMES
 from lightning_rl.studies.defaults import fill_missing
 from lightning_rl.studies.plan import shown
@@ -68,9 +68,10 @@ def read_run(path: Path, metric: str) -> Run:
     name, column = (
         (tables.EVALUATIONS, "mean_reward") if metric == "eval" else (tables.EPISODES, "reward")
     )
-    columns = {key: np.array(values) for key, values in tables.read_columns(path / name).items()}
+    columns = tables.read_columns(path / name)
     try:
-        settings = learning_settings(read_config(path / CONFIG))
+        config = read_config(path / CONFIG)
+        settings = learning_settings(config) | scoring_settings(config)
     except AttributeError as error:
         raise InputError(f"{path / CONFIG} is damaged: it is not a run's settings.") from error
     try:
@@ -80,18 +81,22 @@ def read_run(path: Path, metric: str) -> Run:
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path / NAMES} is damaged. Delete it to go on.") from error
     finished = RunFolder(path).record().get("status") == "finished"
-    curve = (columns["step"], columns["seconds"], columns[column], columns.get("std_reward"))
-    return Run(path, settings, variant, finished, *curve)
+    # Copies, so that the memory of the other columns is freed.
+    steps, seconds = columns["step"].copy(), columns["seconds"].copy()
+    y = _mean_at_each_step(steps, columns[column])
+    return Run(path, settings, variant, finished, steps, seconds, y, columns.get("std_reward"))
 
 
 def group_runs(runs: list[Run], group_by: str | None) -> list[Group]:
-    """Group by all learning settings, or by one. A label shows what sets a group apart."""
+    """Group by variant and all settings, or by one. A label shows what sets a group apart."""
     fill_missing([run.settings for run in runs])
     if group_by is not None:
+        for run in runs:
+            run.settings |= _inner_settings(run.settings)
         known = {key for run in runs for key in run.settings}
         if group_by not in known:
             raise InputError(
-                f"--group_by: {group_by} is not a learning setting of these runs."
+                f"--group_by: {group_by} is not a learning or scoring setting of these runs."
                 + checks.suggestion(group_by, known)
             )
     members: dict[str, list[Run]] = defaultdict(list)
@@ -99,9 +104,9 @@ def group_runs(runs: list[Run], group_by: str | None) -> list[Group]:
         keys = [group_by, "data.env"] if group_by else sorted(run.settings.keys() - {_SEED})
         members[repr([(key, _canonical(run.settings.get(key))) for key in keys])].append(run)
     families: dict[tuple[str, str], list[list[Run]]] = defaultdict(list)
-    for group in members.values():
-        name = "" if group_by else group[0].variant or str(group[0].settings["model"])
-        families[group[0].env, name].append(group)
+    for alike in members.values():
+        for name, group in ({"": alike} if group_by else _by_name(alike)).items():
+            families[group[0].env, name].append(group)
     groups = []
     for (env, name), family in families.items():
         firsts = [group[0].settings for group in family]
@@ -112,6 +117,34 @@ def group_runs(runs: list[Run], group_by: str | None) -> list[Group]:
             ]
             groups.append(Group(env, ", ".join(filter(None, [name, *parts])), group))
     return groups
+
+
+def _mean_at_each_step(steps: np.ndarray, returns: np.ndarray) -> np.ndarray:
+    """Episodes that end at the same step have no order, so each counts as their mean."""
+    firsts = np.flatnonzero(np.diff(steps, prepend=-1))
+    counts = np.diff(firsts, append=len(steps))
+    return np.repeat(np.add.reduceat(returns, firsts) / counts, counts)
+
+
+def _by_name(runs: list[Run]) -> dict[str, list[Run]]:
+    """Runs with equal settings, by variant. Those that have none join the only one, if any."""
+    variants = {run.variant for run in runs if run.variant}
+    default = variants.pop() if len(variants) == 1 else str(runs[0].settings["model"])
+    named = defaultdict(list)
+    for run in runs:
+        named[run.variant or default].append(run)
+    return named
+
+
+def _inner_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """The entries of the settings that are mappings, by keys such as `data.env_kwargs.g`."""
+    inner = {
+        f"{key}.{name}": item
+        for key, value in settings.items()
+        if isinstance(value, dict)
+        for name, item in value.items()
+    }
+    return inner | _inner_settings(inner) if inner else {}
 
 
 def _run_folders(path: Path) -> Iterator[Path]:

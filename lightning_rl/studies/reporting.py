@@ -36,7 +36,7 @@ def report(
         output: Where to write `curves.png`, `.pdf` and `.csv`, and `summary.csv` and `.md`.
         metric: `eval` for evaluations, or `train` for training episodes.
         x: `steps` or `seconds`.
-        group_by: One learning setting to group by, instead of all.
+        group_by: One learning or scoring setting to group by, instead of all.
         smooth: Points in a trailing mean. By default 1 for `eval` and 20 for `train`.
         show: Open the figure in a window.
 

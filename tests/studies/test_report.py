@@ -163,3 +163,53 @@ def test_a_run_does_not_count_before_its_first_point():
     Path("runs/late/evaluations.csv").write_text("".join([lines[0], *lines[4:]]))
     report("runs", "figures")
     assert (column("mean"), column("runs")) == ([2, 30, 40], [1, 1, 1])
+
+
+def set_data(folder, **data):
+    path = Path(folder, "config.yaml")
+    settings = yaml.safe_load(path.read_text())
+    settings["data"] |= data
+    path.write_text(yaml.safe_dump(settings))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "shown"),
+    [
+        ("eval_env_kwargs", {"g": 1.0}, "{g: 1.0}"),
+        ("eval_env", "B-v0", "B-v0"),
+        ("eval_deterministic", False, "false"),
+        ("eval_max_steps", 5, "5"),
+    ],
+)
+def test_runs_that_are_scored_differently_get_their_own_rows(key, value, shown):
+    fake_run("runs/plain", [1])
+    fake_run("runs/other", [9])
+    set_data("runs/other", **{key: value})
+    for group_by, name in ((None, "SAC, "), (f"data.{key}", "")):
+        finals = {row["group"]: row["final_mean"] for row in report("runs", group_by=group_by)[1]}
+        assert finals.pop(f"{name}{key}={shown}") == 9 and list(finals.values()) == [1]
+
+
+def test_runs_can_be_grouped_by_one_entry_of_a_mapping():
+    for seed, g in enumerate([10, 2, 2]):
+        fake_run(f"runs/{seed}", [seed], seed)
+        set_data(f"runs/{seed}", eval_env_kwargs={"g": g, "other": seed})
+    _, table = report("runs", group_by="data.eval_env_kwargs.g")
+    assert [(row["group"], row["final_mean"]) for row in table] == [("g=2", 1.5), ("g=10", 0)]
+
+
+def test_variants_with_equal_settings_stay_apart_and_a_plain_run_joins_an_only_variant():
+    for seed, variant in enumerate([None, "one", "two"]):
+        fake_run(f"runs/{seed}", [seed], seed, variant)
+    for paths, seeds in (("12", {"one": 1, "two": 1}), ("01", {"one": 2})):
+        _, table = report([f"runs/{name}" for name in paths])
+        assert {row["group"]: row["seeds"] for row in table} == seeds
+
+
+def test_sorting_episodes_by_their_return_does_not_change_the_report():
+    fake_run("run", [])
+    Path("run/episodes.csv").write_text(
+        "My run\nstep\treward\tlength\tseconds\n20\t1\t5\t2\n10\t4\t5\t1\n20\t9\t5\t2"
+    )
+    (row,) = report("run", metric="train", smooth=1)[1]
+    assert (row["max_steps"], row["final_mean"]) == (20, (1 + 9) / 2)
