@@ -34,7 +34,7 @@ from lightning_rl.policy.policy import Policy, PolicyDesign
 from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
 from lightning_rl.settings.arguments import RemembersArguments, default_arguments
 from lightning_rl.settings.imports import ComponentLike, component, name_of
-from lightning_rl.settings.trust import refuse_foreign_code
+from lightning_rl.settings.trust import distrusting, vouch_for_names_in
 
 NetArch = list[int] | dict[str, list[int]] | None
 ERRORS = "td_errors"
@@ -80,8 +80,10 @@ class Algorithm(RemembersArguments, Evaluator):
         max_grad_norm: float | None = None,
         max_grad_value: float | None = None,
         value_loss: str = "mse",
+        **unknown: Any,
     ) -> None:
         super().__init__()
+        self._refuse_unknown("model", unknown)
         self.automatic_optimization = False
         self.rates = nn.ModuleDict({"actor": Schedule("model.learning_rate", learning_rate)})
         self.decays = {"actor": checks.number("model.weight_decay", weight_decay, 0)}
@@ -352,8 +354,9 @@ class Algorithm(RemembersArguments, Evaluator):
         arguments = {k: v for k, v in saved["init_args"].items() if k not in overrides}
         if arguments.keys() - default_arguments(cls).keys():
             raise InputError(f"{path} holds a {saved['class_path']}, not a {cls.__name__}.")
-        if not trust_checkpoint:
-            refuse_foreign_code(path, {"model": arguments})
-        model = cls(**arguments, **overrides)
-        model.restore_weights(checkpoint, path)
+        given = {"model": overrides, "trust_checkpoint": trust_checkpoint}
+        with distrusting(path, {"model": arguments}, given):
+            vouch_for_names_in(cls)
+            model = cls(**arguments, **overrides)
+            model.restore_weights(checkpoint, path)
         return model.to(map_location)

@@ -10,7 +10,7 @@ Write a policy as one file that runs without this package, and check it against 
 """
 
 from lightning_rl.cli.flags import parse_flags
-from lightning_rl.settings import layers
+from lightning_rl.settings import layers, names
 
 
 def run(words: list[str]) -> None:
@@ -18,10 +18,14 @@ def run(words: list[str]) -> None:
     options = {"ckpt_path": None, "output": None, "trust_checkpoint": False}
     flags = parse_flags(words, options, ("config", "model"))
     source, output = flags.required("ckpt_path"), flags.required("output")
-    model = layers.merge(flags.assignments())["model"]["init_args"]
+    assignments = flags.assignments()
 
-    from lightning_rl import export, load_policy
+    from lightning_rl import export
+    from lightning_rl.policy.loading import restore_policy
+    from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
 
-    trusted = flags.options["trust_checkpoint"]
-    policy = load_policy(source, "cpu", trusted, model.get("encoder"), model.get("activation"))
+    checkpoint = read_checkpoint(path := locate(source))
+    named = layers.merge(assignments)["model"]["init_args"]
+    policy = restore_policy(checkpoint, path, flags.options["trust_checkpoint"], named)
+    names.say_unused(checkpoint[SECTION], assignments)
     print(f"Wrote {output}. It matches predict within {export(policy, output):.1g}.")

@@ -25,7 +25,7 @@ from pathlib import Path
 
 from lightning_rl.cli.flags import parse_flags
 from lightning_rl.runs.run_folder import CONFIG
-from lightning_rl.settings import layers
+from lightning_rl.settings import layers, names
 from lightning_rl.settings.config_file import dump_yaml
 from lightning_rl.settings.learning import with_horizon
 
@@ -37,13 +37,13 @@ def run(words: list[str]) -> None:
     rest = ["--model" if w == "--model.help" else w for w in words if w not in ("-h", "--help")]
     flags = parse_flags(rest, {"print_config": False}, _SETTINGS)
     assignments = flags.assignments()
+    with layers.blamed_on(assignments):
+        names.refuse_typos(given := layers.merge(assignments))
 
     from lightning_rl.training.command_line import CommandLine, Job, model_class
-    from lightning_rl.training.quiet import quiet_lightning
 
     if rest != words:
-        with quiet_lightning():
-            CommandLine(model_class(layers.merge(assignments)["model"]["class_path"]), ["--help"])
+        CommandLine(model_class(given["model"]["class_path"]), ["--help"])
     stems = [Path(name).stem for name in flags.configs if Path(name).name != CONFIG]
     job = Job(assignments, "+".join(stems) or None)
     if flags.options["print_config"]:

@@ -1,5 +1,8 @@
 """Command-line words to options and settings, without importing torch."""
 
+import argparse
+import functools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,13 +11,10 @@ from typing import Any
 from lightning_rl import checks
 from lightning_rl.errors import InputError
 from lightning_rl.settings import layers
-from lightning_rl.settings.config_file import parse_yaml
+from lightning_rl.settings.config_file import PATH_KEY, parse_yaml
 from lightning_rl.settings.presets import find_config
 
-_TEXT = {
-    *("config", "run_dir", "ckpt_path", "init_from", "output", "ray", "group_by", "metric", "x"),
-    *("data.env", "data.eval_env", "trainer.default_root_dir"),
-}
+_TEXT_OPTIONS = ("config", "output", "ray", "group_by", "metric", "x")
 
 
 @dataclass
@@ -53,38 +53,48 @@ def parse_flags(
 ) -> Flags:
     """Parse `--name value` and `--name=value`. `settings` lists the allowed config keys."""
     flags = Flags(dict(defaults))
-    switches = {"trust_checkpoint", *(name for name, value in defaults.items() if value is False)}
-    queue = list(words)
-    while queue:
-        word = queue.pop(0)
-        if not word.startswith("--") and word != "-c":
-            if not paths:
-                raise InputError(f"Unexpected {word!r}. Options go as --name value. See --help.")
-            flags.paths.append(word)
-            continue
-        name, has_value, text = ("--config" if word == "-c" else word)[2:].partition("=")
-        head, dot, rest = name.partition(".")
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    # Settings nest without limit, so the parser learns the options that were typed.
+    for option in {word.partition("=")[0] for word in words if re.match(r"--\w|-c$", word)}:
+        head, dot, rest = ("--config" if option == "-c" else option)[2:].partition(".")
         name = head.replace("-", "_") + dot + rest
-        known = [*defaults, *settings]
         if name not in defaults and name.partition(".")[0] not in settings:
-            raise InputError(f"--{name}: unknown option.{_advice(name, known)}")
-        if not has_value:
-            if name in switches and not (queue and queue[0].lower() in ("true", "false")):
-                text = "true"
-            elif queue and not queue[0].startswith("--"):
-                text = queue.pop(0)
-            else:
-                raise InputError(f"--{name}: needs a value.")
-        value = text if name in _TEXT else parse_yaml(text, f"--{name}")
-        if name in switches:
-            checks.flag(f"--{name}", value)
+            raise InputError(f"--{name}: unknown option.{_advice(name, [*defaults, *settings])}")
+        tag = functools.partial(_pair, name)
+        parser.add_argument(option, dest="found", action="append", nargs="?", const=tag(), type=tag)
+    parser._negative_number_matcher = re.compile(r"-[^-]")  # so that -1e3 is a value, as -1 is
+    parsed, flags.paths = parser.parse_known_args(words, argparse.Namespace(found=[]))
+    for name, text in parsed.found:
+        if name == "trust_checkpoint" or defaults.get(name) is False:
+            if paths and text and text.lower() not in ("true", "false"):
+                flags.paths.append(text)
+                text = None
+            value = text is None or checks.flag(f"--{name}", _value(name, text))
+        elif text is None:
+            raise InputError(f"--{name}: needs a value.")
+        else:
+            value = _value(name, text)
         if name in defaults:
             flags.options[name] = value
         elif name == "config":
             flags.configs.append(text)
         else:
             flags.overrides += layers.from_mapping({name: value}, folder=Path.cwd())
+    if flags.paths and not paths:
+        raise InputError(f"Unexpected {flags.paths[0]!r}. Options go as --name value. See --help.")
     return flags
+
+
+def _pair(name: str, text: str | None = None) -> tuple[str, str | None]:
+    return name, text
+
+
+def _value(name: str, text: str) -> Any:
+    """A flag's value is YAML, except that text stays whole: the shell has done the quoting."""
+    if name in _TEXT_OPTIONS or (PATH_KEY.fullmatch(name) and text != "null"):
+        return text
+    value = parse_yaml(text, f"--{name}")
+    return text if isinstance(value, str) and "#" in text and text[0] not in "'\"" else value
 
 
 def _advice(name: str, known: list[str]) -> str:

@@ -1,5 +1,6 @@
 """Dispatch, and the exit status: 0 done, 1 failed, 2 bad input, 128 + N saved after signal N."""
 
+import contextlib
 import importlib
 import os
 import signal
@@ -7,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from lightning_rl import __version__, checks
-from lightning_rl.errors import InputError, RunError
+from lightning_rl.errors import InputError, RunError, summary
 
 COMMANDS = {
     "fit": "Train, or resume a run",
@@ -57,9 +58,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status, message = 128 + signal.SIGINT, ""
     except SystemExit as error:
         status, message = error.code if isinstance(error.code, int) else 1, ""
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+    except BrokenPipeError as error:  # the command was cut short, whoever closed the pipe
+        with contextlib.suppress(BrokenPipeError):
+            print(f"error: {summary(error)}", file=sys.stderr, flush=True)
+        for stream in (sys.stdout, sys.stderr):  # Python's last flush would fail again
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return 1
     # All ranks reach these endings together. The first speaks for them, because Lightning's
     # launcher kills it as soon as another exits with a failure.
     if os.environ.get("LOCAL_RANK", "0") != "0":

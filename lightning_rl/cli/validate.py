@@ -16,7 +16,7 @@ from pathlib import Path
 from lightning_rl.cli.flags import parse_flags
 from lightning_rl.errors import InputError
 from lightning_rl.runs.atomic import write_text
-from lightning_rl.settings import layers
+from lightning_rl.settings import layers, names
 
 SETTINGS = ("config", "seed_everything", "ckpt_path", "trust_checkpoint", *layers.GROUPS)
 
@@ -28,10 +28,13 @@ def run(words: list[str]) -> None:
     if output and Path(output).suffix != ".json":
         raise InputError(f"--output: the scores are JSON, so name a .json file, not {output}.")
 
-    from lightning_rl.training.command_line import blamed_on, load_for_evaluation
+    with layers.blamed_on(assignments):
+        names.refuse_typos({**layers.merge(assignments), "model": {"class_path": None}})
+
+    from lightning_rl.training.command_line import load_for_evaluation
 
     cli = load_for_evaluation(assignments)
-    with blamed_on(assignments):
+    with layers.blamed_on(assignments):
         cli.trainer.validate(cli.model, cli.datamodule)
     scores = cli.model.scores
     if not cli.trainer.is_global_zero:

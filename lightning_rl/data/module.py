@@ -73,8 +73,10 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         eval_seed: int | None = None,
         eval_deterministic: bool = True,
         eval_max_steps: int | None = None,
+        **unknown: Any,
     ) -> None:
         super().__init__()
+        self._refuse_unknown("data", unknown)
         shared = (wrappers, max_episode_steps, action_repeat, frame_stack, pixels, atari)
         self.recipe = Recipe.from_settings(env, env_kwargs, *shared)
         self.num_envs = checks.count("data.num_envs", num_envs)

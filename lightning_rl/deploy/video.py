@@ -24,8 +24,8 @@ from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError
 from lightning_rl.policy.policy import Policy
 from lightning_rl.progress import progress_bar
-from lightning_rl.settings.layers import Assignment
-from lightning_rl.training.command_line import blamed_on, load_for_evaluation
+from lightning_rl.settings.layers import Assignment, blamed_on
+from lightning_rl.training.command_line import load_for_evaluation
 
 _MAX_FPS = 34
 _MIN_HEIGHT = 256

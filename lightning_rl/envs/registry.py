@@ -22,7 +22,7 @@ def find_registered(name: str, setting: str = "data.env") -> EnvSpec:
     """The registered environment `name`. In `module:id`, the module registers it."""
     source, _, env_id = name.rpartition(":")
     if source:
-        import_source(setting, source)
+        import_source(setting, name)
     if looks_like_atari(env_id) or (
         env_id not in gym.registry and importlib.util.find_spec("ale_py")
     ):

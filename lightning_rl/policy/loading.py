@@ -10,7 +10,7 @@ from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.policy.policy import Policy, PolicyDesign
 from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
-from lightning_rl.settings.trust import refuse_foreign_code
+from lightning_rl.settings.trust import distrusting
 
 
 def load_policy(
@@ -41,12 +41,11 @@ def restore_policy(
     description = checkpoint[SECTION]["policy"]
     design = dict(description["design"])
     again = {key: named[key] for key in ("encoder", "activation") if named.get(key) is not None}
-    if not trusted:
-        refuse_foreign_code(path, {"model": {k: v for k, v in design.items() if k not in again}})
     for key, value in again.items():
         keeps_arguments = isinstance(design[key], dict) and not isinstance(value, dict)
         design[key] = {**design[key], "class_path": value} if keeps_arguments else value
-    with torch.random.fork_rng(devices=[]):
+    given = {"model": again, "trust_checkpoint": trusted}
+    with torch.random.fork_rng(devices=[]), distrusting(path, {"model": design}, given):
         policy = Policy(EnvSpec.rebuild(description["spec"]), PolicyDesign(**design))
     weights = checkpoint["state_dict"]
     own = {k.removeprefix("policy."): v for k, v in weights.items() if k.startswith("policy.")}

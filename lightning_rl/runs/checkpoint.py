@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 
+from lightning_rl import checks
 from lightning_rl.errors import InputError, first_line
 from lightning_rl.runs.atomic import atomic_write
 from lightning_rl.runs.packing import pack, unpack
 from lightning_rl.runs.run_folder import BEST, FORMAT, LAST
+from lightning_rl.settings.values import plain
 
 SECTION = "lightning_rl"
 
@@ -75,4 +77,16 @@ def read_checkpoint(path: Path) -> Checkpoint:
     missing = {"settings", "policy", "steps"} - set(section) or {"state_dict"} - set(loaded)
     if missing:
         raise InputError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}.")
-    return {key: value if key == "state_dict" else unpack(value) for key, value in loaded.items()}
+    try:
+        found = {key: item if key == "state_dict" else unpack(item) for key, item in loaded.items()}
+        # Settings are checked and built as the plain data that a config holds.
+        section = found[SECTION]
+        settings = section["settings"] = plain(section["settings"])
+        design = section["policy"]["design"] = plain(section["policy"]["design"])
+        groups = (settings["model"]["init_args"], settings["data"], settings["trainer"], design)
+        if not all(isinstance(group, dict) for group in groups):
+            raise TypeError("a group of settings is not a mapping")
+        checks.count("trainer.max_steps", settings["trainer"]["max_steps"])
+    except (TypeError, LookupError, ValueError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged ({first_line(error)}).") from error
+    return found

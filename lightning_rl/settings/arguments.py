@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from jsonargparse import ArgumentParser
 
+from lightning_rl.settings.names import refuse_unknown
 from lightning_rl.settings.values import plain
 
 
@@ -32,6 +33,12 @@ class RemembersArguments:
         positional = list(inspect.signature(cls.__init__).parameters)[1:]
         vars(self)["_given"] = {**dict(zip(positional, args, strict=False)), **kwargs}
         return self
+
+    def _refuse_unknown(self, group: str, unknown: dict[str, Any]) -> None:
+        """Called with the keyword arguments that no constructor has taken."""
+        if unknown:
+            known = default_arguments(type(self)).keys() - unknown
+            refuse_unknown(group, unknown, known, type(self).__name__ if group == "model" else None)
 
     def arguments(self) -> dict[str, Any]:
         """All constructor arguments, defaults included, as plain data."""

@@ -1,25 +1,25 @@
-"""Reading YAML and JSON as people save and type them, within fixed limits."""
+"""YAML and JSON, from text to values and back, within fixed limits."""
 
-import codecs
-import json
-import math
 import re
 from pathlib import Path
 from typing import Any
 
 import yaml
+from yaml.composer import Composer
 
-from lightning_rl.errors import InputError
+from lightning_rl.errors import InputError, notice
+from lightning_rl.text import open_text
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 50
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+PATH_KEY = re.compile(
+    r"(.*\.)?(trainer\.(.*\.)?(default_root_dir|dirpath|save_dir|filename)|data\.(eval_)?env)"
+    r"|(fit\.|set\.)?(run_dir|ckpt_path|init_from)"
 )
+"""The settings that name a file or an environment. They are text even if they look like 010."""
+
+_TAG = "tag:yaml.org,2002:"
 _DIGITS = r"\d+(?:_\d+)*"
 # YAML 1.2's scalars, with the words of 1.1 for booleans. Under 1.1, 1e6 is text, 010 is 8 and
 # 12:00:00 is 43200.
@@ -33,25 +33,74 @@ _SCALARS = {
 }
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(Composer, yaml.CSafeLoader):
+    """libyaml's parser, under Python's composer, whose recursion cannot overflow the C stack."""
+
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
-    def construct_yaml_int(self, node: yaml.ScalarNode) -> int:
-        return int(node.value, 16 if node.value.startswith("0x") else 10)
+    def __init__(self, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        Composer.__init__(self)
+        self._size = 0
 
-    def construct_yaml_float(self, node: yaml.ScalarNode) -> float:
-        text = node.value.lower()
-        value = float(re.sub(r"\.(?=inf|nan)", "", text))
-        # Whoever writes 1e6 may well mean a count.
-        return int(value) if "e" in text and value.is_integer() and abs(value) < 2**53 else value
+    def construct_document(self, node: yaml.Node) -> Any:
+        self._check(node, "", ())
+        return super().construct_document(node)
+
+    def _check(self, node: yaml.Node, key: str, parents: tuple[yaml.Node, ...]) -> None:
+        """Walk the document with its aliases expanded, before any of it is built."""
+        is_scalar = isinstance(node, yaml.ScalarNode)
+        self._size += 1 + (len(node.value) if is_scalar else 0)
+        if self._size > MAX_BYTES or node in parents:
+            raise ValueError("a config may hold at most 1 MB, with aliases expanded.")
+        if is_scalar:
+            if PATH_KEY.fullmatch(key) and node.tag != f"{_TAG}null":
+                node.tag = f"{_TAG}str"
+            if node.tag == f"{_TAG}float" and "nan" in node.value.lower():
+                raise ValueError(f"{key and f'{key}: '}NaN is not a usable value. Give a number.")
+        elif len(parents) >= MAX_DEPTH:
+            raise RecursionError
+        elif isinstance(node, yaml.SequenceNode):
+            for item in node.value:
+                self._check(item, key, (*parents, node))
+        else:
+            lines: dict[str, int] = {}
+            for name, item in node.value:
+                self._check(name, "", (*parents, node))
+                if name.tag == f"{_TAG}bool" and name.value.lower() not in ("true", "false"):
+                    name.tag = f"{_TAG}str"  # a key such as `on` is a name
+                inner, line = f"{key}.{name.value}".lstrip("."), name.start_mark.line + 1
+                if inner in lines:
+                    raise ValueError(
+                        f"{inner} is set twice, on lines {lines[inner]} and {line}. Keep one."
+                    )
+                lines[inner] = line
+                self._check(item, inner, (*parents, node))
 
 
-for _tag, _pattern in _SCALARS.items():
-    _Loader.add_implicit_resolver(
-        f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$", re.ASCII), None
-    )
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_yaml_int)
-_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_yaml_float)
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that either this loader or one for YAML 1.1 would take for another type."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _integer(loader: _Loader, node: yaml.ScalarNode) -> int:
+    return int(node.value, 16 if node.value.startswith("0x") else 10)
+
+
+def _number(loader: _Loader, node: yaml.ScalarNode) -> float:
+    text = node.value.lower()
+    value = float(text.replace(".inf", "inf"))
+    # Whoever writes 1e6 may well mean a count.
+    return int(value) if "e" in text and value.is_integer() and abs(value) < 2**53 else value
+
+
+for _name, _pattern in _SCALARS.items():
+    for _side in (_Loader, _Dumper):
+        _side.add_implicit_resolver(_TAG + _name, re.compile(f"^(?:{_pattern})$", re.ASCII), None)
+_Loader.add_constructor(f"{_TAG}int", _integer)
+_Loader.add_constructor(f"{_TAG}float", _number)
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -63,35 +112,26 @@ def read_config(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: a config may hold at most 1 MB.")
-    text = _decode(data, path)
-    try:
-        json.loads(text)
-    except (ValueError, RecursionError):
-        pass
-    else:
-        text = text.replace("\t", " ")  # JSON may be indented with tabs, and has none in strings
-    config = parse_yaml(text, str(path))
+    stream = open_text(data)
+    config = parse_yaml("\n".join(line.rstrip(" \t\n\x1a") for line in stream) + "\n", str(path))
     if config is None:
         raise InputError(f"{path}: the file holds no settings.")
     if not isinstance(config, dict):
         raise InputError(f"{path}: expected `key: value` settings, got {str(config)[:60]!r}.")
+    if "utf" not in stream.encoding.lower() and not str(config).isascii():
+        notice(f"{path} is read as Windows-1252. If its accents come out wrong, save it as UTF-8.")
     return config
 
 
 def parse_yaml(text: str, source: str) -> Any:
     """Parse YAML text. `source` names it in errors."""
     try:
-        _check_limits(text, source)
-        loader = _Loader(text)
-        documents = []
-        while loader.check_node():
-            node = loader.get_node()
-            assert node is not None
-            _check_keys(node, (), source)
-            documents.append(loader.construct_document(node))
+        documents = [found for found in yaml.load_all(text, _Loader) if found is not None]
+    except RecursionError as error:
+        raise InputError(f"{source}: a config may be at most {MAX_DEPTH} levels deep.") from error
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        shown = [*text.splitlines(), ""][line].rstrip()[:80]
+        shown = [*text.split("\n"), ""][line].rstrip()[:80]
         problem = "YAML does not allow a tab here. Use spaces" if "\t" in shown else error.problem
         if odd := re.search(r"(?m)^[^#\n]*?([\u00a0\u200b\u202f\u3000])", text):
             number = text.count("\n", 0, odd.end()) + 1
@@ -99,104 +139,11 @@ def parse_yaml(text: str, source: str) -> Any:
         if "nesting depth" in str(problem):  # the parser's own limit, met while looking ahead
             problem = f"a config may be at most {MAX_DEPTH} levels deep"
         raise InputError(f"{source}, line {line + 1}: {problem}: {shown.strip()!r}") from error
-    except InputError:
-        raise
     except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{source}: not YAML or JSON: {' '.join(str(error).split())}") from error
-    documents = [document for document in documents if document is not None]
+        raise InputError(f"{source}: {' '.join(str(error).split())}") from error
     if len(documents) > 1:
         raise InputError(f"{source}: holds {len(documents)} YAML documents. Remove the --- line.")
-    _check_numbers(documents, (), source)
     return documents[0] if documents else None
-
-
-def _decode(data: bytes, path: Path) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        # A legacy code page can only be guessed, which is harmless in comments alone.
-        text = data.decode(encoding, errors="replace")
-        for number, line in enumerate(text.splitlines(), 1):
-            if "\ufffd" in re.split(r"(?:^|\s)#", line)[0]:
-                raise InputError(
-                    f"{path}, line {number}: the text is not UTF-8 or UTF-16. Save it as UTF-8."
-                ) from error
-    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    return re.sub(r"(?m)[ \t]+$", "", text) if len(text) < 100_000 else text
-
-
-def _check_limits(text: str, source: str) -> None:
-    """Measure size and depth with aliases expanded, from events, before anything is built."""
-    anchors: dict[str | None, tuple[int, int]] = {}
-    open_nodes: list[list[Any]] = []  # each one's anchor, the size at its start, its height
-    size = 0
-    for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
-        height = 0
-        if isinstance(event, yaml.CollectionStartEvent):
-            anchors[event.anchor] = (MAX_BYTES + 1, 0)  # a node that holds itself has no end
-            open_nodes.append([event.anchor, size, 0])
-            size += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start, inner = open_nodes.pop()
-            height = inner + 1
-            anchors[anchor] = (size - start, height)
-        elif isinstance(event, yaml.ScalarEvent):
-            anchors[event.anchor] = (len(event.value) + 1, 0)
-            size += len(event.value) + 1
-        elif isinstance(event, yaml.AliasEvent):
-            length, height = anchors.get(event.anchor, (0, 0))
-            size += length
-        if open_nodes:
-            open_nodes[-1][2] = max(open_nodes[-1][2], height)
-        if size > MAX_BYTES:
-            raise InputError(f"{source}: a config may hold at most 1 MB, with aliases expanded.")
-        if len(open_nodes) + height > MAX_DEPTH:
-            raise InputError(f"{source}: a config may be at most {MAX_DEPTH} levels deep.")
-
-
-def _check_keys(node: yaml.Node, keys: tuple[str, ...], source: str) -> None:
-    if isinstance(node, yaml.SequenceNode):
-        for item in node.value:
-            _check_keys(item, keys, source)
-    elif isinstance(node, yaml.MappingNode):
-        lines: dict[str, int] = {}
-        for key, item in node.value:
-            name, line = str(key.value), key.start_mark.line + 1
-            if name in lines:
-                raise InputError(
-                    f"{source}: {'.'.join((*keys, name))} is set twice, on lines {lines[name]} "
-                    f"and {line}. Keep one."
-                )
-            lines[name] = line
-            _check_keys(item, (*keys, name), source)
-
-
-def _check_numbers(value: Any, keys: tuple[str, ...], source: str) -> None:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            _check_numbers(item, (*keys, str(key)), source)
-    elif isinstance(value, list):
-        for item in value:
-            _check_numbers(item, keys, source)
-    elif isinstance(value, float) and math.isnan(value):
-        where = ": ".join(filter(None, (source, ".".join(keys))))
-        raise InputError(f"{where}: NaN is not a usable value. Give a number.")
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        # YAML 1.1 leaves text such as 1e6 unquoted, which the config reader takes as a number.
-        style = "'" if re.fullmatch(r"[-+.]?\d[\w.+-]*|(?i:nan)", data) else None
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def dump_yaml(settings: Any) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError, summary
+from lightning_rl.settings.trust import permit_import
 from lightning_rl.settings.unnamed import PLACEHOLDER, placeholder_for
 
 ComponentLike = str | dict[str, Any] | type
@@ -32,6 +33,7 @@ def resolve(setting: str, name: str, home: str | None = None) -> Any:
         )
     source, _, attribute = name.rpartition(":" if ":" in name else ".")
     if not source and home:
+        permit_import(setting, name)
         module = importlib.import_module(home)
         known = [entry for entry in dir(module) if entry[0].isupper()]
         attribute = next((entry for entry in known if entry.lower() == name.lower()), name)
@@ -40,7 +42,7 @@ def resolve(setting: str, name: str, home: str | None = None) -> Any:
             f"{setting}: expected package.module:Name or path/to/file.py:Name, got {name!r}."
         )
     else:
-        module = import_source(setting, source)
+        module = import_source(setting, name)
     found: Any = module
     for part in attribute.split("."):
         if not hasattr(found, part):
@@ -52,8 +54,10 @@ def resolve(setting: str, name: str, home: str | None = None) -> Any:
     return found
 
 
-def import_source(setting: str, source: str) -> ModuleType:
-    """Import a module by its name or its file."""
+def import_source(setting: str, name: str) -> ModuleType:
+    """Import the module or the file in front of a name. Every setting's import passes here."""
+    permit_import(setting, name)
+    source = name.rpartition(":" if ":" in name else ".")[0]
     if source.endswith(".py") and not Path(source).expanduser().is_file():
         raise InputError(f"{setting}: there is no file {source}.")
     try:

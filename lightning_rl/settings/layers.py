@@ -1,7 +1,9 @@
 """Settings from checkpoints, files and flags, merged in that order of precedence."""
 
+import contextlib
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ from lightning_rl import checks
 from lightning_rl.errors import InputError
 from lightning_rl.settings.config_file import read_config
 from lightning_rl.settings.imports import anchored
+from lightning_rl.settings.learning import code_name
 from lightning_rl.settings.values import Settings
 
 GROUPS = ("model", "data", "trainer")
@@ -66,14 +69,68 @@ def merge(assignments: Iterable[Assignment]) -> Settings:
     return flat
 
 
-def with_source(error: InputError, assignments: Iterable[Assignment]) -> InputError:
-    """Put in front of a message the file that set the key which the message starts with."""
-    key = str(error).partition(":")[0]
-    key = "model.class_path" if key == "model" else key
-    related = [
-        a for a in assignments if f"{key}.".startswith(f"{a.key}.") or a.key.startswith(f"{key}.")
-    ]
-    return InputError(f"{related[-1].source}: {error}") if related and related[-1].source else error
+def over_saved(saved: Settings, assignments: Sequence[Assignment]) -> list[Assignment]:
+    """A checkpoint's settings, followed by the user's."""
+    own = {key: value for key, value in saved.items() if key in (*GROUPS, "seed_everything")}
+    given = merge(assignments)
+    for group, _, key in (one.key[:-1].partition(".") for one in assignments if one.key[-1] == "+"):
+        # The same command again must not append what its first launch has appended.
+        if group != "model" and isinstance(own.get(group, {}).get(key), list):
+            added = {_class_name(item) for item in given[group][key]}
+            kept = [item for item in own[group][key] if _class_name(item) not in added]
+            own[group] = {**own[group], key: kept}
+    return [*from_mapping(own, "the checkpoint"), *assignments]
+
+
+def as_evaluated(assignments: Sequence[Assignment]) -> Settings:
+    """Merge, so that `env` and `env_kwargs` are what evaluation plays in.
+
+    Within one source the `eval_` settings beat the plain ones. A later source beats both.
+    """
+    settings = merge(assignments)
+    data = settings["data"]
+    eval_env, eval_kwargs = data.pop("eval_env", None), _kwargs(data, "eval_env_kwargs")
+    sources = [list(group) for _, group in itertools.groupby(assignments, lambda one: one.source)]
+    named = [merge(source)["data"] for source in sources]
+    latest = next((own for own in reversed(named) if own.keys() & {"env", "eval_env"}), data)
+    apart = eval_env is not None and "eval_env" in latest
+    kwargs: Settings = {}
+    for source, own in zip(sources, named, strict=True):
+        plain = merge([Assignment("data.env_kwargs", kwargs), *source])["data"]
+        # Another environment gets none of the arguments that were meant for the training one.
+        kwargs = dict(eval_kwargs) if apart and own is latest else _kwargs(plain, "env_kwargs")
+        kwargs |= {k: eval_kwargs[k] for k in _kwargs(own, "eval_env_kwargs") if k in eval_kwargs}
+    data |= {"env": eval_env if apart else data.get("env"), "env_kwargs": kwargs}
+    data.pop("eval_env_kwargs", None)
+    return settings
+
+
+@contextlib.contextmanager
+def blamed_on(assignments: Sequence[Assignment]) -> Iterator[None]:
+    """Put in front of a refusal the file that set the key which its message starts with."""
+    try:
+        yield
+    except InputError as error:
+        key = str(error).partition(":")[0]
+        key = "model.class_path" if key == "model" else key
+        related = [
+            one.source
+            for one in assignments
+            if f"{key}.".startswith(f"{one.key}.") or one.key.startswith(f"{key}.")
+        ]
+        if related and related[-1]:
+            raise InputError(f"{related[-1]}: {error}") from error.__cause__
+        raise
+
+
+def _kwargs(data: Settings, key: str) -> Settings:
+    if not isinstance(found := data.get(key) or {}, dict):
+        raise InputError(f"data.{key}: expected a mapping, got {found!r}.")
+    return found
+
+
+def _class_name(value: Any) -> str:
+    return code_name(str(value.get("class_path") if isinstance(value, dict) else value))
 
 
 def _entries(config: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:

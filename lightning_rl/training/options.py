@@ -1,7 +1,7 @@
 """Lightning's trainer options, as they apply to reinforcement learning."""
 
 import os
-from collections.abc import Mapping
+import re
 from datetime import timedelta
 from typing import Any
 
@@ -13,35 +13,6 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning_rl import checks
 from lightning_rl.errors import InputError
 from lightning_rl.training.ranks import GradientAveraging
-
-REFUSED = {
-    "gradient_clip_val": "Use model.max_grad_norm or model.max_grad_value.",
-    "gradient_clip_algorithm": "Use model.max_grad_norm or model.max_grad_value.",
-    "accumulate_grad_batches": "Raise model.batch_size or model.n_steps.",
-    "check_val_every_n_epoch": "Use trainer.val_check_interval, in steps.",
-    "limit_train_batches": "Use trainer.max_steps.",
-    "fast_dev_run": "Use a small trainer.max_steps.",
-    "overfit_batches": "Use a small model.buffer_size.",
-    "limit_val_batches": "Use data.eval_episodes.",
-    "limit_test_batches": "Use validate, with data.eval_episodes.",
-    "limit_predict_batches": "Use load_policy() and its predict().",
-    "num_sanity_val_steps": "The environments are checked before training in any case.",
-    "reload_dataloaders_every_n_epochs": "Every batch is newly collected.",
-    "use_distributed_sampler": "Each rank collects its own experience.",
-    "sync_batchnorm": "Use LayerNorm in the encoder.",
-    "inference_mode": "Evaluation always runs without gradients.",
-    "enable_autolog_hparams": "The run's config.yaml holds the settings.",
-    "barebones": "Use logger, enable_checkpointing and enable_progress_bar.",
-    "model_registry": "Upload the run's best.ckpt from a callback.",
-}
-
-
-def refuse_unknown(given: Mapping[str, Any], known: Mapping[str, Any]) -> None:
-    """No option is ignored: one that cannot apply is refused with what to use."""
-    for name in given:
-        if name in REFUSED:
-            raise InputError(f"trainer.{name}: does not apply here. {REFUSED[name]}")
-    checks.options("trainer", given, known)
 
 
 def placement(accelerator: Any, strategy: Any, devices: Any, num_nodes: int) -> dict[str, Any]:
@@ -79,7 +50,9 @@ def checked_precision(precision: Any) -> str:
 
 
 def seconds_in(max_time: str | float | timedelta | dict[str, Any] | None) -> float | None:
-    """`max_time` in any of Lightning's forms, or as a number of seconds."""
+    """`max_time` in any of Lightning's forms, as a clock without its days, or in seconds."""
+    if isinstance(max_time, str) and re.fullmatch(r"\d+(:[0-5]?\d){1,2}", max_time):
+        max_time = sum(int(part) * 60**n for n, part in enumerate(reversed(max_time.split(":"))))
     if max_time is None or isinstance(max_time, int | float):
         return checks.optional_positive("trainer.max_time", max_time)
     try:

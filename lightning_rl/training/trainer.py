@@ -24,7 +24,7 @@ from lightning_rl.errors import InputError, first_line
 from lightning_rl.runs.checkpoint import locate, read_checkpoint
 from lightning_rl.runs.chunks import folder_beside
 from lightning_rl.runs.run_folder import BEST, FORMAT, LAST
-from lightning_rl.settings.arguments import RemembersArguments, default_arguments
+from lightning_rl.settings.arguments import RemembersArguments
 from lightning_rl.settings.unnamed import PLACEHOLDER
 from lightning_rl.training import loops, options
 from lightning_rl.training.hardware import using_threads
@@ -112,7 +112,7 @@ class Trainer(RemembersArguments, pl.Trainer):
         detect_anomaly: bool = False,
         **refused: Any,
     ) -> None:
-        options.refuse_unknown(refused, default_arguments(Trainer))
+        self._refuse_unknown("trainer", refused)
         if isinstance(val_check_interval, float) and val_check_interval <= 1:
             raise InputError("trainer.val_check_interval: counts steps, such as 10_000.")
         self.eval_interval = checks.count("trainer.val_check_interval", val_check_interval)

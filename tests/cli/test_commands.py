@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -173,6 +174,14 @@ def test_presets_and_help_need_no_torch():
     )
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert all(name in printed for name in PRESETS)
+
+
+def test_a_command_that_a_closed_pipe_cuts_short_exits_1():
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-u", "-m", "lightning_rl", "presets"]
+    assert subprocess.run(command, stdout=writing, stderr=writing).returncode == 1
+    os.close(writing)
 
 
 def test_help_with_a_model_describes_its_settings(capsys):

@@ -36,6 +36,18 @@ def test_every_way_of_saving_gives_the_same_settings(content):
     assert read_config(Path("config")) == VALUES
 
 
+@pytest.mark.parametrize("encoding", ["cp1251", "shift_jis", "utf-8"])
+def test_a_comment_may_be_in_any_code_page(encoding, capsys):
+    Path("config").write_bytes(CLEAN.replace("café", "привет").encode(encoding))
+    assert read_config(Path("config")) == VALUES and not capsys.readouterr().err
+
+
+def test_a_value_in_a_legacy_code_page_is_read_with_a_notice(capsys):
+    Path("config").write_bytes("name: Größe € ñ".encode("cp1252"))
+    assert read_config(Path("config")) == {"name": "Größe € ñ"}
+    assert "read as Windows-1252" in capsys.readouterr().err
+
+
 def test_code_is_found_beside_a_config_in_a_folder_with_spaces_and_accents(capsys):
     folder = Path("mes expériences")
     folder.mkdir()

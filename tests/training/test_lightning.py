@@ -14,7 +14,8 @@ from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnect
 from lightning_rl import EnvDataModule, InputError, Trainer
 from lightning_rl.runs.checkpoint import read_checkpoint
 from lightning_rl.settings.arguments import default_arguments
-from lightning_rl.training import loops, options
+from lightning_rl.settings.names import REFUSED
+from lightning_rl.training import loops
 from tests.parts import Batches, SignalAt
 from tests.runs import assert_identical, assert_same_run, scalars, small, table, train
 from tests.toys import Counter
@@ -161,7 +162,7 @@ def test_validate_plays_other_episodes_than_those_that_chose_the_checkpoint():
 
 
 def test_every_lightning_option_is_taken_or_refused_with_advice():
-    assert default_arguments(pl.Trainer).keys() <= {*default_arguments(Trainer), *options.REFUSED}
+    assert default_arguments(pl.Trainer).keys() <= {*default_arguments(Trainer), *REFUSED}
     with pytest.raises(
         InputError, match=r"gradient_clip_val: does not apply.*model\.max_grad_norm"
     ):
