@@ -85,7 +85,10 @@ class RMSpropRule(GroupRule):
             state["step"].add_(1)
             square = _follow(state["square_avg"], gradient.square(), alpha)
             if self.settings["centered"]:
-                square = square - _follow(state["grad_avg"], gradient, alpha).square()
+                # The mean vanishes with the square, or the variance would be negative, here and
+                # in the stock optimizer that may take this state over.
+                mean = _follow(state["grad_avg"], gradient, alpha).mul_(square != 0)
+                square = (square - mean.square()).clamp(min=0)
             change = gradient / (square.sqrt() + self.settings["eps"])
             if self.settings["momentum"]:
                 change = state["momentum_buffer"].mul_(self.settings["momentum"]).add_(change)

@@ -75,3 +75,18 @@ def test_the_moments_of_a_dead_unit_reach_zero_instead_of_staying_subnormal():
     for step in range(500):
         rule.apply([torch.tensor([float(step == 0)])])
     assert rule.states[0]["exp_avg"] == rule.states[0]["exp_avg_sq"] == 0
+
+
+@pytest.mark.parametrize("eager_from", [None, 700])
+def test_centered_rmsprop_equals_torchs_while_a_tiny_gradient_fades(eager_from):
+    weights = [torch.zeros(1) for _ in range(2)]
+    stock, ours = (RMSprop([w], lr=0.1, alpha=0.95, eps=0.01, centered=True) for w in weights)
+    (rule,) = make_rules(ours)
+    for step in range(1000):
+        weights[0].grad = weights[1].grad = torch.tensor([1e-8 if step in (0, 900) else 0.0])
+        stock.step()
+        if eager_from and step >= eager_from:  # a resume may hand the state to the stock optimizer
+            ours.step()
+        else:
+            rule.apply([weights[1].grad])
+    torch.testing.assert_close(weights[1], weights[0], rtol=1e-6, atol=0)
