@@ -1,6 +1,6 @@
 """The two kinds of failure, and the notices that are not failures."""
 
-import importlib
+import importlib.util
 import sys
 import traceback
 from pathlib import Path
@@ -40,18 +40,21 @@ def summary(error: BaseException) -> str:
     return f"{text} ({frames[-1].filename}, line {frames[-1].lineno})"
 
 
-def missing_extra(purpose: str, package: str, extra: str) -> InputError:
-    """The error for an optional dependency that is not installed."""
-    return InputError(
-        f"{purpose} needs {package}, which is not installed. "
-        f'In a clone of lightning_rl, run: pip install ".[{extra}]" '
-        f'(or anywhere: pip install "{package}")'
-    )
-
-
 def require(module: str, purpose: str, extra: str, package: str | None = None) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
+    """Import an optional dependency, or say whether it is missing or broken, and what to do."""
+    top = module.partition(".")[0]
+    package = package or top
     try:
         return importlib.import_module(module)
-    except ImportError as error:
-        raise missing_extra(purpose, package or module.partition(".")[0], extra) from error
+    except Exception as error:  # a build for another NumPy raises more than ImportError
+        if isinstance(error, ModuleNotFoundError) and importlib.util.find_spec(top) is None:
+            problem = (
+                f'is not installed. In a clone of lightning_rl, run: pip install ".[{extra}]" '
+                f'(or anywhere: pip install "{package}")'
+            )
+        else:
+            problem = (
+                f"is installed but fails to import: {summary(error)}. "
+                f'Try: pip install --upgrade "{package}"'
+            )
+        raise InputError(f"{purpose} needs {package}, which {problem}") from error

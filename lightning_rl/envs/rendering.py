@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl.errors import InputError, first_line, missing_extra
+from lightning_rl.errors import InputError, first_line, require
 
 _NO_OPENGL = (
     "Rendering MuJoCo without a display needs OpenGL. Install it with: apt-get install libosmesa6 "
@@ -49,7 +49,7 @@ def render_frame(env: gym.Env[Any, Any]) -> np.ndarray:
         frame: Any = env.render()
     except gym.error.DependencyNotInstalled as error:
         if "pygame" in str(error):
-            raise missing_extra("Rendering this environment", "pygame-ce", "pixels") from error
+            require("pygame", "Rendering this environment", "pixels", "pygame-ce")
         raise InputError(f"data.env: cannot render: {first_line(error)}") from error
     except NotImplementedError:
         frame = None

@@ -101,3 +101,18 @@ def test_an_action_repeat_reports_every_lost_life():
     game = Recipe.from_settings(lambda: atari.Lives(Game(), False, True), action_repeat=3).build()
     game.reset()
     assert [atari.LIFE_LOST in game.step(0)[4] for _ in range(3)] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("import libgl_is_missing", "No module named 'libgl_is_missing'"),
+        ("raise AttributeError('_ARRAY_API not found')", "AttributeError: _ARRAY_API not found"),
+    ],
+)
+def test_a_broken_extra_is_reported_with_its_cause(source, cause, tmp_path, monkeypatch):
+    (tmp_path / "ale_py.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "ale_py")
+    with pytest.raises(InputError, match=f"ale-py, which is installed but fails .*{cause}"):
+        EnvDataModule("ALE/Pong-v5")
