@@ -1,5 +1,6 @@
 """Short runs, and comparing them."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -54,6 +55,15 @@ def train(model, env, steps, data=None, ckpt_path=None, init_from=None, **traine
     module = EnvDataModule(env, **{"eval_episodes": 0, **(data or {})})
     trainer.fit(model, module, ckpt_path=ckpt_path, init_from=init_from)
     return trainer
+
+
+def built(model, env, data=None):
+    """The model with its networks for `env`, as a run would make them, but untrained."""
+    with contextlib.closing(EnvDataModule(env, **{"eval_episodes": 0, **(data or {})})) as module:
+        spec = module.open(seed := int(os.environ.get("PL_GLOBAL_SEED", 0)))
+    torch.manual_seed(seed)
+    model.ensure_built(spec)
+    return model
 
 
 def cli(*words):

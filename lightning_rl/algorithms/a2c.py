@@ -62,6 +62,7 @@ class A2C(OnPolicyAlgorithm):
             )
         if rates and isinstance(self.policy.action_space, spaces.Box):
             self.require_bounded_actions(self.policy.spec, "model.random_action_rates")
+        super().check_feasible(obs, processes)
 
     def explore(self, obs: Leaves, start: np.ndarray) -> np.ndarray:
         """A sample of the policy, or at each environment's own rate a uniform action."""

@@ -23,7 +23,6 @@ class OffPolicyActorCritic(OffPolicyAlgorithm):
     """
 
     actor_kind: str
-    critic_count: int
 
     def __init__(
         self,

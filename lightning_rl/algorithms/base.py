@@ -13,6 +13,8 @@ from torch.optim import Optimizer
 
 from lightning_rl import checks
 from lightning_rl.algorithms.evaluator import Evaluator
+from lightning_rl.algorithms.footprint import Footprint, require_room
+from lightning_rl.algorithms.unused import unused_settings
 from lightning_rl.data.collector import Collector, Rollout
 from lightning_rl.data.evaluation import stream_seed
 from lightning_rl.data.exploration import ActionNoise
@@ -20,7 +22,8 @@ from lightning_rl.data.rewards import RewardScaler
 from lightning_rl.data.stream import TransitionStream
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.spec import NORMALIZATIONS, EnvSpec
-from lightning_rl.errors import InputError
+from lightning_rl.errors import InputError, notice
+from lightning_rl.limits import Need
 from lightning_rl.optim.optimizers import ROLE, OptimizerFactory
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.optim.step import GradientStep
@@ -60,6 +63,7 @@ class Algorithm(RemembersArguments, Evaluator):
     """
 
     critic_key: ClassVar[str] = "qf"
+    critic_count = 0
     compiles: ClassVar[bool] = True
     carried: ClassVar[tuple[str, ...]] = ()
     """Attributes outside `state_dict` that pass between rollouts. They start as None."""
@@ -101,6 +105,8 @@ class Algorithm(RemembersArguments, Evaluator):
         if encoder is not None:
             component("model.encoder", encoder)
         self._make_optimizer = OptimizerFactory(optimizer)
+        self._copies = 1 + self._make_optimizer.moments  # of each weight, with its gradient
+        self.critic_widths: list[list[int]] = []
         self._recorded: Metrics = {}
         self.reward_scaler: RewardScaler | None = None
         self.updater = Updater()
@@ -127,8 +133,10 @@ class Algorithm(RemembersArguments, Evaluator):
 
     def make_policy(self, spec: EnvSpec, actor: str, widths: list[int], **design: Any) -> Policy:
         """A policy with this model's encoder and layers. `widths` yields to `net_arch`."""
-        widths = self.widths("pi", widths)
-        return Policy(spec, PolicyDesign(actor, widths, **self._design, **design))
+        chosen = PolicyDesign(actor, self.widths("pi", widths), **self._design, **design)
+        self.critic_widths = [self.widths(self.critic_key, widths)] * self.critic_count
+        require_room(Footprint(spec, chosen, self.critic_widths).networks(self._copies + 1))
+        return Policy(spec, chosen)
 
     def widths(self, key: str, default: list[int]) -> list[int]:
         """The hidden widths that `net_arch` gives for `pi`, `qf` or `vf`."""
@@ -247,6 +255,13 @@ class Algorithm(RemembersArguments, Evaluator):
 
     def check_feasible(self, obs: Leaves, processes: int) -> None:
         """Refuse settings that do not suit these environments, or `processes` on this machine."""
+        footprint = Footprint(self.policy.spec, self.policy.design, self.critic_widths)
+        needs = [*footprint.networks(self._copies), *self.memory_needs(footprint, obs)]
+        require_room(needs, processes)
+
+    def memory_needs(self, footprint: Footprint, obs: Leaves) -> list[Need]:
+        """What the experience takes in memory, given one observation of each environment."""
+        return []
 
     def setup(self, stage: str) -> None:
         if not hasattr(self.trainer, "ranks"):
@@ -279,6 +294,8 @@ class Algorithm(RemembersArguments, Evaluator):
         self.updater = Updater(steps, rates, schedules)
         for module, name in self._carried().values():
             setattr(module, name, None)
+        for warning in unused_settings(self, data) if trainer.is_global_zero else ():
+            notice(warning)
 
     def optimizers(self, use_pl_optimizer: bool = True) -> Any:
         """The optimizers to give to `optimize`, in the order of `configure_optimizers`."""

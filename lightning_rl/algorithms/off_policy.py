@@ -8,20 +8,19 @@ from torch import Tensor
 
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.footprint import Footprint
 from lightning_rl.data.collector import Rollout
 from lightning_rl.data.replay import Replay
 from lightning_rl.data.replay_files import ReplayFiles
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.errors import InputError, RunError, notice
-from lightning_rl.machine import available_memory
+from lightning_rl.limits import Need
 from lightning_rl.optim.schedules import Schedule
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.observations import Observation
 from lightning_rl.policy.player import to_tensors
 from lightning_rl.runs.chunks import MissingRowsError
 from lightning_rl.settings.values import plain
-
-_USABLE_MEMORY = 0.95  # the rest is for final observations, batches and the compiler
 
 
 class Transitions(NamedTuple):
@@ -159,16 +158,16 @@ class OffPolicyAlgorithm(Algorithm):
     def check_feasible(self, obs: Leaves, processes: int) -> None:
         if self.random_shift and not self.policy.spec.has_images:
             raise InputError("model.random_shift: the observations hold no image to shift.")
-        step_bytes = Replay.bytes_per_step(
-            obs, *self._replay_format(obs), self.priority_alpha is not None
-        )
-        room = int(available_memory() * _USABLE_MEMORY / processes)
-        if self.buffer_size * step_bytes > room:
-            raise InputError(
-                f"model.buffer_size: {self.buffer_size:,} steps need "
-                f"{self.buffer_size * step_bytes / 1e9:.1f} GB, and {room / 1e9:.1f} GB are "
-                f"available. The largest buffer_size that fits is {room // step_bytes:_}."
-            )
+        super().check_feasible(obs, processes)
+
+    def memory_needs(self, footprint: Footprint, obs: Leaves) -> list[Need]:
+        size, prioritized = self.buffer_size, self.priority_alpha is not None
+        step_bytes = Replay.bytes_per_step(obs, *self._replay_format(obs), prioritized)
+        return [
+            Need("model.buffer_size", f"a replay of {size:,} steps", size * step_bytes, size),
+            footprint.rollout("model.train_freq", self.calls_per_batch, obs),
+            footprint.replay_batch(self.batch_size, self.return_steps, obs),
+        ]
 
     def connect(self) -> None:
         super().connect()

@@ -12,11 +12,13 @@ from torchmetrics.functional import explained_variance
 
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.footprint import Footprint
 from lightning_rl.data.collector import Rollout
 from lightning_rl.envs.spaces import MASK, SINGLE, Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.functional import generalized_advantages
+from lightning_rl.limits import Need
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.distributions import Categorical, Gaussian
@@ -86,6 +88,7 @@ class OnPolicyAlgorithm(Algorithm):
     """
 
     critic_key = "vf"
+    critic_count = 1
 
     def __init__(
         self,
@@ -241,11 +244,9 @@ class OnPolicyAlgorithm(Algorithm):
             log_prob.ravel()[rows] = distribution.log_prob(taken).numpy(force=True)
             value.ravel()[rows] = values.numpy(force=True)
         next_value = value[1:].copy()
-        if cut := time_limits(rollout):
-            features = self.encode(stack_finals(rollout, cut))
-            next_value[tuple(zip(*cut, strict=True))] = (
-                self.critic(features)[:, 0].float().numpy(force=True)
-            )
+        if (cut := time_limits(rollout)).any():
+            features = self.encode(rollout.final_observations(cut))
+            next_value[cut] = self.critic(features)[:, 0].float().numpy(force=True)
         return Estimates(log_prob[:-1], value[:-1], next_value)
 
     def encode(self, obs: Leaves) -> Tensor:
@@ -277,6 +278,9 @@ class OnPolicyAlgorithm(Algorithm):
         batch = Minibatch(self.policy.preprocessor(obs), *numbers, obs.get(MASK), states, sequences)
         return self.outputs(self.update(batch))
 
+    def memory_needs(self, footprint: Footprint, obs: Leaves) -> list[Need]:
+        return [footprint.on_policy(self.calls_per_batch, getattr(self, "batch_size", None), obs)]
+
     def planned_updates(self, steps: int, steps_per_batch: int, ranks: int) -> float:
         return steps / steps_per_batch
 
@@ -297,11 +301,7 @@ def flatten(columns: Leaves) -> Leaves:
     return {name: x.reshape(-1, *x.shape[2:]) for name, x in columns.items()}
 
 
-def time_limits(rollout: Rollout) -> list[tuple[int, int]]:
-    """The `(time, env)` of each episode that was cut short, and so still has a value."""
-    return [place for place in rollout.finals if not rollout.terminated[place]]
-
-
-def stack_finals(rollout: Rollout, places: list[tuple[int, int]]) -> Leaves:
-    """The final observations at `places`, as a batch."""
-    return {name: np.stack([rollout.finals[p][name] for p in places]) for name in rollout.obs}
+def time_limits(rollout: Rollout) -> np.ndarray:
+    """`[time, env]`, true where an episode was cut short, and so still has a value."""
+    cut: np.ndarray = rollout.done & ~rollout.terminated
+    return cut

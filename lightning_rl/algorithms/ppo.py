@@ -93,6 +93,7 @@ class PPO(OnPolicyAlgorithm):
                 f"model.batch_size: a minibatch of {self.batch_size} is larger than the rollout of "
                 f"{steps} (model.n_steps times data.num_envs). Lower it, or raise one of those."
             )
+        super().check_feasible(obs, processes)
 
     def planned_updates(self, steps: int, steps_per_batch: int, ranks: int) -> float:
         rows = steps_per_batch / ranks

@@ -13,7 +13,6 @@ from lightning_rl.algorithms.on_policy import (
     Estimates,
     Minibatch,
     flatten,
-    stack_finals,
     time_limits,
 )
 from lightning_rl.algorithms.ppo import PPO
@@ -103,12 +102,12 @@ class RecurrentPPO(PPO):
         log_prob = self.policy.actor(for_actor, masks).log_prob(action).view(calls, envs)
         value = self.critic(for_critic)[..., 0].float().numpy(force=True)
         next_value = value[1:].copy()
-        if cut := time_limits(rollout):
+        if (cut := time_limits(rollout)).any():
             # The final observation continues the episode that ended, from that episode's state.
-            places = tuple(np.transpose(cut))
+            places = cut.nonzero()
             state = tuple(after[places].permute(1, 2, 0, 3))
             memory = self.critic_memory or self.policy.memory
-            final = memory(self.encode(stack_finals(rollout, cut)), state)[0]
+            final = memory(self.encode(rollout.final_observations(cut)), state)[0]
             next_value[places] = self.critic(final)[:, 0].float().numpy(force=True)
         ends = after[:-1].numpy(force=True)
         critic_states = np.concatenate([self._first_state(rollout)[None], ends[:-1]])

@@ -59,6 +59,11 @@ class Rollout:
         """`[time, env]`, true where the episode ended, for either reason."""
         return self.start[1:]
 
+    def final_observations(self, where: np.ndarray) -> Leaves:
+        """`finals` as a batch, for the episode ends that a `[time, env]` mask picks."""
+        finals = [self.finals[t, env] for t, env in np.argwhere(where).tolist()]
+        return {name: np.array([final[name] for final in finals]) for name in self.obs}
+
 
 class Collector:
     """Holds the episodes in progress, and the count of steps over all environments and ranks."""

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lightning_rl.data.collector import Rollout
+from lightning_rl.data.finals import FinalObservations
 from lightning_rl.data.priorities import Priorities
 from lightning_rl.envs.spaces import MASK, Leaves
-from lightning_rl.errors import InputError
+from lightning_rl.errors import InputError, RunError
 from lightning_rl.functional import n_step_returns
+from lightning_rl.limits import usable_memory
 
 _MAX_AGE = 2**15 - 2
 
@@ -56,18 +58,20 @@ class Replay:
         self.reward = self._column(np.zeros(self.envs, np.float32))
         self.terminated = self._column(np.zeros(self.envs, bool))
         self.valid = self._column(np.zeros(self.envs, bool))
-        self.finals: dict[int, dict[int, Leaves]] = {}
+        self.finals = FinalObservations(self.frames, self.capacity * self.envs, self._require_room)
         self.priorities = None if alpha is None else Priorities(self.length * self.envs, alpha)
         self.has_skips = False
+        self._step_bytes = self.bytes_per_step(obs, action, depth, alpha is not None)
 
     def __len__(self) -> int:
         return (self.head - self.first) * self.envs
 
     @staticmethod
     def bytes_per_step(obs: Leaves, action: np.ndarray, depth: int, prioritized: bool) -> int:
-        """The memory that one transition takes."""
+        """The memory that one transition takes, with its share of the final observations."""
         frames = sum(x[0].nbytes // (1 if name == MASK else depth) for name, x in obs.items())
-        return int(frames + action[0].nbytes + 8 + prioritized * Priorities.BYTES_PER_SLOT)
+        rest = action[0].nbytes + 8 + prioritized * Priorities.BYTES_PER_SLOT
+        return int(frames + FinalObservations.bytes_per_step(frames) + rest)
 
     def add(self, rollout: Rollout) -> None:
         """Append a rollout. If it starts all its episodes anew, those in progress are cut."""
@@ -90,11 +94,10 @@ class Replay:
                 if self.priorities is not None:
                     self.priorities.assign(self.slots(self.first % self.length), 0.0)
                 self.first += 1
-                self.finals.pop(self.first, None)
-        for (t, env), final in rollout.finals.items():
-            if (key := self.head - len(rollout.reward) + t + 1) > self.first:
-                kept = {name: np.array(x) for name, x in self._newest(final, 0).items()}
-                self.finals.setdefault(key, {})[env] = kept
+        if rollout.finals:
+            times, envs = np.nonzero(rollout.done)
+            finals = self._newest(rollout.final_observations(rollout.done), 1)
+            self.finals.add(self.head - len(rollout.reward) + times + 1, envs, finals, self.first)
 
     def sample(
         self, size: int, gamma: float, steps: int, beta: float, rng: np.random.Generator
@@ -136,10 +139,10 @@ class Replay:
         last_slots = last % self.length * self.envs + envs
         next_slots = (last_slots + self.envs) % self.age.size
         next_obs = self._observations(next_slots, self._take(self.age, last_slots) + 1)
-        for index in np.flatnonzero(self._take(self.age, next_slots) == 0).tolist():
-            final = self.finals[int(last[index]) + 1][int(envs[index])]
-            for name, x in final.items():
-                next_obs[name][(index, -1) if name in self._stacked else index] = x
+        ended = (self._take(self.age, next_slots) == 0).nonzero()[0]
+        if len(ended):
+            for name, x in self.finals.at(next_slots[ended]).items():
+                next_obs[name][(ended, -1) if name in self._stacked else ended] = x
         obs = self._observations(slots, self._take(self.age, slots))
         return Sample(obs, self._take(self.action, slots), reward, discount, next_obs, None, slots)
 
@@ -160,12 +163,23 @@ class Replay:
 
     def _restart(self, frames: Leaves) -> None:
         row = self.head % self.length
-        for env in np.flatnonzero(self.age[row]).tolist():
-            final = {name: np.array(column[row, env]) for name, column in self.frames.items()}
-            self.finals.setdefault(self.head, {})[env] = final
+        if len(cut := self.age[row].nonzero()[0]):
+            finals = {name: column[row, cut] for name, column in self.frames.items()}
+            self.finals.add(np.full(len(cut), self.head), cut, finals, self.first)
         self.age[row] = 0
         for name, x in frames.items():
             self.frames[name][row] = x
+
+    def _require_room(self, more: int) -> None:
+        """Stop the run, before the system does, if short episodes outgrow the memory."""
+        room = usable_memory() + len(self) * self._step_bytes
+        if self.capacity * self.envs * self._step_bytes + more > room:
+            raise RunError(
+                "model.buffer_size: the episodes are so short that their final observations no "
+                "longer fit in memory. The last checkpoint is intact. Resume with a buffer_size of "
+                f"{room // (self._step_bytes + self.finals.entry_bytes):_}, which fits episodes of "
+                "any length."
+            )
 
     def _newest(self, obs: Leaves, axis: int) -> Leaves:
         if not self._stacked:

@@ -42,10 +42,10 @@ class ReplayFiles:
         replay, head = self.replay, state["head"]
         first = max(state["first"], head - replay.capacity)
         chunks = [Chunk(*chunk) for chunk in state["chunks"] if chunk[2] > first - replay.depth + 1]
+        replay.first, replay.has_skips = first, state["has_skips"]
         for chunk, columns in self.store.load(folder, chunks):
-            self._write(chunk.start, columns, first)
-        self._write(head, state["open_row"], first)
-        replay.first, replay.head, replay.has_skips = first, head, state["has_skips"]
+            self._write(chunk.start, columns)
+        self._write(head, state["open_row"])
         if replay.priorities is not None:
             slots = self._live_slots()
             saved = state.get("priorities", replay.valid.flat[slots])
@@ -62,21 +62,19 @@ class ReplayFiles:
         row_bytes = sum(column[0].nbytes for column in self._columns.values())
         count = min(stop - start, replay.length - row, max(1, _CHUNK_BYTES // row_bytes))
         columns = {name: column[row : row + count] for name, column in self._columns.items()}
-        keys = [(r, env) for r in range(start, start + count) for env in replay.finals.get(r, ())]
-        columns["final_keys"] = np.array(keys, np.int64)
-        for index, name in enumerate(replay.frames):
-            columns[f"finals{index}"] = np.array([replay.finals[r][env][name] for r, env in keys])
+        keys = np.argwhere(columns["age"] == 0) + np.array([start, 0])
+        columns["final_keys"] = keys = keys[keys[:, 0] > replay.first]
+        finals = replay.finals.at(keys[:, 0] % replay.length * replay.envs + keys[:, 1])
+        columns |= {f"finals{index}": x for index, x in enumerate(finals.values())}
         return start + count, columns
 
-    def _write(self, start: int, columns: Columns, first: int) -> None:
-        replay = self.replay
+    def _write(self, start: int, columns: Columns) -> None:
+        replay, first = self.replay, self.replay.first
+        replay.head = max(start, first)
         skip = max(0, first - replay.depth + 1 - start)
         rows = np.arange(start + skip, start + len(columns["age"])) % replay.length
         for name, column in self._columns.items():
             column[rows] = columns[name][skip:]
-        for position, (row, env) in enumerate(columns["final_keys"].tolist()):
-            if row > first:
-                replay.finals.setdefault(row, {})[env] = {
-                    name: np.array(columns[f"finals{index}"][position])
-                    for index, name in enumerate(replay.frames)
-                }
+        finals = {name: columns[f"finals{index}"] for index, name in enumerate(replay.frames)}
+        keys = columns["final_keys"].reshape(-1, 2)
+        replay.finals.add(keys[:, 0], keys[:, 1], finals, first)

@@ -18,6 +18,7 @@ from lightning_rl.envs.registry import find_registered, is_id
 from lightning_rl.envs.rendering import MujocoView, prepare_rendering
 from lightning_rl.envs.wrappers import ActionRepeat, Pixels, pixel_options
 from lightning_rl.errors import InputError, summary
+from lightning_rl.limits import Need, require_memory
 from lightning_rl.settings.imports import check_arguments, component, resolve
 from lightning_rl.settings.unnamed import PLACEHOLDER
 
@@ -62,6 +63,10 @@ class Recipe:
         frames = None if pixels is None or pixels is False else pixel_options(pixels)
         if game and frames:
             raise InputError("data.pixels: an Atari game already gives frames. Use data.atari.")
+        if game:
+            _require_room_for_frame("data.atari.screen_size", game["screen_size"])
+        if frames:
+            _require_room_for_frame("data.pixels.size", frames["size"])
         stack = checks.optional_count("data.frame_stack", frame_stack)
         return cls(
             source,
@@ -213,6 +218,11 @@ def _game_options(source: Any, value: Any, kwargs: Mapping[str, Any]) -> dict[st
     if kwargs.get("frameskip", 1) != 1:
         raise InputError("data.env_kwargs.frameskip: would skip twice. Use data.atari.frame_skip.")
     return atari.atari_options(value)
+
+
+def _require_room_for_frame(setting: str, size: int) -> None:
+    arrays = 8  # the bounds and flags of its space, and the frame in color and resized
+    require_memory([Need(setting, f"a frame of {size:,} by {size:,} pixels", arrays * size**2)])
 
 
 def _takes(create: Any, argument: str) -> bool:

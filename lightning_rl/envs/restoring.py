@@ -126,7 +126,7 @@ def choose_restorer(env: gym.Env[Any, Any], resume_env: str | None) -> Restorer:
     """Replay is the default only for known simulators, because it would move a real robot."""
     if resume_env == "reset":
         return Restorer(env, "data.resume_env is reset")
-    if _saves_itself(env.unwrapped):
+    if saves_itself(env.unwrapped):
         return OwnState(env)
     known = type(env.unwrapped).__module__.startswith(("gymnasium.envs.", "ale_py."))
     if known or resume_env == "replay":
@@ -150,7 +150,7 @@ def _may_remember(wrapper: Any) -> bool:
 
 def _saved(layers: list[Any]) -> list[Any]:
     return copy.deepcopy(
-        [x.state_dict() if _saves_itself(x) else _plain_attributes(x) for x in layers]
+        [x.state_dict() if saves_itself(x) else _plain_attributes(x) for x in layers]
     )
 
 
@@ -158,7 +158,7 @@ def _load(layers: list[Any], states: list[Any]) -> None:
     if len(layers) != len(states):
         raise CannotRestoreError("its wrappers have changed")
     for layer, saved in zip(reversed(layers), reversed(states), strict=True):
-        if _saves_itself(layer):
+        if saves_itself(layer):
             layer.load_state_dict(saved)
             continue
         for name, value in saved.items():
@@ -168,7 +168,8 @@ def _load(layers: list[Any], states: list[Any]) -> None:
                 setattr(layer, name, value)
 
 
-def _saves_itself(layer: Any) -> bool:
+def saves_itself(layer: Any) -> bool:
+    """Whether an environment or a wrapper has `state_dict` and `load_state_dict` of its own."""
     return hasattr(type(layer), "state_dict") and hasattr(type(layer), "load_state_dict")
 
 

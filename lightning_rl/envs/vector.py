@@ -23,6 +23,10 @@ from lightning_rl.envs.spaces import MASK, Layout, Leaves, action_choices
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.envs.workers import Workers
 from lightning_rl.errors import InputError, RunError
+from lightning_rl.limits import Need, require_memory
+
+# The least that one more environment takes: in Python alone, with a simulator, and in a worker.
+_ENV_BYTES, _SIMULATOR_BYTES, _WORKER_BYTES = 2_000, 500_000, 20_000_000
 
 
 class Step(NamedTuple):
@@ -65,15 +69,19 @@ class Environments:
     ) -> None:
         self.recipe = recipe
         native = recipe.is_native and not single_episode
+        if native:
+            _require_room(recipe, count)
         self.first = recipe.build_native(count) if native else recipe.build(render_mode)
         self.came_as_vector = isinstance(self.first, VectorEnv)
         self._resume_env = resume_env
         self.vector: VectorEnv
         if isinstance(self.first, VectorEnv):
             self.vector = self.first
+            _require_room(recipe, self.first.num_envs, self.first.single_observation_space)
         else:
             options = (resume_env, tuple(log_info), single_episode)
             member = Member(self.first, 0, *options)
+            _require_room(recipe, count, member.observation_space, workers)
             makers = [functools.partial(_member, recipe, i, options) for i in range(count)]
             if workers:
                 member.close()
@@ -254,6 +262,21 @@ class Environments:
                 final[name] = np.concatenate([older[index], final[name][None]])
                 frames[name][index] = newest[index]
         return frames, finals
+
+
+def _require_room(
+    recipe: Recipe, count: int, space: gym.Space[Any] | None = None, workers: bool = False
+) -> None:
+    """Refuse more environments or stacked frames than fit, before they are made."""
+    leaves: Any = () if space is None else Layout(space).spaces.values()
+    # A batched space has two arrays of bounds, and the observations are a third.
+    frame = 3 * sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves)
+    own = _SIMULATOR_BYTES if recipe.is_mujoco or recipe.atari else _ENV_BYTES
+    each, depth = frame + (_WORKER_BYTES if workers else own), recipe.frame_stack
+    stacks = (depth - 1) * frame * (2 * count + 2) // 3  # old and new, and the bounds of one
+    what = f"running {count:,} environment(s) with {depth:,} frame(s) in an observation"
+    setting = "data.frame_stack" if depth > count and stacks > count * each else "data.num_envs"
+    require_memory([Need(setting, what, count * each + stacks)])
 
 
 def _member(recipe: Recipe, index: int, options: tuple[Any, ...]) -> gym.Env[Any, Any]:

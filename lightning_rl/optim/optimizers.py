@@ -14,10 +14,15 @@ ROLE = "name"
 """The key of a parameter group that says which learning rate it follows, `actor` or `critic`."""
 
 _OWN_SETTINGS = {"lr": "model.learning_rate", "weight_decay": "model.weight_decay"}
+_MOMENTS: dict[type, int] = {torch.optim.Adam: 2, torch.optim.AdamW: 2, torch.optim.RMSprop: 1}
 
 
 class OptimizerFactory:
-    """Checks `model.optimizer` at once, and builds it later."""
+    """Checks `model.optimizer` at once, and builds it later.
+
+    Attributes:
+        moments: How many numbers the optimizer is known to keep for each weight.
+    """
 
     def __init__(self, setting: Any) -> None:
         self._create, self._arguments = component("model.optimizer", setting, "torch.optim")
@@ -33,6 +38,7 @@ class OptimizerFactory:
         if not isinstance(made, Optimizer) or isinstance(made, torch.optim.LBFGS):
             raise InputError(f"model.optimizer: {type(made).__name__} cannot be used. Try Adam.")
         self._takes_decay = "weight_decay" in made.defaults
+        self.moments = _MOMENTS.get(type(made), 0)
 
     def __call__(self, groups: Iterable[Mapping[str, Any]]) -> Optimizer:
         """An optimizer over parameter groups, each with its own `lr` and `weight_decay`."""

@@ -1,7 +1,7 @@
 """From an observation to one vector of features."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,9 +15,38 @@ from lightning_rl.settings.imports import component
 Stack = list[list[int]]
 """For each convolution: channels, kernel, stride and padding."""
 
+TOP_WIDTHS = {"relu": 512, "layer_norm": 50}
+"""The width of the linear layer after the convolutions, for each `top` that has one."""
+
 _NATURE = [[32, 8, 4, 0], [64, 4, 2, 0], [64, 3, 1, 0]]
 _SMALL = [[16, 3, 1, 1], [32, 3, 1, 1]]
 _NATURE_MIN_SIZE = 36
+
+
+class ConvolutionLayer(NamedTuple):
+    """One layer, with its input's channels and the `(channel, height, width)` of its output."""
+
+    inputs: int
+    kernel: int
+    stride: int
+    padding: int
+    output: tuple[int, ...]
+
+
+def convolution_plan(shape: tuple[int, ...], stack: Stack | None) -> list[ConvolutionLayer]:
+    """The layers for `(channel, height, width)` images."""
+    plan = []
+    stack = stack or (_NATURE if min(shape[1:]) >= _NATURE_MIN_SIZE else _SMALL)
+    for number, (width, kernel, stride, padding) in enumerate(stack, 1):
+        channels, *sides = shape
+        if kernel > min(sides) + 2 * padding:
+            raise InputError(
+                f"model.convolutions: layer {number} has a kernel of {kernel}, but its input "
+                f"is {sides[0]}x{sides[1]}. Use a smaller kernel, smaller strides or padding."
+            )
+        shape = (width, *((side + 2 * padding - kernel) // stride + 1 for side in sides))
+        plan.append(ConvolutionLayer(channels, kernel, stride, padding, shape))
+    return plan
 
 
 class Convolutions(nn.Module):
@@ -31,24 +60,14 @@ class Convolutions(nn.Module):
         self, shape: tuple[int, ...], stack: Stack | None, top: str, layers: Layers
     ) -> None:
         super().__init__()
-        channels, *sides = shape
-        stack = stack or (_NATURE if min(sides) >= _NATURE_MIN_SIZE else _SMALL)
-        self.convolutions = nn.Sequential()
-        for number, (width, kernel, stride, padding) in enumerate(stack, 1):
-            if kernel > min(sides) + 2 * padding:
-                raise InputError(
-                    f"model.convolutions: layer {number} has a kernel of {kernel}, but its input "
-                    f"is {sides[0]}x{sides[1]}. Use a smaller kernel, smaller strides or padding."
-                )
-            convolution = nn.Conv2d(channels, width, kernel, stride, padding)
+        self.convolutions, self.top = nn.Sequential(), nn.Sequential()
+        plan = convolution_plan(shape, stack)
+        for inputs, kernel, stride, padding, output in plan:
+            convolution = nn.Conv2d(inputs, output[0], kernel, stride, padding)
             self.convolutions.extend([layers.initialized(convolution), nn.ReLU()])
-            channels, sides = width, [(side + 2 * padding - kernel) // stride + 1 for side in sides]
-        size = channels * math.prod(sides)
-        self.top = nn.Sequential()
-        if top == "relu":
-            self.top.extend([layers.initialized(nn.Linear(size, 512)), nn.ReLU()])
-        elif top == "layer_norm":
-            self.top.extend([layers.initialized(nn.Linear(size, 50)), nn.LayerNorm(50), nn.Tanh()])
+        if width := TOP_WIDTHS.get(top):
+            self.top.append(layers.initialized(nn.Linear(math.prod(plan[-1].output), width)))
+            self.top.extend([nn.ReLU()] if top == "relu" else [nn.LayerNorm(width), nn.Tanh()])
 
     def forward(self, images: Tensor) -> Tensor:
         features: Tensor = self.top(self.convolutions(images).flatten(1))

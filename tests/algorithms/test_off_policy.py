@@ -6,10 +6,9 @@ import torch
 from gymnasium import spaces
 
 from lightning_rl import InputError, Transitions
-from lightning_rl.algorithms import off_policy
 from lightning_rl.data.exploration import ActionNoise
 from tests.parts import Tiny
-from tests.runs import OFF_POLICY, classic, scalars, small, train
+from tests.runs import OFF_POLICY, scalars, small, train
 from tests.toys import Noise
 
 IMAGE = spaces.Box(0, 255, (36, 36), np.uint8)
@@ -122,20 +121,6 @@ def test_importance_weights_scale_the_loss_and_errors_come_back_unweighted():
     values = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
     assert model.regression(values, torch.zeros(2), torch.tensor([1.0, 0.5])) == 1.5 + 8.5
     assert model.recorded("td_errors").tolist() == [2, 3]
-
-
-@pytest.mark.parametrize("name", ["SAC", "DQN"])
-def test_a_replay_that_cannot_fit_is_refused_with_the_largest_that_would(
-    name, monkeypatch, tmp_path
-):
-    monkeypatch.setattr(off_policy, "available_memory", lambda: 10**6)
-    with pytest.raises(InputError, match="largest buffer_size that fits is") as refusal:
-        train(small(name, buffer_size=10**6), classic(name), 10)
-    assert not list(tmp_path.iterdir())
-    largest = int(str(refusal.value).split()[-1].rstrip("."))
-    train(small(name, buffer_size=largest), classic(name), 10)
-    with pytest.raises(InputError):
-        train(small(name, buffer_size=largest + 1), classic(name), 10)
 
 
 def test_dqn_refuses_widths_for_an_actor():

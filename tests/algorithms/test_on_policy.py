@@ -125,3 +125,10 @@ def test_batch_norm_copes_with_a_single_time_limit_or_row(name):
     model = small(name, encoder=MODAL, n_steps=9)
     curves = scalars(train(model, "Pendulum-v1", 27, {"max_episode_steps": 10}).run_dir)
     assert np.isfinite(curves["train/loss"]).all()
+
+
+def test_ppo_trains_with_another_optimizer_and_none_of_adams_arguments():
+    model = small("PPO", optimizer={"class_path": "AdamW", "init_args": {"amsgrad": True}})
+    train(model, "Pendulum-v1", 16)
+    assert type(model.optimizer) is torch.optim.AdamW and model.optimizer.defaults["eps"] == 1e-8
+    assert all(state["max_exp_avg_sq"].any() for state in model.optimizer.state.values())

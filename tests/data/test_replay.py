@@ -1,14 +1,18 @@
 """Replay against a plain list of transitions."""
 
+import re
+import tracemalloc
+
 import numpy as np
 import pytest
 
-from lightning_rl import Rollout
+from lightning_rl import Rollout, RunError, machine
+from lightning_rl.data import finals
 from lightning_rl.data.priorities import Priorities
 from lightning_rl.data.replay import Replay
 from lightning_rl.data.replay_files import ReplayFiles
 from lightning_rl.envs.spaces import MASK
-from lightning_rl.settings import chunks
+from lightning_rl.runs import chunks
 
 
 class World:
@@ -41,7 +45,7 @@ class World:
         return {key: np.stack([obs[key] for obs in self.obs]) for key in self.obs[0]}
 
     def rollout(self, calls):
-        batches, starts, finals = [self.batch()], [list(self.start)], {}
+        batches, starts, ends = [self.batch()], [list(self.start)], {}
         action = self.rng.integers(10**9, size=(calls, self.envs, 1))
         reward = self.rng.normal(size=(calls, self.envs))
         terminated = self.rng.random(reward.shape) < self.end_rate / 2
@@ -54,14 +58,14 @@ class World:
                 | {"terminated": terminated[t, env], "done": done, "next_obs": after}
             )
             if done:
-                finals[t, env] = after
+                ends[t, env] = after
             self.obs[env], self.start[env] = self.following(None) if done else after, done
             if env == self.envs - 1:
                 batches.append(self.batch())
                 starts.append(list(self.start))
         obs = {key: np.stack([batch[key] for batch in batches]) for key in batches[0]}
         return Rollout(
-            obs, np.array(starts), action, reward, terminated, np.ones_like(terminated), finals
+            obs, np.array(starts), action, reward, terminated, np.ones_like(terminated), ends
         )
 
     def assert_sampled_from_list(self, replay, capacity, steps):
@@ -89,9 +93,11 @@ class World:
                 assert np.array_equal(sample.next_obs[key][row], last["next_obs"][key])
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_replay_equals_a_list_through_wraps_restarts_and_saves(seed, tmp_path):
-    rng = np.random.default_rng(seed)
+@pytest.mark.parametrize("case", range(60))
+def test_replay_equals_a_list_through_wraps_restarts_and_saves(case, tmp_path, monkeypatch):
+    if case % 2:  # as for images, whose ring of final observations has to grow
+        monkeypatch.setattr(finals, "_RESERVE", 1)
+    rng = np.random.default_rng(case)
     envs, depth, steps, capacity = (int(rng.integers(1, top)) for top in (4, 5, 5, 25))
     world, alpha = World(rng, envs, depth), rng.choice([None, 0.6])
 
@@ -109,20 +115,63 @@ def test_replay_equals_a_list_through_wraps_restarts_and_saves(seed, tmp_path):
                 files = ReplayFiles(empty(), rank=0)
                 files.load(tmp_path, state)
         world.assert_sampled_from_list(files.replay, capacity, steps)
-        assert len(files.replay.finals) <= capacity
+        assert len(files.replay.finals._rows) <= capacity * envs
         if rng.random() < 0.2:
             world.restart()
 
 
-def test_a_million_atari_stacks_take_7_1_gigabytes():
-    obs, action = {"obs": np.zeros((1, 4, 84, 84), np.uint8)}, np.zeros((1, 1), np.int64)
-    replay = Replay(1000, obs, action, depth=4)
-    arrays = [
-        replay.frames["obs"],
-        *(x for x in vars(replay).values() if isinstance(x, np.ndarray)),
-    ]
-    assert round(sum(x.nbytes for x in arrays) / 1000, -2) == 7100
-    assert Replay.bytes_per_step(obs, action, 4, prioritized=False) == 84 * 84 + 16
+def episodes(frame, length, envs=50):
+    """A rollout that is one whole episode of each environment."""
+    obs = np.broadcast_to(frame, (length + 1, envs, *frame.shape))
+    start = np.zeros((length + 1, envs), bool)
+    start[[0, -1]] = True
+    ends = {(length - 1, env): {"obs": frame} for env in range(envs)}
+    action, reward = np.zeros((length, envs, 1), np.int64), np.zeros((length, envs))
+    return Rollout({"obs": obs}, start, action, reward, start[1:], np.ones_like(start[1:]), ends)
+
+
+def filled(size, rollout, depth=1):
+    """A replay that has wrapped around, and its estimated bytes for each step."""
+    shapes = ({"obs": rollout.obs["obs"][0]}, rollout.action[0], depth)
+    replay = Replay(size, *shapes)
+    for _ in range(size // rollout.reward.size + 2):
+        replay.add(rollout)
+    return replay, Replay.bytes_per_step(*shapes, prioritized=False)
+
+
+@pytest.mark.parametrize(
+    ("rollout", "depth", "size", "most"),
+    [
+        (episodes(np.zeros(4, np.float32), 1), 1, 20_000, 60),
+        (episodes(np.zeros((4, 84, 84), np.uint8), 50, envs=1), 4, 2000, 7300),
+    ],
+    ids=["one-step episodes", "Atari stacks"],
+)
+def test_a_full_replay_takes_what_was_estimated(rollout, depth, size, most):
+    tracemalloc.start()
+    try:
+        replay, estimate = filled(size, rollout, depth)
+        taken = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert taken / len(replay) == pytest.approx(estimate, rel=0.05) and estimate <= most
+
+
+def test_final_images_that_outgrow_the_memory_stop_the_run_with_a_size_that_fits(monkeypatch):
+    rollout = episodes(np.zeros((50, 50), np.uint8), 1, envs=5)
+
+    def fill(size):
+        replay = Replay(size, {"obs": rollout.obs["obs"][0]}, rollout.action[0])
+        # A step takes two frames of 2,500 bytes, so 700 steps fit.
+        monkeypatch.setattr(machine, "available_memory", lambda: 3_500_000 - 5000 * len(replay))
+        for _ in range(size):
+            replay.add(rollout)
+
+    with pytest.raises(RunError, match=r"model\.buffer_size: the episodes are so short") as stop:
+        fill(1000)
+    advised = int(re.search(r"buffer_size of (\d+)", str(stop.value))[1])
+    assert 450 < advised <= 700
+    fill(advised)
 
 
 def test_a_save_writes_only_new_rows_and_a_second_folder_links_them(tmp_path, monkeypatch):

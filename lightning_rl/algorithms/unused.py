@@ -1,0 +1,121 @@
+"""Settings that a run accepts although, beside its other settings, they have no effect."""
+
+from typing import TYPE_CHECKING, Any
+
+from gymnasium import spaces
+
+from lightning_rl.data.module import EnvDataModule
+from lightning_rl.envs.restoring import saves_itself
+from lightning_rl.envs.spaces import Layout, is_image
+from lightning_rl.optim.optimizers import ROLE
+from lightning_rl.settings.arguments import default_arguments
+from lightning_rl.settings.values import plain
+
+if TYPE_CHECKING:
+    from lightning_rl.algorithms.base import Algorithm
+
+Rule = tuple[str, object, str]
+"""The names of settings, whether they have no effect in this run, and why."""
+
+
+def unused_settings(model: "Algorithm", data: EnvDataModule) -> list[str]:
+    """A warning for each setting that differs from its default and has no effect on training."""
+    warnings = []
+    for section, owner, rules in (
+        ("model", model, _model_rules(model)),
+        ("data", data, _data_rules(model, data)),
+    ):
+        values, defaults = owner.arguments(), plain(default_arguments(type(owner)))
+        warnings += [
+            f"Warning: {section}.{name} has no effect on this run, because {reason}."
+            for names, applies, reason in rules
+            for name in names.split()
+            if applies and values.get(name) != defaults.get(name)
+        ]
+    return warnings + [
+        f"Warning: the {type(config.scheduler).__name__} from configure_optimizers has no effect "
+        "unless your own code steps it. Give model.learning_rate a schedule instead, such as "
+        "{start: 3e-4, end: 0}."
+        for config in model.trainer.lr_scheduler_configs
+    ]
+
+
+def _model_rules(model: Any) -> list[Rule]:
+    rows = model.calls_per_batch * model.collector.envs.count
+    batch_size = getattr(model, "batch_size", rows)
+    groups = [group for step in model.updater.steps for group in step.optimizer.param_groups]
+    followed = [model.rate(g[ROLE]) for g in groups if g.get(ROLE) in ("actor", "critic")]
+    return [
+        (
+            "target_entropy",
+            getattr(model, "fixed_alpha", None) is not None,
+            "model.ent_coef is a number. Set that to auto to learn the temperature",
+        ),
+        (
+            "activation",
+            not any([model.policy.design.widths, *model.critic_widths]),
+            "model.net_arch gives no hidden layer, and convolutions always use ReLU",
+        ),
+        (
+            "target_noise_clip",
+            getattr(model, "target_policy_noise", None) == 0,
+            "model.target_policy_noise is 0",
+        ),
+        (
+            "target_policy_noise",
+            getattr(model, "target_noise_clip", None) == 0 and model.target_policy_noise,
+            "model.target_noise_clip is 0",
+        ),
+        ("normalize_advantage", batch_size == 1, "a minibatch holds one step"),
+        (
+            "clip_range clip_range_vf target_kl",
+            getattr(model, "n_epochs", None) == 1 and batch_size >= rows,
+            "each rollout gets one update. Raise model.n_epochs, or lower model.batch_size",
+        ),
+        *(
+            (
+                name,
+                model.rate(role).start != model.rate(role).end and model.rate(role) not in followed,
+                "only an optimizer from self.make_optimizer() follows its schedule",
+            )
+            for name, role in (("learning_rate", "actor"), ("critic_learning_rate", "critic"))
+        ),
+    ]
+
+
+def _data_rules(model: "Algorithm", data: EnvDataModule) -> list[Rule]:
+    envs, spec = model.collector.envs, model.policy.spec
+    leaves = Layout(spec.observation_space).spaces.values()
+    return [
+        (
+            "normalize_obs",
+            not any(isinstance(leaf, spaces.Box) and not is_image(leaf) for leaf in leaves),
+            "the observations hold only images or categories. Images take data.normalize_images",
+        ),
+        (
+            "normalize_images",
+            not spec.has_images,
+            "the observations hold no image. Vectors take data.normalize_obs",
+        ),
+        (
+            "eval_env eval_env_kwargs eval_seed eval_deterministic eval_max_steps",
+            data.eval_envs is None,
+            "evaluation is off",
+        ),
+        (
+            "eval_deterministic",
+            data.eval_envs is not None and model.policy.design.actor == "deterministic",
+            f"the policy of {type(model).__name__} is deterministic",
+        ),
+        (
+            "vectorization step_timeout",
+            envs.came_as_vector and data.workers and not (data.recipe.is_native and data.eval_envs),
+            "the environment is a VectorEnv, which steps its own members",
+        ),
+        ("log_info", data.recipe.is_native, "data.atari.native passes no info on"),
+        (
+            "resume_env",
+            data.resume_env == "replay" and saves_itself(envs.first.unwrapped),
+            "the environment is restored through its own state_dict()",
+        ),
+    ]
