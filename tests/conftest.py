@@ -13,3 +13,22 @@ def _own_folder_and_environment(tmp_path, monkeypatch):
     yield
     for name in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS"):
         os.environ.pop(name, None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=int, help="repeat each selected test with this many seeds")
+    parser.addoption("--first-seed", type=int, default=0, help="the first of those seeds")
+
+
+def pytest_generate_tests(metafunc):
+    if count := metafunc.config.getoption("seeds"):
+        first = metafunc.config.getoption("first_seed")
+        metafunc.parametrize("run_seed", range(first, first + count), indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def run_seed(request, monkeypatch):
+    """The seed of every Trainer that is given none: 0, or each of `--seeds` in turn."""
+    if hasattr(request, "param"):
+        monkeypatch.setenv("PL_GLOBAL_SEED", str(request.param))
+    return getattr(request, "param", 0)

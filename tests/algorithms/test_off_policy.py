@@ -8,7 +8,7 @@ from gymnasium import spaces
 from lightning_rl import InputError, Transitions
 from lightning_rl.data.exploration import ActionNoise
 from tests.parts import Tiny
-from tests.runs import OFF_POLICY, scalars, small, train
+from tests.runs import OFF_POLICY, built, scalars, small, train
 from tests.toys import Noise
 
 IMAGE = spaces.Box(0, 255, (36, 36), np.uint8)
@@ -49,9 +49,9 @@ def test_a_target_with_batch_norm_starts_equal_follows_by_tau_and_is_never_optim
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "ou"])
-def test_noise_on_4_environments_and_3_dimensions_is_12_independent_draws(kind):
-    noise, rng = ActionNoise({"kind": kind, "sigma": 0.05}), np.random.default_rng(0)
-    draws = [noise.perturb(np.zeros((4, 3)), np.zeros(4, bool), 0, rng) for _ in range(5000)]
+def test_noise_on_4_environments_and_3_dimensions_is_12_independent_draws(kind, run_seed):
+    noise, rng = ActionNoise({"kind": kind, "sigma": 0.05}), np.random.default_rng(run_seed)
+    draws = [noise.perturb(np.zeros((4, 3)), np.zeros(4, bool), 0, rng) for _ in range(10_000)]
     draws = np.reshape(draws, (-1, 12))
     assert np.abs(np.corrcoef(draws.T) - np.eye(12)).max() < 0.15
     memory = 0.85 if kind == "ou" else 0.0
@@ -74,8 +74,7 @@ def test_infinite_action_bounds_are_refused_with_the_fix(name):
 
 
 def test_target_entropy_is_minus_the_size_of_an_action_with_several_axes():
-    model = small("SAC")
-    train(model, functools.partial(Noise, None, spaces.Box(-1, 1, (2, 3))), 25)
+    model = built(small("SAC"), functools.partial(Noise, None, spaces.Box(-1, 1, (2, 3))))
     assert model.target_entropy == -6
 
 
@@ -92,8 +91,7 @@ def test_actor_and_critic_have_their_own_rate_and_decay():
 
 @pytest.mark.parametrize("name", ["SAC", "TD3"])
 def test_the_image_encoder_is_bounded_and_trained_by_the_critic_alone(name):
-    model = small(name)
-    train(model, functools.partial(Noise, IMAGE), 5)
+    model = built(small(name), functools.partial(Noise, IMAGE))
     obs = torch.rand(4, 1, 36, 36)
     batch = Transitions(obs, torch.zeros(4, 1), torch.ones(4), torch.ones(4), obs)
     weight = next(model.policy.encoder.parameters())
@@ -108,7 +106,7 @@ def test_every_replay_option_combines(name):
     env = functools.partial(Noise, observations, spaces.Discrete(3) if name == "DQN" else None)
     model = small(name, return_steps=3, prioritized=True, random_shift=2)
     data = {"num_envs": 3, "frame_stack": 4, "normalize_obs": True, "normalize_reward": True}
-    train(model, env, 150, data)
+    train(model, env, 120, data)
     replay = model.replay
     assert replay.frames["camera"].shape[1:] == (3, 36, 36)
     assert replay.frames["camera"].dtype == np.uint8

@@ -100,16 +100,16 @@ def test_target_kl_ends_a_rollouts_updates(target_kl, updates):
 
 
 def test_each_environment_takes_random_actions_at_its_own_falling_rate():
-    rates = [0, 0.5, {"start": 1, "end": 0, "steps": 3000, "every": 3000}]
+    rates = [0, 0.5, {"start": 1, "end": 0, "steps": 6000, "every": 6000}]
     model, batches = (
-        small("A2C", random_action_rates=rates, learning_rate=0, log_std_init=-20),
+        small("A2C", random_action_rates=rates, n_steps=500, learning_rate=0, log_std_init=-20),
         Batches(),
     )
-    train(model, Constant, 6000, {"num_envs": 3}, callbacks=[batches])
+    train(model, Constant, 12_000, {"num_envs": 3}, callbacks=[batches])
     actions = np.concatenate([rollout.action[..., 0] for rollout in batches.seen])
     at_random = np.abs(actions - actions[0, 0]) > 1e-6
-    assert at_random[:1000].mean(0) == pytest.approx([0, 0.5, 1], abs=0.05)
-    assert at_random[1000:].mean(0) == pytest.approx([0, 0.5, 0], abs=0.05)
+    assert at_random[:2000].mean(0) == pytest.approx([0, 0.5, 1], abs=0.05)
+    assert at_random[2000:].mean(0) == pytest.approx([0, 0.5, 0], abs=0.05)
 
 
 @pytest.mark.parametrize("name", ON_POLICY)

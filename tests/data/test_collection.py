@@ -9,7 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from lightning_rl import InputError, evaluate
 from tests.parts import Batches
-from tests.runs import scalars, small, table, train
+from tests.runs import built, scalars, small, table, train
 from tests.toys import Counter, Masked, Rewriting, Toy, Walker
 
 
@@ -20,7 +20,7 @@ def stored(model):
 
 
 def check_counter(env, **data):
-    model = small("SAC")
+    model = small("SAC", learning_starts=130)
     folder = train(model, env, 150, data).run_dir
     sample, pairs = stored(model)
     assert pairs == {(0, 1), (1, 2), (2, 3)}
@@ -117,8 +117,7 @@ class Lasting(Toy):
 
 
 def test_quick_episodes_do_not_crowd_out_slow_ones():
-    model = small("A2C")
-    train(model, Counter, 5)
+    model = built(small("A2C"), Counter)
     pair = SyncVectorEnv([functools.partial(Lasting, 1), functools.partial(Lasting, 100)])
     scores = evaluate(model.policy, pair, 10)
     assert (scores.mean_reward, np.mean(scores.lengths)) == (50.5, 50.5)

@@ -13,7 +13,7 @@ from lightning_rl import RunError, export
 from lightning_rl.envs.spaces import Layout
 from lightning_rl.policy.actions import ContinuousActions
 from tests.parts import Tiny
-from tests.runs import cli, small, train
+from tests.runs import built, cli, small, train
 from tests.toys import Constant, Masked, Noise
 
 IMAGE = spaces.Box(0, 255, (36, 36, 3), np.uint8)
@@ -48,7 +48,14 @@ print(session.get_modelmeta().custom_metadata_map["lightning_rl"])
 """
 
 
-@pytest.mark.parametrize("name", CASES)
+# The quick cases have between them every kind of input, a normalizer, a mask and a state.
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ("SAC", "RecurrentPPO") else pytest.param(name, marks=pytest.mark.slow)
+        for name in CASES
+    ],
+)
 def test_onnx_matches_predict_over_an_episode_in_a_process_without_torch(name):
     make, settings = CASES[name]
     model = small(name, **settings)
@@ -86,10 +93,10 @@ def test_a_torch_program_takes_any_batch_size(name):
 
 
 def test_a_file_that_differs_from_predict_is_not_written(monkeypatch):
-    folder = train(small("SAC"), "Pendulum-v1", 1).run_dir
+    policy = built(small("SAC"), "Pendulum-v1").policy
     monkeypatch.setattr(ContinuousActions, "to_env_tensor", lambda self, action: action)
     with pytest.raises(RunError, match="differs from predict"):
-        export(folder, "policy.pt2")
+        export(policy, "policy.pt2")
     assert not Path("policy.pt2").exists()
 
 
@@ -98,6 +105,6 @@ def test_the_largest_float_as_a_bound_stands_for_none():
     model, env = small("SAC", net_arch=[64, 64]), Constant()
     env.observation_space = spaces.Box(-far, far, (64,))
     env.observe = lambda: np.ones(64, np.float32)
-    export(train(model, env, 1).run_dir, "policy.pt2")
+    export(built(model, env).policy, "policy.pt2")
     action = torch.export.load("policy.pt2").module()(torch.ones(1, 64))
     np.testing.assert_allclose(action, model.policy.predict(np.ones((1, 64)))[0], atol=1e-5)

@@ -16,7 +16,7 @@ from tests.runs import TOYS, small, train
 from tests.toys import Constant, Counter, Toy
 
 
-@pytest.mark.parametrize("vectorization", ["sync", "async"])
+@pytest.mark.parametrize("vectorization", ["sync", pytest.param("async", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "env",
     ["Steady-v0", "tests.toys:Constant", f"{TOYS}:Constant", Constant, lambda **kw: Constant(**kw)],

@@ -51,10 +51,7 @@ def run(case, **trainer):
 
 @pytest.mark.parametrize(
     "case",
-    [
-        name if name in ("SAC", "TD3", "PPO") else pytest.param(name, marks=pytest.mark.slow)
-        for name in CASES
-    ],
+    [name if name == "PPO" else pytest.param(name, marks=pytest.mark.slow) for name in CASES],
 )
 def test_compiled_equals_eager_and_resumes_exactly(case, capsys):
     eager = run(case, compile=False, run_dir="eager")

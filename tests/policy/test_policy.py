@@ -16,7 +16,7 @@ from lightning_rl.policy.networks import Layers
 from lightning_rl.policy.normalizer import Normalizer
 from lightning_rl.policy.observations import Preprocessor, interleaved_floats, random_shift
 from lightning_rl.policy.player import Player
-from tests.runs import ALL, assert_identical, classic, small, train
+from tests.runs import ALL, assert_identical, built, classic, small, train
 from tests.toys import Masked, Noise
 
 IMAGE = gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)
@@ -98,7 +98,7 @@ def test_initializations():
 @pytest.mark.parametrize("activation", ["ReLU", "tanh", "SiLU"])
 def test_acting_in_numpy_equals_the_torch_policy(name, activation):
     model = small(name, activation=activation, learning_rate=0.01)
-    train(model, classic(name), 48, {"normalize_obs": True})
+    train(model, classic(name), 32, {"normalize_obs": True})
     policy = model.policy
     obs = torch.randn(50, *policy.observation_space.shape)
     with torch.no_grad():
@@ -108,14 +108,14 @@ def test_acting_in_numpy_equals_the_torch_policy(name, activation):
     )
 
 
-def test_sampled_choices_follow_the_masked_softmax():
-    model = small("PPO", net_arch=[])
-    train(model, functools.partial(Masked, gym.spaces.MultiDiscrete([3, 2])), 16)
+def test_sampled_choices_follow_the_masked_softmax(run_seed):
+    env = functools.partial(Masked, gym.spaces.MultiDiscrete([3, 2]))
+    model = built(small("PPO", net_arch=[]), env)
     layer = model.policy.actor.network[0]
     layer.bias.data[:] = torch.tensor([1.0, 3, 50, 4, 1]).log()
-    mask = np.tile([True, True, False, True, True], (20_000, 1))
-    obs = {"obs": np.zeros((20_000, 3)), "<action mask>": mask}
-    actions = Player(model.policy).act(obs, mask[:, 0], np.random.default_rng(0))
+    mask = np.tile([True, True, False, True, True], (100_000, 1))
+    obs = {"obs": np.zeros((100_000, 3)), "<action mask>": mask}
+    actions = Player(model.policy).act(obs, mask[:, 0], np.random.default_rng(run_seed))
     assert actions.mean(0) == pytest.approx([3 / 4, 1 / 5], abs=0.01)
     assert actions.max() == 1
 
@@ -143,7 +143,7 @@ def test_sb3s_evaluate_policy_takes_a_policy(name):
 
 
 def test_predict_carries_the_lstm_state_and_clears_it_where_an_episode_starts():
-    policy = load_policy(train(small("RecurrentPPO"), "Pendulum-v1", 16).run_dir)
+    policy = built(small("RecurrentPPO"), "Pendulum-v1").policy
     obs = np.ones((2, 3))
     first, state = policy.predict(obs)
     second, _ = policy.predict(obs, state, episode_start=[True, False])
@@ -159,8 +159,7 @@ def test_load_from_checkpoint_gives_the_whole_model():
 
 @pytest.mark.parametrize("obs", [[1, 2], [[1, 2]], (np.zeros(3), {}), [0, np.nan, 0]], ids=str)
 def test_predict_names_a_wrong_observation(obs):
-    model = small("SAC")
-    train(model, "Pendulum-v1", 1)
+    model = built(small("SAC"), "Pendulum-v1")
     with pytest.raises(InputError, match="observation: "):
         model.policy.predict(obs)
 
