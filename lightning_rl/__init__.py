@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from lightning_rl.algorithms.recurrent_ppo import RecurrentPPO
     from lightning_rl.algorithms.sac import SAC
     from lightning_rl.algorithms.td3 import TD3
-    from lightning_rl.data.collector import Rollout
     from lightning_rl.data.evaluation import Scores, evaluate
     from lightning_rl.data.module import EnvDataModule
+    from lightning_rl.data.rollout import Rollout
     from lightning_rl.deploy.exporting import export
     from lightning_rl.deploy.video import EvaluationVideo, play
     from lightning_rl.envs.spec import EnvSpec
@@ -48,7 +48,7 @@ _HOMES = {
     "OnPolicyAlgorithm": "algorithms.on_policy",
     "Policy": "policy.policy",
     "RecurrentPPO": "algorithms.recurrent_ppo",
-    "Rollout": "data.collector",
+    "Rollout": "data.rollout",
     "RunError": "errors",
     "Scores": "data.evaluation",
     "SelectObservation": "envs.wrappers",

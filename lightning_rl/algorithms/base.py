@@ -15,10 +15,11 @@ from lightning_rl import checks
 from lightning_rl.algorithms.evaluator import Evaluator
 from lightning_rl.algorithms.footprint import Footprint, require_room
 from lightning_rl.algorithms.unused import unused_settings
-from lightning_rl.data.collector import Collector, Rollout
+from lightning_rl.data.collector import Collector
 from lightning_rl.data.evaluation import stream_seed
 from lightning_rl.data.exploration import ActionNoise
 from lightning_rl.data.rewards import RewardScaler
+from lightning_rl.data.rollout import Rollout
 from lightning_rl.data.stream import TransitionStream
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.spec import NORMALIZATIONS, EnvSpec

@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 from lightning_rl import checks
 from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm, Transitions
-from lightning_rl.data.collector import Rollout
+from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError

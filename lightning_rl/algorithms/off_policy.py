@@ -9,9 +9,9 @@ from torch import Tensor
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.footprint import Footprint
-from lightning_rl.data.collector import Rollout
 from lightning_rl.data.replay import Replay
 from lightning_rl.data.replay_files import ReplayFiles
+from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.errors import InputError, RunError, notice
 from lightning_rl.limits import Need

@@ -13,7 +13,7 @@ from torchmetrics.functional import explained_variance
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.footprint import Footprint
-from lightning_rl.data.collector import Rollout
+from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import MASK, SINGLE, Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError

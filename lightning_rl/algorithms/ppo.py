@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lightning_rl import checks
 from lightning_rl.algorithms.on_policy import Distribution, Minibatch, OnPolicyAlgorithm
-from lightning_rl.data.collector import Rollout
+from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.errors import InputError
 from lightning_rl.optim.schedules import Schedule, ScheduleLike

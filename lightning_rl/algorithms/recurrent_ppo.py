@@ -16,7 +16,7 @@ from lightning_rl.algorithms.on_policy import (
     time_limits,
 )
 from lightning_rl.algorithms.ppo import PPO
-from lightning_rl.data.collector import Rollout
+from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import MASK
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.policy.memory import Memory, Sequences

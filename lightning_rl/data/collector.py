@@ -1,12 +1,12 @@
 """Stepping environments with a policy, and recording what happens."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from lightning_rl.clock import Clock
+from lightning_rl.data.rollout import Episode, Rollout
 from lightning_rl.envs.atari import LIFE_LOST
 from lightning_rl.envs.member import SUCCESS_KEY
 from lightning_rl.envs.spaces import Leaves
@@ -17,56 +17,8 @@ Behavior = Callable[[Leaves, np.ndarray], np.ndarray]
 """Chooses actions from observations, and from which of them start an episode."""
 
 
-class Episode(NamedTuple):
-    """A finished episode. Its reward is raw."""
-
-    step: int
-    reward: float
-    length: int
-    success: float | None
-
-
-@dataclass
-class Rollout:
-    """Consecutive steps of every environment: one batch of the training loop.
-
-    Attributes:
-        obs: Raw leaves, `[time + 1, env, ...]`. After an episode ends, the next one's first.
-        start: `[time + 1, env]`, true where `obs` is the first of an episode.
-        action: `[time, env, size]`, as the network gives it, before scaling.
-        reward: `[time, env]`, not normalized, and clipped only on Atari.
-        terminated: `[time, env]`, true where no value follows. A time limit is not such an end.
-        valid: `[time, env]`, false for a call that a next-step autoreset spent on resetting.
-        finals: The true last observation of each episode that ended, by `(time, env)`.
-        states: `[time, env, 2, layer, size]`, the LSTM state from which each action was chosen.
-        episodes: Those that finished.
-        info: The values seen of each key in `data.log_info`.
-    """
-
-    obs: Leaves
-    start: np.ndarray
-    action: np.ndarray
-    reward: np.ndarray
-    terminated: np.ndarray
-    valid: np.ndarray
-    finals: dict[tuple[int, int], Leaves] = field(default_factory=dict)
-    states: np.ndarray | None = None
-    episodes: list[Episode] = field(default_factory=list)
-    info: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
-
-    @property
-    def done(self) -> np.ndarray:
-        """`[time, env]`, true where the episode ended, for either reason."""
-        return self.start[1:]
-
-    def final_observations(self, where: np.ndarray) -> Leaves:
-        """`finals` as a batch, for the episode ends that a `[time, env]` mask picks."""
-        finals = [self.finals[t, env] for t, env in np.argwhere(where).tolist()]
-        return {name: np.array([final[name] for final in finals]) for name in self.obs}
-
-
 class Collector:
-    """Holds the episodes in progress, and the count of steps over all environments and ranks."""
+    """Holds the episodes in progress, and advances the clock as it steps them."""
 
     _start: np.ndarray
     _returns: np.ndarray
@@ -79,13 +31,23 @@ class Collector:
         behavior: Behavior,
         ranks: int = 1,
         log_info: Sequence[str] = (),
+        clock: Clock | None = None,
     ) -> None:
         self.envs, self.player, self.behavior = envs, player, behavior
-        self.steps = 0
+        self.clock = clock or Clock()
         self.steps_per_call = envs.count * ranks
         self._log_info = log_info
         self._clips_reward = bool(envs.recipe.atari and envs.recipe.atari["clip_reward"])
         self._forget_episodes()
+
+    @property
+    def steps(self) -> int:
+        """The clock's count."""
+        return self.clock.steps
+
+    @steps.setter
+    def steps(self, steps: int) -> None:
+        self.clock.steps = steps
 
     def collect(self, calls: int) -> Rollout:
         """Step every environment `calls` times."""
@@ -98,8 +60,8 @@ class Collector:
             if memory is not None:
                 states.append(np.stack(player.state or memory.blank(envs.count)))
             actions.append(self.behavior(observations[-1], starts[-1]))
-            self.steps += self.steps_per_call
-            steps.append(step := envs.step(to_env(actions[-1]), self.steps))
+            self.clock.steps += self.steps_per_call
+            steps.append(step := envs.step(to_env(actions[-1]), self.clock.steps))
             observations.append(step.obs)
             starts.append(step.done)
         self._start = starts[-1]
@@ -116,7 +78,7 @@ class Collector:
             self._calls += 1
             if step.info or step.finals:
                 self._note_events(
-                    rollout, t, step, self.steps - (calls - 1 - t) * self.steps_per_call
+                    rollout, t, step, self.clock.steps - (calls - 1 - t) * self.steps_per_call
                 )
         if self._clips_reward:
             rollout.reward = np.sign(rollout.reward)
@@ -127,7 +89,7 @@ class Collector:
 
     def restart(self, seed: int) -> None:
         """Drop the episodes in progress, and start new ones."""
-        self.envs.reset(seed, self.steps)
+        self.envs.reset(seed, self.clock.steps)
         self._forget_episodes()
 
     def state_dict(self) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_rl.data.collector import Rollout
 from lightning_rl.data.finals import FinalObservations
 from lightning_rl.data.priorities import Priorities
+from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.functional import n_step_returns

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import nn
 
-from lightning_rl.data.collector import Rollout
+from lightning_rl.data.rollout import Rollout
 from lightning_rl.functional import running_returns
 from lightning_rl.policy.normalizer import CLIP, Normalizer, Summation
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from torch.utils.data import IterableDataset
 
-from lightning_rl.data.collector import Collector, Rollout
+from lightning_rl.data.collector import Collector
+from lightning_rl.data.rollout import Rollout
 
 
 class TransitionStream(IterableDataset[Rollout]):
