@@ -1,6 +1,8 @@
 """Returns and advantages, as pure functions of arrays."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
 
 def generalized_advantages(
@@ -26,20 +28,18 @@ def generalized_advantages(
 
 
 def n_step_returns(
-    reward: np.ndarray, terminated: np.ndarray, last: np.ndarray, gamma: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    reward: Tensor, terminated: Tensor, last: Tensor, gamma: float
+) -> tuple[Tensor, Tensor, Tensor]:
     """Sum the rewards of `[batch, n]` windows, each up to its first `terminated` or `last` step.
 
     Returns the discounted sum, the discount of the value to bootstrap from (0 after
-    termination), and the position in the window of the last step used.
+    termination), and the position in the window of the last step used. Each is `[batch]`.
     """
-    stop = terminated | last
-    stop[:, -1] = True
-    position = stop.argmax(1)
-    offsets = np.arange(reward.shape[1])
-    total = (reward * gamma**offsets * (offsets <= position[:, None])).sum(1)
-    discount = gamma ** (position + 1) * ~terminated[np.arange(len(reward)), position]
-    return total, discount, position
+    offsets = torch.arange(reward.shape[1], device=reward.device)
+    position = torch.where(terminated | last, offsets, offsets[-1]).amin(1, keepdim=True)
+    total = (reward * gamma ** offsets.to(reward.dtype) * (offsets <= position)).sum(1)
+    discount = gamma ** (position + 1).to(reward.dtype) * ~terminated.gather(1, position)
+    return total, discount.squeeze(1), position.squeeze(1)
 
 
 def running_returns(

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from lightning_rl.functional import generalized_advantages, n_step_returns, running_returns
 
@@ -33,9 +34,9 @@ def test_gae_with_lambda_1_gives_n_step_returns():
 def test_n_step_returns_stop_at_either_kind_of_end():
     second, never = [False, True, False], [False] * 3
     total, discount, position = n_step_returns(
-        np.full((3, 3), 8.0),
-        np.array([never, second, never]),
-        np.array([never, never, second]),
+        torch.full((3, 3), 8.0),
+        torch.tensor([never, second, never]),
+        torch.tensor([never, never, second]),
         0.5,
     )
     assert (total.tolist(), position.tolist()) == ([14, 12, 12], [2, 1, 1])

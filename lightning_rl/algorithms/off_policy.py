@@ -9,8 +9,7 @@ from torch import Tensor
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.footprint import Footprint
-from lightning_rl.data.replay import Replay
-from lightning_rl.data.replay_files import ReplayFiles
+from lightning_rl.data.replay import Replay, ReplayFiles
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.errors import InputError, RunError, notice
@@ -18,7 +17,6 @@ from lightning_rl.limits import Need
 from lightning_rl.optim.schedules import Schedule
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.observations import Observation
-from lightning_rl.policy.player import to_tensors
 from lightning_rl.runs.chunks import MissingRowsError
 from lightning_rl.settings.values import plain
 
@@ -105,13 +103,13 @@ class OffPolicyAlgorithm(Algorithm):
 
     def learn(self, rollout: Rollout) -> None:
         replay, steps = self.replay, self.steps
-        replay.add(rollout)
+        replay.add(rollout.to(self.device))
         if steps <= self.warm_up_end:
             return
         self.updater.advance(steps)
-        beta = self.priority_beta.at(steps) if replay.priorities is not None else 0.0
+        beta = self.priority_beta.at(steps) if self.priority_alpha is not None else 0.0
         for _ in range(self.gradient_steps if self.gradient_steps >= 0 else rollout.reward.size):
-            sample = replay.sample(self.batch_size, self.gamma, self.return_steps, beta, self.rng)
+            sample = replay.sample(self.batch_size, self.rng, beta)
             self.updates += 1
             reward = (
                 sample.reward if self.reward_scaler is None else self.reward_scaler(sample.reward)
@@ -119,17 +117,16 @@ class OffPolicyAlgorithm(Algorithm):
             columns = {"action": sample.action, "reward": reward, "discount": sample.discount}
             if sample.weight is not None:
                 columns["weight"] = sample.weight
-            device = self.device
-            inputs = [to_tensors(part, device) for part in (sample.obs, sample.next_obs, columns)]
+            inputs = (sample.obs, sample.next_obs, columns)
             actor_turn = self.updates % self.policy_delay == 0
             _, errors = self.updater.run(self._update_on_raw, steps, *inputs, actor_turn)
-            if replay.priorities is not None:
+            if sample.weight is not None:
                 if errors is None:
                     raise RunError(
                         "model.prioritized: the update gave no errors. Pass batch.weight to "
                         "self.regression(), or call self.record(td_errors=...)."
                     )
-                replay.priorities.update(sample.slots, errors.numpy(force=True))
+                replay.update_priorities(sample, errors)
 
     def _update_on_raw(
         self,
@@ -162,7 +159,7 @@ class OffPolicyAlgorithm(Algorithm):
 
     def memory_needs(self, footprint: Footprint, obs: Leaves) -> list[Need]:
         size, prioritized = self.buffer_size, self.priority_alpha is not None
-        step_bytes = Replay.bytes_per_step(obs, *self._replay_format(obs), prioritized)
+        step_bytes = Replay.bytes_per_step(self.policy.spec, prioritized)
         return [
             Need("model.buffer_size", f"a replay of {size:,} steps", size * step_bytes, size),
             footprint.rollout("model.train_freq", self.calls_per_batch, obs),
@@ -172,7 +169,18 @@ class OffPolicyAlgorithm(Algorithm):
     def connect(self) -> None:
         super().connect()
         self.updates = 0
-        self._empty_replay()
+        envs = self.collector.envs
+        self.replay = Replay(
+            envs.spec(),
+            envs.count,
+            self.buffer_size,
+            gamma=self.gamma,
+            return_steps=self.return_steps,
+            alpha=self.priority_alpha,
+            device=self.device,
+            to_env=self.policy.actions.to_env,
+        )
+        self._files = ReplayFiles(self.replay, self.global_rank)
         self.warm_up_from = 0
 
     @property
@@ -203,7 +211,6 @@ class OffPolicyAlgorithm(Algorithm):
             self._files.load(replay_folder, state["replay"])
         except MissingRowsError as error:
             problem = str(error)
-            self._empty_replay()
         # Every rank must make the same updates, so all wait for one that lost its replay.
         if problem := next(filter(None, self.ranks.gather(problem)), None):
             self.warm_up_from = self.steps
@@ -213,17 +220,7 @@ class OffPolicyAlgorithm(Algorithm):
             )
 
     def after_save(self, replay_folder: Path) -> None:
-        self._files.store.prune(replay_folder)
-
-    def _replay_format(self, obs: Leaves) -> tuple[np.ndarray, int]:
-        count = len(next(iter(obs.values())))
-        action = self.policy.actions.uniform(count, None, np.random.default_rng(0))
-        return action, self.policy.spec.frame_stack
-
-    def _empty_replay(self) -> None:
-        obs = self.collector.envs.obs
-        self.replay = Replay(self.buffer_size, obs, *self._replay_format(obs), self.priority_alpha)
-        self._files = ReplayFiles(self.replay, self.global_rank)
+        self._files.prune(replay_folder)
 
 
 def _priority_options(setting: Any) -> dict[str, Any]:

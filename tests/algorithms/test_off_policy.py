@@ -107,11 +107,11 @@ def test_every_replay_option_combines(name):
     model = small(name, return_steps=3, prioritized=True, random_shift=2)
     data = {"num_envs": 3, "frame_stack": 4, "normalize_obs": True, "normalize_reward": True}
     train(model, env, 120, data)
-    replay = model.replay
+    replay = model.replay.storage
     assert replay.frames["camera"].shape[1:] == (3, 36, 36)
-    assert replay.frames["camera"].dtype == np.uint8
+    assert replay.frames["camera"].dtype == torch.uint8
     assert replay.frames["joints"].min() >= 999  # raw, not normalized
-    assert len(np.unique(replay.priorities.values)) > 20
+    assert len(np.unique(model.replay.sampler.tree.values)) > 20
 
 
 def test_importance_weights_scale_the_loss_and_errors_come_back_unweighted():

@@ -14,9 +14,10 @@ from tests.toys import Counter, Masked, Rewriting, Toy, Walker
 
 
 def stored(model):
-    sample = model.replay.sample(500, 0.9, 1, 0.0, np.random.default_rng(0))
-    assert (sample.discount == np.float32(0.9)).all() and (sample.reward == 1).all()
-    return sample, set(zip(sample.obs["obs"].ravel(), sample.next_obs["obs"].ravel(), strict=True))
+    sample = model.replay.sample(500, np.random.default_rng(0))
+    assert (sample.discount == model.gamma).all() and (sample.reward == 1).all()
+    pairs = (obs["obs"].ravel().tolist() for obs in (sample.obs, sample.next_obs))
+    return sample, set(zip(*pairs, strict=True))
 
 
 def check_counter(env, **data):
@@ -24,7 +25,7 @@ def check_counter(env, **data):
     folder = train(model, env, 150, data).run_dir
     sample, pairs = stored(model)
     assert pairs == {(0, 1), (1, 2), (2, 3)}
-    assert np.abs(sample.action).max() <= 1
+    assert sample.action.abs().max() <= 1
     assert {row.partition(",")[2] for row in table(folder / "episodes.csv")[1:]} == {"3.0,3"}
 
 

@@ -38,7 +38,7 @@ def test_an_environments_own_info_keys_mean_nothing_to_the_learner():
 
     model = small("SAC")
     train(model, Chatty, 20)
-    assert not model.replay.terminated.any()
+    assert not model.replay[:].terminated.any()
 
 
 def test_another_programs_tensorboard_files_are_not_overwritten(capsys):

@@ -1,0 +1,166 @@
+"""The replay buffer, which joins a storage, a sampler and transforms."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, SupportsIndex
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from lightning_rl.data.replay.records import Sample, StoredSteps
+from lightning_rl.data.replay.samplers import PrioritizedSampler, Sampler, UniformSampler
+from lightning_rl.data.replay.storage import Storage, take
+from lightning_rl.data.replay.sum_tree import SumTree
+from lightning_rl.data.replay.transforms import (
+    Transform,
+    episode_ended,
+    n_step_sum,
+    n_step_window,
+    next_observations,
+    observations,
+)
+from lightning_rl.data.rollout import Experience
+from lightning_rl.envs.spaces import MASK
+from lightning_rl.envs.spec import EnvSpec
+
+_GPU_SHARE = 0.25
+"""Of a GPU's free memory. One-step episodes can double a replay, and updates need the rest."""
+
+
+class Replay:
+    """The newest transitions of an off-policy algorithm. Indexing gives `StoredSteps`.
+
+    Args:
+        spec: The spaces of the environments.
+        envs: How many are stepped together.
+        size: The capacity, in steps.
+        gamma: The discount.
+        return_steps: The n of n-step returns.
+        alpha: The exponent of priorities, or None to sample uniformly.
+        device: The learner's, on which samples arrive. The storage lies there too if it is a GPU
+            with plenty of free memory, and otherwise on the host.
+        to_env: Turns a batch of the network's actions into the environment's, for indexing.
+        sampler: Takes the place of the one that `alpha` chooses.
+        transforms: Applied in order to what is sampled.
+    """
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        envs: int,
+        size: int,
+        *,
+        gamma: float,
+        return_steps: int = 1,
+        alpha: float | None = None,
+        device: torch.device | str = "cpu",
+        to_env: Callable[[np.ndarray], np.ndarray] = np.asarray,
+        sampler: Sampler | None = None,
+        transforms: Sequence[Transform] = (),
+    ) -> None:
+        self.gamma, self.return_steps, self.device = gamma, return_steps, torch.device(device)
+        self._space, self._to_env = spec.observation_space, to_env
+        home = _storage_device(self.device, size * Storage.bytes_per_step(spec))
+        self.storage = Storage(spec, envs, size, home)
+        self.sampler = sampler or (UniformSampler() if alpha is None else PrioritizedSampler(alpha))
+        self.transforms = list(transforms)
+        self.sampler.attach(self.storage)
+        for transform in self.transforms:
+            transform.attach(self.storage)
+
+    @staticmethod
+    def bytes_per_step(spec: EnvSpec, prioritized: bool = False) -> int:
+        """The memory that one step of capacity takes."""
+        return Storage.bytes_per_step(spec) + prioritized * SumTree.BYTES_PER_LEAF
+
+    def add(self, experience: Experience) -> None:
+        """Store the next steps of every environment, in place of the oldest."""
+        head = self.storage.head
+        self.storage.add(experience)
+        self.announce(range(max(head, self.storage.first), self.storage.head))
+
+    def announce(self, rows: range) -> None:
+        """Tell the sampler and the transforms of rows that are new in the storage."""
+        self.sampler.added(rows)
+        for transform in self.transforms:
+            transform.added(rows)
+
+    def sample(self, batch_size: int, rng: np.random.Generator, beta: float = 0.0) -> Sample:
+        """Draw transitions. `beta` is the exponent of a prioritized replay's importance weights."""
+        return self.sampler.sample(self._read, batch_size, rng, beta)
+
+    def update_priorities(self, sample: Sample, errors: Tensor) -> None:
+        """Give the sampler the absolute TD errors of a sample, `[batch]`."""
+        self.sampler.update(sample, errors)
+
+    def __len__(self) -> int:
+        """The number of transitions. A step that was spent on an autoreset is not one."""
+        storage = self.storage
+        return len(self._all_slots()) if storage.has_skips else len(storage.rows) * storage.envs
+
+    def __getitem__(self, index: SupportsIndex | slice) -> StoredSteps:
+        """Copies of single steps as they happened: oldest first, and then by environment."""
+        storage = self.storage
+        steps = self._all_slots() if storage.has_skips else self._all_steps()
+        if isinstance(index, slice):
+            return self._stored(np.array(steps[index], np.int64), slice(None))
+        if not -len(steps) <= (position := operator.index(index)) < len(steps):
+            raise IndexError(f"replay[{position}]: the replay holds {len(steps):,} transitions.")
+        return self._stored(np.array([steps[position]]), 0)
+
+    def _read(self, chosen: np.ndarray, rng: np.random.Generator) -> Sample:
+        storage = self.storage
+        slots = torch.from_numpy(chosen).to(storage.device)
+        window = n_step_window(storage, slots, self.return_steps)
+        for transform in self.transforms:
+            window = transform(window, rng)
+        reward, discount, last = n_step_sum(storage, window, self.gamma)
+        obs, next_obs = observations(storage, slots), next_observations(storage, last)
+        action, replaced = take(storage.columns["action"], slots), window.replaced
+        sample = Sample(obs | replaced, action, reward, discount, next_obs | replaced, None, chosen)
+        return sample if storage.device == self.device else sample.to(self.device)
+
+    def _all_steps(self) -> range:
+        return range(self.storage.first * self.storage.envs, self.storage.head * self.storage.envs)
+
+    def _all_slots(self) -> np.ndarray:
+        slots = self.storage.slots(self.storage.rows)
+        return slots[self.storage.valid.take(slots)]
+
+    def _stored(self, steps: np.ndarray, part: int | slice) -> StoredSteps:
+        storage = self.storage
+        slots = torch.from_numpy(steps % storage.slot_count).to(storage.device)
+        obs, next_obs = (
+            {name: x.numpy(force=True)[part] for name, x in read(storage, slots).items()}
+            for read in (observations, next_observations)
+        )
+        action, reward, terminated = (
+            take(storage.columns[name], slots).numpy(force=True)
+            for name in ("action", "reward", "terminated")
+        )
+        truncated = episode_ended(storage, slots).numpy(force=True) & ~terminated
+        return StoredSteps(
+            _nested(self._space, iter(obs.values())),
+            self._to_env(action)[part],
+            reward[part],
+            terminated[part],
+            truncated[part],
+            _nested(self._space, iter(next_obs.values())),
+            obs.get(MASK),
+        )
+
+
+def _storage_device(learner: torch.device, size: int) -> torch.device:
+    if learner.type == "cuda" and size <= _GPU_SHARE * torch.cuda.mem_get_info(learner)[0]:
+        return learner
+    return torch.device("cpu")
+
+
+def _nested(space: spaces.Space[Any], leaves: Iterator[np.ndarray]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nested(part, leaves) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nested(part, leaves) for part in space.spaces)
+    return next(leaves)

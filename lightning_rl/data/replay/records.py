@@ -1,0 +1,83 @@
+"""What a replay gives to a learner, to a transform and to a user."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Sample(NamedTuple):
+    """A batch of transitions for one update.
+
+    Attributes:
+        obs: Raw leaves, `[batch, ...]`, with their frames stacked.
+        action: `[batch, size]`, as the network gives it.
+        reward: `[batch]`, the discounted sum over `return_steps`, not normalized.
+        discount: `[batch]`, by which to weigh the value of `next_obs`. 0 after termination.
+        next_obs: The true observation that followed, also where an episode ended.
+        weight: `[batch]`, importance weights, or None without priorities.
+        slots: Where the transitions lie in the storage.
+    """
+
+    obs: dict[str, Tensor]
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    next_obs: dict[str, Tensor]
+    weight: Tensor | None
+    slots: np.ndarray
+
+    def to(self, device: torch.device) -> "Sample":
+        """The same transitions on `device`."""
+        return Sample(
+            {name: x.to(device) for name, x in self.obs.items()},
+            self.action.to(device),
+            self.reward.to(device),
+            self.discount.to(device),
+            {name: x.to(device) for name, x in self.next_obs.items()},
+            None if self.weight is None else self.weight.to(device),
+            self.slots,
+        )
+
+
+class Window(NamedTuple):
+    """Sampled steps with those that follow them, before their rewards are summed.
+
+    A window may run past the end of its episode. The steps beyond that end do not count.
+
+    Attributes:
+        slots: `[batch, return_steps]`. The first of each row is the sampled step.
+        reward: `[batch, return_steps]`.
+        terminated: `[batch, return_steps]`.
+        replaced: Leaves, `[batch, ...]`, that take the place of the stored ones in both the
+            observation and the next observation, such as a new goal.
+    """
+
+    slots: Tensor
+    reward: Tensor
+    terminated: Tensor
+    replaced: dict[str, Tensor]
+
+
+class StoredSteps(NamedTuple):
+    """`model.replay[i]` or `model.replay[a:b]`, in NumPy arrays. A slice adds a leading axis.
+
+    Attributes:
+        obs: Not normalized, and with its frames stacked, as `policy.predict` takes it: one array,
+            or dicts and tuples of arrays that are nested like the observation space.
+        action: The action that the environment received.
+        reward: That of this one step. It is not normalized, and clipped only on Atari.
+        terminated: True where no value follows. On Atari that includes a lost life.
+        truncated: True where the episode was cut short without terminating.
+        next_obs: The true observation that followed, also where an episode ended.
+        action_mask: The legal actions at `obs`, or None if the environment reports none.
+    """
+
+    obs: Any
+    action: np.ndarray
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    next_obs: Any
+    action_mask: np.ndarray | None

@@ -1,0 +1,161 @@
+"""The steps of a replay, in a ring of named columns.
+
+A *row* is one step of the vector environment, numbered from the first ever added. It holds the
+newest frame of each observation, and what followed. A *slot* is the flat index of one
+environment's step in the ring. The row `head` is open: it has an observation and no action yet.
+The final observation of an episode has no row, and is kept aside under the slot that starts the
+next episode. A row never changes once the next one exists, so it is saved only once.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_rl.data.replay.columns import Field, frame_fields, step_fields
+from lightning_rl.data.replay.finals import FinalObservations
+from lightning_rl.data.rollout import Experience
+from lightning_rl.envs.spaces import MASK
+from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.errors import RunError
+from lightning_rl.limits import usable_memory
+
+_MAX_AGE = 2**15 - 2
+
+
+class Storage:
+    """The last `size` steps of `envs` environments, in tensors that are allocated once.
+
+    Attributes:
+        frames: `[row, env, ...]` for each leaf of the observation.
+        columns: `age`, `action`, `reward` and `terminated`, each `[row, env, ...]`. `age` is 0 at
+            the start of an episode, and counts its steps up to 32,766.
+        valid: `[row, env]`, false for a step spent on an autoreset. It is a NumPy array, because
+            samplers draw on the host.
+        first: The oldest row.
+        head: The open row, which follows the newest.
+    """
+
+    def __init__(self, spec: EnvSpec, envs: int, size: int, device: torch.device) -> None:
+        self.envs, self.depth, self.device = envs, spec.frame_stack, device
+        self.capacity = max(1, size // envs)
+        self.length = self.capacity + self.depth  # with the oldest stack's frames and the open row
+        self.slot_count = self.length * envs
+        self.first = self.head = 0
+        self.has_skips = False
+        fields = frame_fields(spec)
+        self.stacked = {name for name in fields if self.depth > 1 and name != MASK}
+        self.frames = {name: self.new_column(field) for name, field in fields.items()}
+        self.columns = {name: self.new_column(field) for name, field in step_fields(spec).items()}
+        self.valid = np.zeros((self.length, envs), bool)
+        self.finals = FinalObservations(
+            fields, self.capacity * envs, self.slot_count, device, self._require_room
+        )
+        self._step_bytes = self.bytes_per_step(spec)
+
+    @staticmethod
+    def bytes_per_step(spec: EnvSpec) -> int:
+        """The memory that one step takes, with its share of the final observations."""
+        frames = frame_fields(spec)
+        fields = [*frames.values(), *step_fields(spec).values(), Field(np.bool_)]
+        return sum(field.nbytes for field in fields) + FinalObservations.bytes_per_step(frames)
+
+    @property
+    def rows(self) -> range:
+        """The rows that can be sampled, oldest first."""
+        return range(self.first, self.head)
+
+    def new_column(self, field: Field) -> Tensor:
+        """Zeros, `[row, env, ...]`."""
+        return field.zeros((self.length, self.envs), self.device)
+
+    def slots(self, rows: range) -> np.ndarray:
+        """The slots of consecutive rows, by row and then by environment."""
+        return np.arange(rows.start * self.envs, rows.stop * self.envs) % self.slot_count
+
+    def shifted(self, slots: Tensor, steps: Tensor | int) -> Tensor:
+        """The slots that lie `steps` later in the same environments."""
+        return (slots + steps * self.envs) % self.slot_count
+
+    def add(self, experience: Experience) -> None:
+        """Append steps. If all their episodes start anew, those in progress are truncated."""
+        # Episode ends and skipped steps are the only values that a GPU sends to the host.
+        start, valid = experience.start.numpy(force=True), experience.valid.numpy(force=True)
+        row, columns = self.head, self.columns
+        frames = self._newest_frames(experience.obs)
+        if row == 0 or all(start[0].tolist()):
+            self._restart(frames)
+        age = _ages(columns["age"].select(0, row % self.length).numpy(force=True), start[1:])
+        self.write(columns["age"], row + 1, torch.from_numpy(age))
+        for name, x in frames.items():
+            self.write(self.frames[name], row + 1, x[1:])
+        self.write(columns["action"], row, experience.action)
+        self.write(columns["reward"], row, experience.reward)
+        self.write(columns["terminated"], row, experience.terminated)
+        self.write(torch.from_numpy(self.valid), row, torch.from_numpy(valid))
+        self.has_skips |= bool(np.count_nonzero(valid) < valid.size)
+        self.head += len(valid)
+        self.first = max(self.first, self.head - self.capacity)
+        if len(ends := start[1:].ravel().nonzero()[0]):
+            self._keep_finals(row + 1, ends, self._newest_frames(experience.final_obs))
+
+    def write(self, column: Tensor, row: int, values: Tensor) -> None:
+        """Write `[time, env, ...]` from `row` on, around the ring."""
+        place, count = row % self.length, values.shape[0]
+        if place + count <= self.length:
+            column[place : place + count] = values
+        else:
+            places = torch.arange(place, place + count, device=column.device) % self.length
+            column.index_copy_(0, places[-self.length :], values[-self.length :].to(column))
+
+    def clear(self) -> None:
+        """Forget every step."""
+        self.first = self.head = 0
+        self.has_skips = False
+        self.finals.clear()
+
+    def _restart(self, frames: dict[str, Tensor]) -> None:
+        """Put first observations into the open row, whose own become final ones."""
+        place = self.head % self.length
+        age = self.columns["age"][place]
+        if len(cut := age.numpy(force=True).nonzero()[0]):
+            open_row = {name: column[place : place + 1] for name, column in self.frames.items()}
+            self._keep_finals(self.head, cut, open_row)
+            age.zero_()
+        for name, x in frames.items():
+            self.frames[name][place] = x[0]
+
+    def _keep_finals(self, row: int, ends: np.ndarray, frames: dict[str, Tensor]) -> None:
+        """`ends` are flat indices into `frames`, which are `[time, env, ...]` from `row` on."""
+        index = torch.from_numpy(ends)
+        finals = {name: take(x, index.to(x.device)) for name, x in frames.items()}
+        steps = row * self.envs + ends
+        self.finals.add(steps // self.envs, steps % self.slot_count, finals, self.first)
+
+    def _newest_frames(self, obs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {name: x.select(2, -1) if name in self.stacked else x for name, x in obs.items()}
+
+    def _require_room(self, more: int) -> None:
+        """Stop the run, before the system does, if short episodes outgrow the memory."""
+        if self.device.type != "cpu":
+            return  # a GPU is chosen only if it has room for episodes of any length
+        room = usable_memory() + len(self.rows) * self.envs * self._step_bytes
+        if self.capacity * self.envs * self._step_bytes + more > room:
+            raise RunError(
+                "model.buffer_size: the episodes are so short that their final observations no "
+                "longer fit in memory. The last checkpoint is intact. Resume with a buffer_size of "
+                f"{room // (self._step_bytes + self.finals.entry_bytes):_}, which fits episodes of "
+                "any length."
+            )
+
+
+def take(column: Tensor, slots: Tensor) -> Tensor:
+    """The values of a `[row, env, ...]` column at a vector of slots."""
+    return column.flatten(0, 1).index_select(0, slots)
+
+
+def _ages(age: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """The ages of the `[time, env]` observations that follow those whose ages are `age`."""
+    time = np.arange(1, len(start) + 1)[:, None]
+    began = np.maximum.accumulate(np.where(start, time, -age))
+    ages: np.ndarray = np.minimum(time - began, _MAX_AGE)
+    return ages
