@@ -1,15 +1,18 @@
 """The published scores: `python -m benchmarks.results [STUDY_OUTPUT ...]`.
 
-Each finished run of the given studies is scored, and its small files are kept in
-`benchmarks/measured/`, under the name of the study's folder. Then the figures, the table in
-`docs/results.md` and the scores that `presets` shows are made again from all that is kept.
+Each finished run of the given studies is scored, and kept in `benchmarks/measured/` under the name
+of the study's folder. `NAME.jsonl` has a line for each run, with its settings, versions and scores,
+and `NAME.csv` has the evaluations of all of them. Then the figures, the table in `docs/results.md`
+and the scores that `presets` shows are made again from all that is kept.
 """
 
+import csv
 import json
 import re
-import shutil
 import sys
+import tempfile
 from collections import defaultdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +21,11 @@ from matplotlib.ticker import EngFormatter
 
 from lightning_rl import report
 from lightning_rl.cli.main import main as command
-from lightning_rl.runs.run_folder import BEST, CONFIG, LAST, RECORD, RunFolder
-from lightning_rl.runs.tables import EVALUATIONS
-from lightning_rl.studies.cell import NAMES
-from lightning_rl.studies.grouping import Run, find_runs, read_run
+from lightning_rl.runs.run_folder import BEST, CONFIG, LAST, RunFolder
+from lightning_rl.runs.tables import COLUMNS, EVALUATIONS, append_rows, read_columns
+from lightning_rl.settings.config_file import read_config
+from lightning_rl.studies.cell import read_variant, write_variant
+from lightning_rl.studies.grouping import find_runs
 from lightning_rl.studies.statistics import interval
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -33,36 +37,103 @@ _GROUP_BY = {"seed_variance": "seed_everything"}
 _TABLE = re.compile(r"(?m)^\| Preset \|.*\n(?:\|.*\n)*")
 
 
+@dataclass
+class KeptRun:
+    """What is kept of one finished run.
+
+    Attributes:
+        folder: Where it was in its study's output.
+        record: The versions, the device and the last step, from `run.json`.
+        scores: What `validate` gave for each checkpoint, in the studies that are scored.
+        evaluations: The rows of `evaluations.csv`.
+    """
+
+    folder: str
+    variant: str | None
+    record: dict[str, Any]
+    settings: dict[str, Any]
+    scores: dict[str, Any]
+    evaluations: list[list[float]]
+
+    @property
+    def preset(self) -> str:
+        """In a scored study, a run's folder is named after its preset."""
+        return Path(self.folder).parent.name
+
+    def last(self, column: str) -> float:
+        """One figure of the last evaluation."""
+        return self.evaluations[-1][COLUMNS[EVALUATIONS].index(column)]
+
+
+def load(study: str) -> list[KeptRun]:
+    """A study's kept runs."""
+    if not (KEPT / f"{study}.jsonl").exists():
+        return []
+    evaluations = defaultdict(list)
+    with (KEPT / f"{study}.csv").open(encoding="utf-8", newline="") as file:
+        for folder, step, *figures in list(csv.reader(file))[1:]:
+            evaluations[folder].append([int(step), *map(float, figures)])
+    lines = map(json.loads, (KEPT / f"{study}.jsonl").read_text("utf-8").splitlines())
+    return [KeptRun(**line, evaluations=evaluations[line["folder"]]) for line in lines]
+
+
+def save(study: str, runs: list[KeptRun]) -> None:
+    """Replace a study's kept runs."""
+    lines = [asdict(run) for run in sorted(runs, key=lambda run: run.folder)]
+    with (KEPT / f"{study}.csv").open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["folder", *COLUMNS[EVALUATIONS]])
+        for line in lines:
+            writer.writerows([line["folder"], *row] for row in line.pop("evaluations"))
+    (KEPT / f"{study}.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+
+
 def keep(output: Path) -> None:
-    """Copy what the figures and the table need from a study's finished runs."""
-    for run in find_runs([output]):
-        record, target = RunFolder(run).record(), KEPT / output.name / run.relative_to(output)
-        if record["status"] != "finished" or (target / RECORD).exists():
+    """Score and keep each of a study's finished runs that is not kept yet."""
+    runs = load(output.name)
+    for path in find_runs([output]):
+        folder, record = path.relative_to(output).as_posix(), RunFolder(path).record()
+        if record["status"] != "finished" or folder in {run.folder for run in runs}:
             continue
-        target.mkdir(parents=True, exist_ok=True)
-        for name in (CONFIG, NAMES, EVALUATIONS):
-            shutil.copy(run / name, target)
-        for name in (BEST, LAST) if output.name in SCORED_STUDIES else ():
-            _validate(run / name, (target / name).with_suffix(".json"))
+        settings = read_config(path / CONFIG)
+        checkpoints = (BEST, LAST) if output.name in SCORED_STUDIES else ()
+        scores = {name: _validate(path / name, settings["data"]["env"]) for name in checkpoints}
         facts = {key: record[key] for key in ("format", "versions", "device", "status", "step")}
-        (target / RECORD).write_text(json.dumps(facts) + "\n")  # last, so it marks a whole copy
+        columns = (column.tolist() for column in read_columns(path / EVALUATIONS).values())
+        rows = [[int(step), *figures] for step, *figures in zip(*columns, strict=True)]
+        runs.append(KeptRun(folder, read_variant(path), facts, settings, scores, rows))
+        save(output.name, runs)
 
 
-def measured() -> list[list[Run]]:
+def unpack(study: str, output: Path) -> Path:
+    """Write a study's kept runs into `output` as run folders, which `report` reads."""
+    for run in load(study):
+        folder = RunFolder(output / run.folder)
+        folder.write_config(run.settings)
+        folder.update_record(**run.record)
+        write_variant(folder.path, run.variant)
+        append_rows(folder.path / EVALUATIONS, run.evaluations)
+    return output
+
+
+def measured() -> list[list[KeptRun]]:
     """The kept runs of each preset, one for each seed."""
     seeds = defaultdict(list)
-    for path in find_runs([KEPT / name for name in SCORED_STUDIES]):
-        seeds[path.parent].append(read_run(path, "eval"))
-    return sorted(seeds.values(), key=lambda runs: (runs[0].env, _preset(runs), runs[0].steps[-1]))
+    for study in SCORED_STUDIES:
+        for run in load(study):
+            seeds[study, Path(run.folder).parent].append(run)
+    return sorted(
+        seeds.values(),
+        key=lambda runs: (runs[0].settings["data"]["env"], runs[0].preset, runs[0].last("step")),
+    )
 
 
-def returns(runs: list[Run], checkpoint: str) -> np.ndarray:
+def returns(runs: list[KeptRun], checkpoint: str) -> np.ndarray:
     """Each run's mean return under `validate`."""
-    files = [(run.path / checkpoint).with_suffix(".json") for run in runs]
-    return np.array([json.loads(file.read_text())["mean_reward"] for file in files])
+    return np.array([run.scores[checkpoint]["mean_reward"] for run in runs])
 
 
-def table(groups: list[list[Run]]) -> str:
+def table(groups: list[list[KeptRun]]) -> str:
     """The scores, as Markdown."""
     lines = [
         "| Preset | Steps | Seeds | Best policy | Final policy | Minutes |",
@@ -70,17 +141,17 @@ def table(groups: list[list[Run]]) -> str:
     ]
     for runs in groups:
         scores = " | ".join(_with_interval(returns(runs, name)) for name in (BEST, LAST))
-        minutes = np.mean([run.seconds[-1] for run in runs]) / 60
+        minutes = np.mean([run.last("seconds") for run in runs]) / 60
         lines.append(
-            f"| `{_preset(runs)}` | {_steps(runs)} | {len(runs)} | {scores} | {minutes:.1f} |"
+            f"| `{runs[0].preset}` | {_steps(runs)} | {len(runs)} | {scores} | {minutes:.1f} |"
         )
     return "\n".join(lines) + "\n"
 
 
-def preset_scores(groups: list[list[Run]]) -> dict[str, str]:
+def preset_scores(groups: list[list[KeptRun]]) -> dict[str, str]:
     """What `presets` shows. Of two measurements, the longer one counts."""
     return {
-        _preset(runs): f"{returns(runs, BEST).mean():,.0f} at {_steps(runs)} steps, "
+        runs[0].preset: f"{returns(runs, BEST).mean():,.0f} at {_steps(runs)} steps, "
         + ("one seed" if len(runs) == 1 else f"{len(runs)} seeds")
         for runs in groups
     }
@@ -88,35 +159,33 @@ def preset_scores(groups: list[list[Run]]) -> dict[str, str]:
 
 def redraw() -> None:
     """Make everything that is published from the kept files."""
-    for study in sorted(KEPT.iterdir()):
-        figure, _ = report(study, group_by=_GROUP_BY.get(study.name))
-        if study.name == "algorithms":  # its runs differ fifty times in length
+    for study in sorted(path.stem for path in KEPT.glob("*.jsonl")):
+        with tempfile.TemporaryDirectory() as scratch:
+            figure, _ = report(unpack(study, Path(scratch)), group_by=_GROUP_BY.get(study))
+        if study == "algorithms":  # its runs differ fifty times in length
             for panel in figure.axes:
                 panel.set(xscale="log", xlim=(panel.dataLim.x0, panel.dataLim.x1))
                 panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-        figure.savefig(ROOT / f"docs/figures/{study.name}.png", dpi=110)
+        figure.savefig(ROOT / f"docs/figures/{study}.png", dpi=110)
     groups = measured()
     PAGE.write_text(_TABLE.sub(table(groups), PAGE.read_text("utf-8")), "utf-8")
     SCORES.write_text(json.dumps(preset_scores(groups), indent=2, sort_keys=True) + "\n")
 
 
-def _validate(checkpoint: Path, output: Path) -> None:
-    episodes = 30 if read_run(checkpoint.parent, "eval").env.startswith("ALE/") else 100
-    words = [f"--ckpt_path={checkpoint}", f"--data.eval_episodes={episodes}", f"--output={output}"]
-    if status := command(["validate", *words]):
-        sys.exit(status)
-    scores: dict[str, Any] = json.loads(output.read_text())
+def _validate(checkpoint: Path, env: str) -> dict[str, Any]:
+    episodes = 30 if env.startswith("ALE/") else 100
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch, "scores.json")
+        words = [f"--ckpt_path={checkpoint}", f"--data.eval_episodes={episodes}"]
+        if status := command(["validate", *words, f"--output={output}"]):
+            sys.exit(status)
+        scores: dict[str, Any] = json.loads(output.read_text())
     del scores["lengths"]
-    scores["rewards"] = np.round(scores["rewards"], 1).tolist()
-    output.write_text(json.dumps(scores) + "\n")
+    return {**scores, "rewards": np.round(scores["rewards"], 1).tolist()}
 
 
-def _preset(runs: list[Run]) -> str:
-    return runs[0].path.parent.name
-
-
-def _steps(runs: list[Run]) -> str:
-    thousands = round(runs[0].steps[-1] / 1000)
+def _steps(runs: list[KeptRun]) -> str:
+    thousands = round(runs[0].last("step") / 1000)
     return f"{thousands}k" if thousands < 1000 else f"{round(thousands / 1000, 1):g}M"
 
 

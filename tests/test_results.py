@@ -1,6 +1,7 @@
 """What is published follows from the kept measurements, and those from today's presets."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from benchmarks import results
 from lightning_rl import report
 from lightning_rl.runs.checkpoint import SECTION, read_checkpoint
 from lightning_rl.runs.run_folder import BEST, CONFIG
+from lightning_rl.runs.tables import EVALUATIONS
 from lightning_rl.settings import layers, presets
 from lightning_rl.settings.config_file import read_config
 from tests.runs import ROOT, cli
@@ -31,17 +33,16 @@ def test_the_table_and_the_presets_scores_are_those_of_the_kept_runs(groups, cap
 
 
 def test_the_figure_draws_one_curve_of_three_seeds_for_each_algorithm_and_task():
-    _, table = report(results.KEPT / "algorithms")
+    _, table = report(results.unpack("algorithms", Path("algorithms")))
     curves = sorted((row["group"], row["seeds"]) for row in table)
     assert curves == sorted([(name, 3) for name in ("A2C", "PPO", "DDPG", "TD3", "SAC")] * 3)
 
 
 def test_no_preset_has_changed_since_it_was_measured(groups):
     for run in (run for runs in groups for run in runs):
-        kept = read_config(run.path / CONFIG)
-        now = layers.merge(layers.from_file(presets.FOLDER / f"{run.path.parent.name}.yaml"))
-        assert within(now["model"]["init_args"], kept["model"]["init_args"]), run.path
-        assert within(now["data"], kept["data"]), run.path
+        now = layers.merge(layers.from_file(presets.FOLDER / f"{run.preset}.yaml"))
+        assert within(now["model"]["init_args"], run.settings["model"]["init_args"]), run.folder
+        assert within(now["data"], run.settings["data"]), run.folder
 
 
 def within(part, whole):
@@ -50,19 +51,44 @@ def within(part, whole):
     return part == whole
 
 
-@pytest.mark.parametrize("path", PRETRAINED, ids=lambda path: path.stem)
-def test_a_pretrained_policy_earns_its_published_score(path):
+def test_a_studys_runs_are_scored_once_and_kept_whole(monkeypatch):
+    monkeypatch.setattr(results, "KEPT", Path())
+    shutil.copytree(ROOT / "tests/formats/1/A2C", "single_runs/a2c")
+    for _ in range(2):
+        results.keep(Path("single_runs"))
+    (run,) = results.load("single_runs")
+    assert (run.preset, run.variant, len(run.scores[BEST]["rewards"])) == ("a2c", "A2C", 100)
+    source, copy = Path("single_runs", run.folder), results.unpack("single_runs", Path("copy"))
+    assert read_config(copy / run.folder / CONFIG) == read_config(source / CONFIG)
+    assert (copy / run.folder / EVALUATIONS).read_text() == (source / EVALUATIONS).read_text()
+
+
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(p, marks=[pytest.mark.slow] * (p.stem == "dqn_pong")) for p in PRETRAINED],
+    ids=lambda path: path.stem,
+)
+def test_a_pretrained_policy_earns_its_published_score(path, groups):
     settings = read_checkpoint(path)[SECTION]["settings"]
     (run,) = (
         run
-        for run in results.KEPT.rglob(f"{path.stem}/seed_{settings['seed_everything']}")
-        if read_config(run / CONFIG)["trainer"]["max_steps"] == settings["trainer"]["max_steps"]
+        for runs in groups
+        for run in runs
+        if Path(run.folder).match(f"{path.stem}/seed_{settings['seed_everything']}")
+        and run.settings["trainer"]["max_steps"] == settings["trainer"]["max_steps"]
     )
-    published = json.loads((run / BEST).with_suffix(".json").read_text())["rewards"]
+    published = run.scores[BEST]["rewards"]
     assert cli("validate", "--ckpt_path", path, "--data.eval_episodes=5", "--output=s.json") == 0
     # Another CPU rounds differently, and a hopper amplifies that, so single episodes may differ.
     earned = json.loads(Path("s.json").read_text())["rewards"]
     assert sorted(earned)[2] >= 0.9 * sorted(published)[len(published) // 10]
+
+
+def test_the_pretrained_pong_policy_loads_and_plays():
+    path = ROOT / "checkpoints/pretrained/dqn_pong.ckpt"
+    brief = ["--data.eval_episodes=1", "--data.eval_max_steps=10", "--output=s.json"]
+    assert cli("validate", "--ckpt_path", path, *brief) == 0
+    assert json.loads(Path("s.json").read_text())["lengths"] == [10]
 
 
 def test_the_pretrained_policies_stay_small():
