@@ -6,8 +6,10 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+
+import psutil
 
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.runs.atomic import write_text, writing
@@ -19,26 +21,73 @@ from lightning_rl.studies.plan import Cell
 SETTINGS = "cell.yaml"
 NAMES = "cell.json"
 LOG = "cell.log"
+MAX_RESTARTS = 10
 _HANDOVER_SECONDS = 120
+_COMMAND = (sys.executable, "-m", __name__)
+# A cell that has saved exits with 128 + N. One that was still starting dies of the signal.
+_INTERRUPTED = {status for n in (signal.SIGINT, signal.SIGTERM) for status in (128 + n, -n)}
 
 
 def write_cell(cell: Cell, folder: Path) -> None:
     """Put into a cell's folder all that a worker needs."""
     write_text(folder / SETTINGS, dump_yaml(layers.merge(cell.assignments)))
-    write_text(folder / NAMES, json.dumps({"format": FORMAT, "variant": cell.variant}) + "\n")
+    write_variant(folder, cell.variant)
 
 
-def start_cell(folder: Path, environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":
-    """Start a cell. It saves and stops when its standard input closes, so it is never orphaned."""
-    with writing(folder / LOG), (folder / LOG).open("ab") as log:
-        return subprocess.Popen(
-            [sys.executable, "-m", __name__, str(folder)],
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            env={**os.environ, **environment},
-            start_new_session=True,
-        )
+def write_variant(folder: Path, variant: str | None) -> None:
+    """Record the name that legends give this run."""
+    write_text(folder / NAMES, json.dumps({"format": FORMAT, "variant": variant}) + "\n")
+
+
+def read_variant(folder: Path) -> str | None:
+    """The name that legends give this run, if it is a cell of a variant."""
+    try:
+        return json.loads((folder / NAMES).read_text(encoding="utf-8"))["variant"]
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder / NAMES} is damaged. Delete it to go on.") from error
+
+
+class CellProcess:
+    """A running cell. It saves and stops when its standard input closes, so is never orphaned."""
+
+    def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
+        self._folder, self._environment = folder, {**os.environ, **environment}
+        self._restarts = 0
+        self._process = self._start()
+
+    def status(self) -> int | None:
+        """The exit status, or None while it runs. A cell that someone else stopped is resumed."""
+        status = self._process.poll()
+        if status is not None:
+            self.ask_to_stop()  # to close the pipe
+        if status in _INTERRUPTED and self._restarts < MAX_RESTARTS:
+            self._restarts += 1
+            self._process = self._start()
+            return None
+        return status
+
+    def ask_to_stop(self) -> None:
+        """Have it save and stop, without waiting for that."""
+        assert self._process.stdin is not None
+        self._process.stdin.close()
+
+    def stop(self) -> None:
+        """Have it save and stop, and wait until it has."""
+        self.ask_to_stop()
+        self._process.wait()
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        with writing(self._folder / LOG), (self._folder / LOG).open("ab") as log:
+            return subprocess.Popen(
+                [*_COMMAND, str(self._folder)],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env=self._environment,
+                start_new_session=True,
+            )
 
 
 def failure_of(folder: Path, status: int) -> str:
@@ -52,7 +101,7 @@ def failure_of(folder: Path, status: int) -> str:
 def run_cell(folder: Path) -> None:
     """Train the cell in this process."""
     # The process that had this cell before may still be saving it.
-    if os.environ.get("LOCAL_RANK", "0") == "0":
+    if _is_first_rank():
         lock_folder(folder, "run_dir", _HANDOVER_SECONDS).release()
 
     from lightning_rl.training.command_line import Job
@@ -60,14 +109,31 @@ def run_cell(folder: Path) -> None:
     Job([*layers.from_file(folder / SETTINGS), layers.Assignment("run_dir", str(folder))]).fit()
 
 
-def _stop_with_parent() -> None:
-    while os.read(0, 1):
-        pass
-    os.kill(os.getpid(), signal.SIGTERM)
+def stop_with_parent() -> None:
+    """Send this process SIGTERM once its input closes or, on a later rank, the first has ended."""
+    # On Windows, loading a library or starting a process hangs while a thread is reading the
+    # standard input. So the pipe moves to a descriptor that nothing else knows.
+    pipe = os.dup(0)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    wait = (lambda: os.read(pipe, 1)) if _is_first_rank() else psutil.Process(os.getppid()).wait
+    threading.Thread(target=_terminate_after, args=[wait], daemon=True).start()
+
+
+def _terminate_after(wait: Callable[[], object]) -> None:
+    wait()
+    if sys.platform == "win32":  # where `os.kill` ends a process without running its handler
+        signal.raise_signal(signal.SIGTERM)
+    else:  # this also wakes the main thread from a system call
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _is_first_rank() -> bool:
+    return os.environ.get("LOCAL_RANK", "0") == "0"
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    stop_with_parent()
     try:
         run_cell(Path(sys.argv[1]))
     except (InputError, RunError) as error:

@@ -4,8 +4,8 @@ import contextlib
 import logging
 import os
 import signal
-import subprocess
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,9 @@ from typing import Any
 from lightning_rl import checks
 from lightning_rl.errors import InputError, first_line, require
 from lightning_rl.machine import usable_cores
-from lightning_rl.studies.cell import LOG, start_cell
+from lightning_rl.studies.cell import LOG, MAX_RESTARTS, CellProcess
 
-_RAY_RETRIES = 10
+_WORKER_POLL_SECONDS = 0.1
 
 
 class Executor:
@@ -32,11 +32,11 @@ class Executor:
         raise NotImplementedError
 
     def stop(self, folder: Path) -> None:
-        """Have a cell save and stop."""
+        """Have a cell save and stop, and wait until it has."""
         raise NotImplementedError
 
     def close(self) -> None:
-        """Stop every cell."""
+        """Have every cell save and stop, and wait until they have."""
         raise NotImplementedError
 
 
@@ -50,7 +50,7 @@ class Local(Executor):
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
         gpus = range(torch.cuda.device_count())
         self._gpus = [visible[index] if visible[0] else str(index) for index in gpus]
-        self._running: dict[Path, tuple[int, subprocess.Popen[bytes]]] = {}
+        self._running: dict[Path, tuple[int, CellProcess]] = {}
 
     def share(self, slot: int) -> dict[str, str]:
         """The environment variables that confine one job to its share."""
@@ -63,23 +63,22 @@ class Local(Executor):
 
     def start(self, folder: Path, threads: int | None) -> None:
         slot = min(set(range(self.jobs)) - {slot for slot, _ in self._running.values()})
-        self._running[folder] = (slot, start_cell(folder, self.share(slot)))
+        self._running[folder] = (slot, CellProcess(folder, self.share(slot)))
 
     def status(self, folder: Path) -> int | None:
-        status = self._running[folder][1].poll()
+        status = self._running[folder][1].status()
         if status is not None:
             self.stop(folder)
         return status
 
     def stop(self, folder: Path) -> None:
-        self._running.pop(folder)[1].communicate()
+        self._running.pop(folder)[1].stop()
 
     def close(self) -> None:
         for _, process in self._running.values():
-            assert process.stdin is not None
-            process.stdin.close()
+            process.ask_to_stop()
         for _, process in self._running.values():
-            process.wait()
+            process.stop()
 
 
 class OnRay(Executor):
@@ -97,7 +96,7 @@ class OnRay(Executor):
         resources = self._ray.cluster_resources()
         self._gpus = 1 if resources.get("GPU") else 0
         self.jobs = jobs or max(1, int(resources.get("GPU") or resources.get("CPU", 1)))
-        self._task = self._ray.remote(max_retries=_RAY_RETRIES)(_run_on_worker)
+        self._task = self._ray.remote(max_retries=MAX_RESTARTS)(_run_on_worker)
         self._running: dict[Path, Any] = {}
 
     def start(self, folder: Path, threads: int | None) -> None:
@@ -118,19 +117,31 @@ class OnRay(Executor):
             return 1
 
     def stop(self, folder: Path) -> None:
-        self._ray.cancel(self._running.pop(folder), force=True)
+        self._interrupt([self._running.pop(folder)])
 
     def close(self) -> None:
-        for folder in list(self._running):
-            self.stop(folder)
+        self._interrupt(list(self._running.values()))
         if self._connected_here:
             self._ray.shutdown()
+
+    def _interrupt(self, tasks: list[Any]) -> None:
+        # With `force`, or once this job has left the cluster, Ray would kill a cell unsaved.
+        for task in tasks:
+            self._ray.cancel(task)
+        self._ray.wait(tasks, num_returns=len(tasks))
 
 
 def _run_on_worker(folder: Path, threads: int) -> int:
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} must be on a file system that all nodes share")
-    return start_cell(folder, {"OMP_NUM_THREADS": str(threads)}).wait()
+    process = CellProcess(folder, {"OMP_NUM_THREADS": str(threads)})
+    try:
+        # `ray.cancel` raises KeyboardInterrupt here, but cannot break into a system call.
+        while (status := process.status()) is None:
+            time.sleep(_WORKER_POLL_SECONDS)
+        return status
+    finally:
+        process.stop()
 
 
 @contextlib.contextmanager

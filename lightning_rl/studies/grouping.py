@@ -1,6 +1,5 @@
 """Finding runs, and grouping those that differ only in their seed."""
 
-import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,7 @@ from lightning_rl.runs import tables
 from lightning_rl.runs.run_folder import CONFIG, RunFolder
 from lightning_rl.settings.config_file import read_config
 from lightning_rl.settings.learning import learning_settings, scoring_settings
-from lightning_rl.studies.cell import NAMES
+from lightning_rl.studies.cell import read_variant
 from lightning_rl.studies.defaults import fill_missing
 from lightning_rl.studies.plan import shown
 
@@ -74,17 +73,13 @@ def read_run(path: Path, metric: str) -> Run:
         settings = learning_settings(config) | scoring_settings(config)
     except AttributeError as error:
         raise InputError(f"{path / CONFIG} is damaged: it is not a run's settings.") from error
-    try:
-        variant = json.loads((path / NAMES).read_text(encoding="utf-8"))["variant"]
-    except FileNotFoundError:
-        variant = None
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path / NAMES} is damaged. Delete it to go on.") from error
     finished = RunFolder(path).record().get("status") == "finished"
     # Copies, so that the memory of the other columns is freed.
     steps, seconds = columns["step"].copy(), columns["seconds"].copy()
     y = _mean_at_each_step(steps, columns[column])
-    return Run(path, settings, variant, finished, steps, seconds, y, columns.get("std_reward"))
+    return Run(
+        path, settings, read_variant(path), finished, steps, seconds, y, columns.get("std_reward")
+    )
 
 
 def group_runs(runs: list[Run], group_by: str | None) -> list[Group]:

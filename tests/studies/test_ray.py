@@ -4,6 +4,7 @@ import contextlib
 import ipaddress
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -13,8 +14,8 @@ import psutil
 import pytest
 
 from lightning_rl import study
-from tests.runs import ROOT, assert_same_run, finish, spawn, wait_until
-from tests.studies.plans import cell_processes, written
+from tests.runs import ROOT, assert_same_run, finish, spawn, table, wait_until
+from tests.studies.plans import cell_processes, record, written
 
 
 @pytest.fixture
@@ -92,21 +93,29 @@ def test_the_guard_refuses_and_records_all_but_loopback(on_loopback):
 
 
 @pytest.mark.slow
-def test_a_lost_workers_cell_resumes_and_ray_stays_on_loopback(on_loopback):
-    words = written()
+def test_a_lost_workers_cell_resumes_ctrl_c_saves_and_ray_stays_on_loopback(on_loopback):
+    trainer = {"max_steps": 10**7, "val_check_interval": 10**7, "compile": False}
+    endless = {"set": {"trainer": {**trainer, "log_every_n_steps": 100}}}
+    words = written(variants={"short": None, "endless": endless})
     study("study.yaml", "here", index=0)
-    process = spawn("study", *words, "ray", "--ray", "local", env=on_loopback)
-    cluster = Cluster(process)
+    process = spawn("study", *words, "ray", "--ray", "local", env=on_loopback, process_group=0)
+    cluster, episodes = Cluster(process), Path("ray/endless/seed_0/episodes.csv")
     try:
-        cluster.wait_until(Path("ray/seed_0/last.ckpt").exists)
+        cluster.wait_until(Path("ray/short/seed_0/last.ckpt").exists)
         (cell,) = cell_processes()
         cell.parent().kill()
-        finish(process)
+        cluster.wait_until(lambda: episodes.exists() and len(table(episodes)) > 1)
+        assert not record(episodes.parent).get("saved_step")
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+        assert "Traceback" not in finish(process, 130)
     finally:
         process.terminate()
-    launches = json.loads(Path("ray/seed_0/run.json").read_text())["launches"]
+    launches = record("ray/short/seed_0")["launches"]
     assert len(launches) == 2 and launches[1]["from_step"] > 0
-    assert_same_run("here/seed_0", "ray/seed_0")
+    assert_same_run("here/short/seed_0", "ray/short/seed_0")
+    stopped = record(episodes.parent)
+    assert stopped["status"] == "stopped" and stopped["saved_step"] == stopped["step"] > 0
+    assert not cell_processes()
 
     assert not refused()
     assert cluster.hosts and not outside(cluster.hosts)

@@ -1,8 +1,8 @@
 import functools
-import json
 import signal
 from pathlib import Path
 
+import optuna
 import pytest
 import torch
 
@@ -13,7 +13,15 @@ from lightning_rl.settings.layers import merge
 from lightning_rl.studies import executors
 from lightning_rl.studies.plan import plan_study
 from tests.runs import TOYS, assert_same_run, cli, fingerprint, finish, spawn, wait_until
-from tests.studies.plans import TINY, cell_processes, written
+from tests.studies.plans import (
+    BRIEF,
+    STOPPED_ONCE,
+    TINY,
+    InProcess,
+    cell_processes,
+    record,
+    written,
+)
 
 
 def test_variants_inherit_from_the_top_and_names_stay_inside_the_output():
@@ -87,7 +95,22 @@ def test_every_cell_is_checked_before_any_starts(config, message, capsys):
     assert message in capsys.readouterr().err and not Path("out").exists()
 
 
-def test_a_study_killed_halfway_ends_like_an_unbroken_one(capsys):
+def test_a_stopped_study_skips_finished_cells_and_resumes_the_rest(in_process, capsys):
+    words = written(set=STOPPED_ONCE, seeds=[0, 1])
+    assert cli("study", *words, "whole", "--index", 1) == 0
+    Path("stop").write_text("seed_1")
+    assert cli("study", *words, "parts") == 128 + signal.SIGTERM
+    first = fingerprint("parts/seed_0")
+    assert cli("study", *words, "parts") == 0
+    assert fingerprint("parts/seed_0") == first
+    assert [launch["from_step"] for launch in record("parts/seed_1")["launches"]] == [0, 10]
+    assert_same_run("whole/seed_1", "parts/seed_1")
+    assert cli("study", *written(seeds=[0], set={**BRIEF, "model.gamma": 0.1}), "parts") == 2
+    assert "model.gamma: is 0.1, but the run in parts/seed_0" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_study_killed_halfway_ends_like_an_unbroken_one():
     words = written(seeds=[0, 1])
     for index in (1, 0):
         assert cli("study", *words, "whole", "--index", index) == 0
@@ -98,16 +121,17 @@ def test_a_study_killed_halfway_ends_like_an_unbroken_one(capsys):
     process.kill()
     cell.kill()
     finish(process, -signal.SIGKILL)
-    assert json.loads(Path("parts/seed_1/run.json").read_text())["status"] == "running"
+    assert record("parts/seed_1")["status"] == "running"
     assert cli("study", *words, "parts") == 0
     assert fingerprint("parts/seed_0") == first
     for seed in ("seed_0", "seed_1"):
         assert_same_run(f"whole/{seed}", f"parts/{seed}")
-    assert cli("study", *written(seeds=[0], set={**TINY, "model.gamma": 0.1}), "parts") == 2
-    assert "model.gamma: is 0.1, but the run in parts/seed_0" in capsys.readouterr().err
 
 
-def test_a_failed_cell_is_reported_and_does_not_stop_the_rest(capsys):
+@pytest.mark.parametrize("where", ["in_process", pytest.param("apart", marks=pytest.mark.slow)])
+def test_a_failed_cell_is_reported_and_does_not_stop_the_rest(where, request, capsys):
+    if where == "in_process":
+        request.getfixturevalue(where)
     faulty = {
         **TINY,
         "data": {"env": f"{TOYS}:Faulty", "eval_episodes": 0},
@@ -133,32 +157,51 @@ def test_jobs_split_cores_and_gpus(jobs, gpus, monkeypatch):
     ]
 
 
-def test_a_search_is_stopped_resumed_and_its_best_settings_train():
-    search = {
-        "model.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
-        "model.net_arch": [[4], [8, 8]],
-    }
-    words = written(trials=2, search=search)
+SEARCH = {
+    "model.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+    "model.net_arch": [[4], [8, 8]],
+}
+
+
+def test_a_stopped_search_goes_on_with_its_trial_and_its_best_settings_train(in_process):
+    Path("stop").write_text("trial_1/seed_0")
+    assert cli("tune", *written(set=STOPPED_ONCE, trials=2, search=SEARCH), "out") == 143
+    assert_search_resumes(evaluations=4)
+
+
+@pytest.mark.slow
+def test_ctrl_c_saves_a_searchs_trial_even_in_a_background_job():
+    words = written(trials=2, search=SEARCH)
     as_background_job = functools.partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
     process = spawn("tune", *words, "out", preexec_fn=as_background_job)
     wait_until(Path("out/trial_1/seed_0/last.ckpt").exists, process)
     process.send_signal(signal.SIGINT)
     assert "Traceback" not in finish(process, 130)
     assert not cell_processes()
+    assert_search_resumes(evaluations=12)
+
+
+def assert_search_resumes(evaluations):
     first = fingerprint("out/trial_0")
     found = tune("study.yaml", "out")
     assert [trial.state.name for trial in found.trials] == ["COMPLETE"] * 2
-    assert [len(trial.intermediate_values) for trial in found.trials] == [12, 12]
+    assert [len(trial.intermediate_values) for trial in found.trials] == [evaluations] * 2
     assert fingerprint("out/trial_0") == first
-    assert len(json.loads(Path("out/trial_1/seed_0/run.json").read_text())["launches"]) == 2
+    assert len(record("out/trial_1/seed_0")["launches"]) == 2
     assert cli("fit", "--config", "out/best.yaml", "--run_dir", "best") == 0
     assert_same_run("best", f"out/trial_{found.best_trial.number}/seed_0")
     assert cli("tune", *written(trials=3, search={"model.gamma": [0.5]}), "out") == 2
 
 
-def test_a_trial_that_falls_behind_is_pruned():
-    import optuna
+@pytest.mark.slow
+def test_a_trial_that_alone_gets_sigterm_resumes_and_completes():
+    Path("stop").write_text("trial_0/seed_0")
+    (trial,) = tune({"set": STOPPED_ONCE, "trials": 1, "search": SEARCH}, "out").trials
+    assert (trial.state.name, len(trial.intermediate_values)) == ("COMPLETE", 4)
+    assert [launch["from_step"] for launch in record("out/trial_0/seed_0")["launches"]] == [0, 10]
 
+
+def three_unbeatable_trials():
     Path("out").mkdir()
     earlier = optuna.create_study(
         storage="sqlite:///out/optuna.db", study_name="lightning_rl", direction="maximize"
@@ -166,10 +209,25 @@ def test_a_trial_that_falls_behind_is_pruned():
     unbeatable = dict.fromkeys(range(200), 1000.0)
     for _ in range(3):
         earlier.add_trial(optuna.trial.create_trial(value=1000, intermediate_values=unbeatable))
+
+
+def test_a_trial_is_pruned_from_its_third_evaluation_on(in_process, monkeypatch):
+    stopped = []
+    monkeypatch.setattr(InProcess, "status", lambda self, folder: None)
+    monkeypatch.setattr(InProcess, "stop", lambda self, folder: stopped.append(folder))
+    three_unbeatable_trials()
+    trial = tune({"set": BRIEF, "trials": 4, "search": {"model.gamma": [0.5]}}, "out").trials[3]
+    assert (trial.state.name, len(trial.intermediate_values)) == ("PRUNED", 3)
+    assert stopped == [Path("out/trial_3/seed_0")]
+
+
+@pytest.mark.slow
+def test_a_pruned_trials_process_saves_and_stops():
+    three_unbeatable_trials()
     endless = {**TINY, "trainer": {"max_steps": 10**7, "val_check_interval": 250, "compile": False}}
     found = tune({"set": endless, "trials": 4, "search": {"model.gamma": [0.5]}}, "out")
     assert found.trials[3].state.name == "PRUNED"
-    assert json.loads(Path("out/trial_3/seed_0/run.json").read_text())["status"] == "stopped"
+    assert record("out/trial_3/seed_0")["status"] == "stopped"
 
 
 def test_a_bad_search_key_is_named_before_any_trial(capsys):
