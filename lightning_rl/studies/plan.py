@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,8 +26,7 @@ class Cell:
     """One run of a study.
 
     Attributes:
-        folder: Relative to the study's output. It follows from the cell's own names and values, so
-            a study can grow without moving a cell.
+        folder: Relative to the study's output. It is named after what sets the cell apart.
         variant: The name for legends, if the study has variants.
         shared: Its settings, but for the seed.
     """
@@ -98,7 +98,7 @@ def base_settings(base: Any, path: Path) -> list[Assignment]:
         return []
     if not isinstance(base, str):
         raise InputError(f"base: expected a config file or a preset, got {base!r}.")
-    return layers.from_file(find_config(base, path.parent))
+    return layers.from_file(find_config(_as_file_name(base), path.parent))
 
 
 def assignments_in(settings: Mapping[str, Any], path: Path) -> list[Assignment]:
@@ -136,5 +136,11 @@ def shown(value: Any) -> str:
 
 def _folder_name(text: str) -> str:
     """A name that had to be altered gets a digest, so that two never meet."""
-    name = safe_name(text)
-    return name if name == text else f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+    name = _as_file_name(safe_name(text))
+    is_altered = name != _as_file_name(text)
+    return f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:6]}" if is_altered else name
+
+
+def _as_file_name(text: str) -> str:
+    """Text from a study's file stands for its UTF-8 bytes, also where the locale is ASCII."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))

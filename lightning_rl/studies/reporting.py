@@ -135,9 +135,10 @@ def _method(metric: str, window: int) -> str:
 
 
 def _cautions(groups: list[Group], empty: list[Path]) -> list[str]:
-    cautions = (
-        [f"Left out {len(empty)} run(s) with no results yet, such as {empty[0]}."] if empty else []
-    )
+    cautions = []
+    if empty:
+        name = os.fsencode(empty[0]).decode(errors="replace")  # a path may hold any bytes
+        cautions.append(f"Left out {len(empty)} run(s) with no results yet, such as {name}.")
     for group in groups:
         if len({run.settings["seed_everything"] for run in group.runs}) < len(group.runs):
             cautions.append(

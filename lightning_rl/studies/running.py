@@ -13,6 +13,7 @@ from lightning_rl.settings.values import Settings
 from lightning_rl.studies.cell import failure_of, run_cell, write_cell
 from lightning_rl.studies.checking import ConfigLike, check_cell, in_file, read_plan
 from lightning_rl.studies.executors import Executor, open_executor
+from lightning_rl.studies.growth import find_earlier_runs, keep_earlier_runs
 from lightning_rl.studies.plan import Cell, plan_study
 
 POLL_SECONDS = 0.2
@@ -57,7 +58,7 @@ def study(
         cells = plan_study(contents, path)
     except InputError as error:
         raise in_file(path, error) from error.__cause__
-    result = StudyResult([root / cell.folder for cell in cells])
+    planned = [cell.folder for cell in cells]
     if index is not None:
         if ray or jobs or checks.count("--index", index, 0) >= len(cells):
             raise InputError(
@@ -65,12 +66,17 @@ def study(
             )
         cells = [cells[int(index)]]
     settings = _check_all(cells, 1 if ray else checks.optional_count("--jobs", jobs) or 1)
+    earlier = find_earlier_runs(root, planned, cells, settings)
+    folders = {name: root / earlier.get(name, name) for name in planned}
+    result = StudyResult(list(folders.values()))
     todo: dict[Path, Cell] = {}
     for cell in cells:
-        if RunFolder(root / cell.folder).holds_finished(settings[cell.folder]):
-            result.finished.append(root / cell.folder)
+        if RunFolder(folders[cell.folder]).holds_finished(settings[cell.folder]):
+            result.finished.append(folders[cell.folder])
         else:
-            todo[root / cell.folder] = cell
+            todo[folders[cell.folder]] = cell
+    if not dry_run:
+        keep_earlier_runs(root, cells, earlier)
     if dry_run or not todo:
         return result
     if index is not None:
@@ -82,7 +88,7 @@ def study(
     lock = lock_folder(root, "--output")
     try:
         with open_executor(jobs, ray) as executor:
-            trainers = {root / folder: own["trainer"] for folder, own in settings.items()}
+            trainers = {folders[name]: own["trainer"] for name, own in settings.items()}
             _run_all(todo, trainers, executor, result)
     finally:
         lock.release()
