@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from lightning_rl.clock import Clock
-from lightning_rl.data.rollout import Episode, Rollout
-from lightning_rl.envs.atari import LIFE_LOST
-from lightning_rl.envs.member import SUCCESS_KEY
+from lightning_rl.data.rollout import EpisodeTotals, Rollout
 from lightning_rl.envs.spaces import Leaves
-from lightning_rl.envs.vector import Environments, Step, info_values
+from lightning_rl.envs.step import Step
+from lightning_rl.envs.vector import Environments
 from lightning_rl.policy.player import Player
 
 Behavior = Callable[[Leaves, np.ndarray], np.ndarray]
 """Chooses actions from observations, and from which of them start an episode."""
+
+_NO_ACTIONS = np.empty(0)
 
 
 class Collector:
@@ -22,7 +23,7 @@ class Collector:
 
     _start: np.ndarray
     _returns: np.ndarray
-    _calls: int
+    _vector_steps: int
 
     def __init__(
         self,
@@ -35,7 +36,7 @@ class Collector:
     ) -> None:
         self.envs, self.player, self.behavior = envs, player, behavior
         self.clock = clock or Clock()
-        self.steps_per_call = envs.count * ranks
+        self.steps_per_vector_step = envs.count * ranks
         self._log_info = log_info
         self._clips_reward = bool(envs.recipe.atari and envs.recipe.atari["clip_reward"])
         self._forget_episodes()
@@ -49,37 +50,30 @@ class Collector:
     def steps(self, steps: int) -> None:
         self.clock.steps = steps
 
-    def collect(self, calls: int) -> Rollout:
-        """Step every environment `calls` times."""
-        envs, player = self.envs, self.player
+    def collect(self, vector_steps: int) -> Rollout:
+        """Step every environment `vector_steps` times."""
+        envs, player, clock = self.envs, self.player, self.clock
         player.refresh()
         to_env, memory = player.policy.actions.to_env, player.policy.memory
-        observations, starts = [envs.obs], [self._start]
-        actions, states, steps = [], [], []
-        for _ in range(calls):
+        rollout = self._blank_rollout(vector_steps)
+        actions, states = [], []
+        for t in range(vector_steps):
             if memory is not None:
                 states.append(np.stack(player.state or memory.blank(envs.count)))
-            actions.append(self.behavior(observations[-1], starts[-1]))
-            self.clock.steps += self.steps_per_call
-            steps.append(step := envs.step(to_env(actions[-1]), self.clock.steps))
-            observations.append(step.obs)
-            starts.append(step.done)
-        self._start = starts[-1]
-        rollout = Rollout(
-            obs={name: np.array([obs[name] for obs in observations]) for name in envs.obs},
-            start=np.array(starts),
-            action=np.array(actions),
-            reward=np.array([step.reward for step in steps]),
-            terminated=np.array([step.terminated for step in steps]),
-            valid=np.ones((calls, envs.count), bool),
-        )
-        for t, step in enumerate(steps):
+            actions.append(action := self.behavior(envs.obs, self._start))
+            clock.steps += self.steps_per_vector_step
+            step = envs.step(to_env(action), clock.steps)
+            for name, x in step.obs.items():
+                rollout.obs[name][t + 1] = x
+            rollout.reward[t] = step.reward
+            for key, values in step.info.items():
+                rollout.logged[key][t] = values
+            self._start = step.done
             self._returns += step.reward
-            self._calls += 1
-            if step.info or step.finals:
-                self._note_events(
-                    rollout, t, step, self.clock.steps - (calls - 1 - t) * self.steps_per_call
-                )
+            self._vector_steps += 1
+            if step.any_ended:
+                self._record_ends(rollout, t, step)
+        rollout.action = np.array(actions)
         if self._clips_reward:
             rollout.reward = np.sign(rollout.reward)
         if states:
@@ -98,7 +92,7 @@ class Collector:
             "envs": self.envs.state_dict(),
             "start": self._start,
             "returns": self._returns,
-            "lengths": self._calls - self._began,
+            "lengths": self._vector_steps - self._began,
             "lstm": self.player.state,
         }
 
@@ -107,28 +101,40 @@ class Collector:
         if reason := self.envs.restore(state["envs"]):
             return reason
         self._start, self._returns = state["start"], state["returns"]
-        self._calls, self._began = 0, -state["lengths"]
+        self._vector_steps, self._began = 0, -state["lengths"]
         self.player.state = state["lstm"]
         return None
 
     def _forget_episodes(self) -> None:
         self._start = np.ones(self.envs.count, bool)
         self._returns = np.zeros(self.envs.count)
-        self._calls, self._began = 0, np.zeros(self.envs.count, np.int64)
+        self._vector_steps, self._began = 0, np.zeros(self.envs.count, np.int64)
         self.player.state = None
 
-    def _note_events(self, rollout: Rollout, t: int, step: Step, count: int) -> None:
-        if step.skipped is not None:
-            rollout.valid[t] = ~step.skipped
-        for index in info_values(step.info, LIFE_LOST):
-            rollout.terminated[t, index] = True
-        for key in self._log_info:
-            values = info_values(step.info, key).items()
-            rollout.info[key].extend(value for index, value in values if rollout.valid[t, index])
-        successes = info_values(step.info, SUCCESS_KEY) if step.finals else {}
-        for index, final in sorted(step.finals.items()):
-            rollout.finals[t, index] = final
-            if rollout.valid[t, index]:
-                total, length = float(self._returns[index]), int(self._calls - self._began[index])
-                rollout.episodes.append(Episode(count, total, length, successes.get(index)))
-            self._returns[index], self._began[index] = 0.0, self._calls
+    def _blank_rollout(self, vector_steps: int) -> Rollout:
+        """It holds the current observations, and says that no episode ends."""
+        shape, obs = (vector_steps, self.envs.count), {}
+        for name, x in self.envs.obs.items():
+            obs[name] = np.empty((vector_steps + 1, *x.shape), x.dtype)
+            obs[name][0] = x
+        start = np.zeros((vector_steps + 1, self.envs.count), bool)
+        start[0] = self._start
+        terminated = np.zeros(shape, bool)
+        logged = {key: np.empty(shape) for key in self._log_info}
+        return Rollout(
+            obs, start, _NO_ACTIONS, np.empty(shape), terminated, ~terminated, logged=logged
+        )
+
+    def _record_ends(self, rollout: Rollout, t: int, step: Step) -> None:
+        done = step.done
+        rollout.start[t + 1], rollout.valid[t] = done, step.valid
+        rollout.terminated[t] = step.terminated | step.life_lost
+        rows = done.nonzero()[0]
+        for name, x in step.final_obs.items():
+            rollout.final_obs[name][t][rows] = x.take(rows, 0)
+        if rollout.totals is None:
+            rollout.totals = EpisodeTotals.zeros(*rollout.reward.shape)
+        totals = rollout.totals
+        totals.step[t], totals.success[t] = self.clock.steps, step.success
+        totals.reward[t], totals.length[t] = self._returns, self._vector_steps - self._began
+        self._returns[rows], self._began[rows] = 0.0, self._vector_steps

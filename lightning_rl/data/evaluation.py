@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from lightning_rl import checks
-from lightning_rl.envs.member import SUCCESS_KEY
-from lightning_rl.envs.recipe import Recipe
-from lightning_rl.envs.vector import Environments, info_values
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import notice
 from lightning_rl.policy.player import Player
 from lightning_rl.policy.policy import Policy
@@ -72,10 +71,10 @@ class Scores:
         return Scores(*(mine + vars(other)[name] for name, mine in vars(self).items()))
 
 
-def episode_cap(recipe: Recipe, requested: int | None) -> int:
+def episode_cap(config: EnvConfig, requested: int | None) -> int:
     """The length at which evaluation cuts an episode."""
-    registered = getattr(recipe.source, "max_episode_steps", None)
-    limit = recipe.max_episode_steps or (registered if isinstance(registered, int) else 0)
+    registered = getattr(config.source, "max_episode_steps", None)
+    limit = config.max_episode_steps or (registered if isinstance(registered, int) else 0)
     return requested or max(DEFAULT_MAX_STEPS, limit)
 
 
@@ -108,7 +107,7 @@ def play_episodes(
         size = min(envs.count, episodes.stop - wave)
         playing = np.arange(envs.count) < size
         returns, lengths = np.zeros(envs.count), np.zeros(envs.count, int)
-        successes: dict[int, float] = {}
+        successes = np.full(envs.count, np.nan)
         obs, start = envs.reset(seed + wave), np.ones(envs.count, bool)
         for length in range(1, cap + 1):
             if on_step is not None and on_step(len(scores.rewards) + size - int(playing.sum())):
@@ -117,36 +116,35 @@ def play_episodes(
             obs, start = step.obs, step.done
             returns += step.reward * playing
             lengths += playing
-            if step.finals:
-                found = info_values(step.info, SUCCESS_KEY).items()
-                successes |= {i: value for i, value in found if playing[i] and step.done[i]}
+            if step.any_ended:
+                np.copyto(successes, step.success, where=playing & step.done)
                 playing &= ~step.done
                 if not playing.any():
                     break
-        ordered = [successes[index] for index in sorted(successes)]
+        reported = successes[~np.isnan(successes)].tolist()
         scores += Scores(
-            returns[:size].tolist(), lengths[:size].tolist(), ordered, int(playing.sum())
+            returns[:size].tolist(), lengths[:size].tolist(), reported, int(playing.sum())
         )
     return scores
 
 
-def recipe_for(
+def config_for(
     policy: Policy,
     env: Any,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[Any] | None = None,
-) -> Recipe:
-    """A recipe that gives `env` the frames, stacking and action repeat that `policy` learned on."""
-    bare = Recipe.from_settings(env, env_kwargs, wrappers, atari=False)
+) -> EnvConfig:
+    """A config that gives `env` the frames, stacking and action repeat that `policy` learned on."""
+    bare = EnvConfig.from_settings(env, env_kwargs, wrappers, atari=False)
     if bare.is_instance:
         space = getattr(env, "single_observation_space", None) or env.observation_space
         if space.shape == policy.observation_space.shape and (
             space.shape is not None or space == policy.observation_space
         ):
             return bare
-        return Recipe.from_settings(env, None, wrappers, frame_stack=policy.spec.frame_stack)
+        return EnvConfig.from_settings(env, None, wrappers, frame_stack=policy.spec.frame_stack)
     settings = policy.spec.preprocessing
-    return Recipe.from_settings(
+    return EnvConfig.from_settings(
         env, env_kwargs, wrappers, **{**settings, "atari": settings.get("atari") or False}
     )
 
@@ -176,11 +174,11 @@ def evaluate(
         max_steps: Where an episode is cut. By default its time limit, or else 30,000.
     """
     episodes = checks.count("episodes", episodes)
-    recipe = recipe_for(policy, env, env_kwargs, wrappers)
-    cap = episode_cap(recipe, checks.optional_count("max_steps", max_steps))
+    config = config_for(policy, env, env_kwargs, wrappers)
+    cap = episode_cap(config, checks.optional_count("max_steps", max_steps))
     first_seed = stream_seed("validation", checks.count("seed", seed, 0))
-    count = min(episodes, SIDE_BY_SIDE) if recipe.is_simulator else 1
-    envs = Environments(recipe, count, single_episode=True)
+    count = min(episodes, SIDE_BY_SIDE) if config.is_simulator else 1
+    envs = Environments(config, count, single_episode=True)
     try:
         policy.spec.require_fit(envs.spec(), "env")
         scores = play_episodes(policy, envs, range(episodes), first_seed, deterministic, cap)

@@ -9,7 +9,7 @@ from lightning.pytorch import LightningDataModule
 from lightning_rl import checks
 from lightning_rl.data.evaluation import SIDE_BY_SIDE, episode_cap, stream_seed
 from lightning_rl.data.stream import TransitionStream
-from lightning_rl.envs.recipe import Recipe
+from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.spec import NORMALIZATIONS, EnvSpec
 from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError, notice
@@ -31,7 +31,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         max_episode_steps: A time limit, in place of the registered one.
         normalize_obs: Standardize vector observations with running statistics.
         normalize_images: The same for each pixel, which removes a background that stands still.
-        normalize_reward: Scale rewards by the spread of the discounted return.
+        normalize_reward: Scale rewards by the standard deviation of the discounted return.
         frame_stack: Frames in one observation. By default 4 for Atari and pixels, else 1.
         action_repeat: How many times each action is applied.
         pixels: Observe rendered frames: true, or `{size: 84, grayscale: true}`.
@@ -78,7 +78,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         super().__init__()
         self._refuse_unknown("data", unknown)
         shared = (wrappers, max_episode_steps, action_repeat, frame_stack, pixels, atari)
-        self.recipe = Recipe.from_settings(env, env_kwargs, *shared)
+        self.recipe = EnvConfig.from_settings(env, env_kwargs, *shared)
         self.num_envs = checks.count("data.num_envs", num_envs)
         self.normalize_obs = checks.flag("data.normalize_obs", normalize_obs)
         self.normalize_images = checks.flag("data.normalize_images", normalize_images)
@@ -93,7 +93,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self.eval_deterministic = checks.flag("data.eval_deterministic", eval_deterministic)
         self.eval_recipe = self.recipe
         if eval_env is not None:
-            self.eval_recipe = Recipe.from_settings(eval_env, None, *shared)
+            self.eval_recipe = EnvConfig.from_settings(eval_env, None, *shared)
         if not isinstance(eval_env_kwargs or {}, dict):
             raise InputError(f"data.eval_env_kwargs: expected a mapping, got {eval_env_kwargs!r}.")
         self.eval_recipe = self.eval_recipe.with_kwargs(eval_env_kwargs or {})

@@ -1,7 +1,9 @@
 """One batch of the training loop: as the collector records it, and as a learner takes it."""
 
+import math
+import mmap
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +11,8 @@ import torch
 from torch import Tensor
 
 from lightning_rl.envs.spaces import Leaves
+
+_LAZY_BYTES = 2**20
 
 
 class Experience(NamedTuple):
@@ -55,9 +59,29 @@ class Episode(NamedTuple):
     success: float | None
 
 
-@dataclass
+class EpisodeTotals(NamedTuple):
+    """The fields of `Episode`, each `[time, env]`. They count only where an episode ended.
+
+    `success` is NaN where the environment reported none.
+    """
+
+    step: np.ndarray
+    reward: np.ndarray
+    length: np.ndarray
+    success: np.ndarray
+
+    @classmethod
+    def zeros(cls, *shape: int) -> "EpisodeTotals":
+        """Totals to be filled in."""
+        return cls(np.zeros(shape, int), np.zeros(shape), np.zeros(shape, int), np.zeros(shape))
+
+
+@dataclass(init=False)
 class Rollout:
     """Consecutive steps of every environment: one batch of the training loop.
+
+    `finals`, `episodes` and `info` show the dense fields as Python objects. They are made when
+    they are first read, unless they were given to the constructor.
 
     Attributes:
         obs: Raw leaves, `[time + 1, env, ...]`. After an episode ends, the next one's first.
@@ -65,11 +89,12 @@ class Rollout:
         action: `[time, env, size]`, as the network gives it, before scaling.
         reward: `[time, env]`, not normalized, and clipped only on Atari.
         terminated: `[time, env]`, true where no value follows. A time limit is not such an end.
-        valid: `[time, env]`, false for a call that a next-step autoreset spent on resetting.
-        finals: The true last observation of each episode that ended, by `(time, env)`.
+        valid: `[time, env]`, false for a step that a next-step autoreset spent on resetting.
         states: `[time, env, 2, layer, size]`, the LSTM state from which each action was chosen.
-        episodes: Those that finished.
-        info: The values seen of each key in `data.log_info`.
+        final_obs: Raw leaves, `[time, env, ...]`: the last observation of each episode that ended,
+            and zeros elsewhere.
+        totals: The returns and lengths of the episodes. It may be None if none ended.
+        logged: `[time, env]` for each key in `data.log_info`, with NaN where there was no value.
     """
 
     obs: Leaves
@@ -78,38 +103,125 @@ class Rollout:
     reward: np.ndarray
     terminated: np.ndarray
     valid: np.ndarray
-    finals: dict[tuple[int, int], Leaves] = field(default_factory=dict)
-    states: np.ndarray | None = None
-    episodes: list[Episode] = field(default_factory=list)
-    info: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    states: np.ndarray | None
+    final_obs: Leaves
+    totals: EpisodeTotals | None
+    logged: dict[str, np.ndarray]
+
+    def __init__(
+        self,
+        obs: Leaves,
+        start: np.ndarray,
+        action: np.ndarray,
+        reward: np.ndarray,
+        terminated: np.ndarray,
+        valid: np.ndarray,
+        finals: dict[tuple[int, int], Leaves] | None = None,
+        states: np.ndarray | None = None,
+        episodes: list[Episode] | None = None,
+        info: dict[str, list[float]] | None = None,
+        *,
+        final_obs: Leaves | None = None,
+        totals: EpisodeTotals | None = None,
+        logged: dict[str, np.ndarray] | None = None,
+    ) -> None:
+        self.obs, self.start, self.action, self.reward = obs, start, action, reward
+        self.terminated, self.valid, self.states = terminated, valid, states
+        self.totals, self.logged = totals, logged or {}
+        if final_obs is None or finals is not None:
+            final_obs = {name: _lazy_zeros_like(x[1:]) for name, x in obs.items()}
+        self.final_obs = final_obs
+        for place, final in finals.items() if finals else ():
+            for name, x in final.items():
+                final_obs[name][place] = x
+        self._finals: dict[tuple[int, int], Leaves] | None = None
+        self._episodes, self._info = episodes, info
 
     @property
     def done(self) -> np.ndarray:
         """`[time, env]`, true where the episode ended, for either reason."""
         return self.start[1:]
 
+    @property
+    def finals(self) -> dict[tuple[int, int], Leaves]:
+        """The rows of `final_obs` where an episode ended, by `(time, env)`."""
+        if self._finals is None:
+            self._finals = {
+                (t, env): {name: x[t, env, ...] for name, x in self.final_obs.items()}
+                for t, env in np.argwhere(self.done).tolist()
+            }
+        return self._finals
+
+    @property
+    def episodes(self) -> list[Episode]:
+        """The episodes that finished, in order."""
+        if self._episodes is None:
+            self._episodes = []
+            if self.totals is not None:
+                finished = self.done & self.valid
+                columns = [column[finished].tolist() for column in self.totals]
+                self._episodes = [
+                    Episode(step, reward, length, None if math.isnan(success) else success)
+                    for step, reward, length, success in zip(*columns, strict=True)
+                ]
+        return self._episodes
+
+    @episodes.setter
+    def episodes(self, episodes: list[Episode]) -> None:
+        self._episodes = episodes
+
+    @property
+    def info(self) -> dict[str, list[float]]:
+        """The values seen of each key in `data.log_info`."""
+        if self._info is None:
+            self._info = defaultdict(list)
+            for key, values in self.logged.items():
+                self._info[key] = values[self.valid & ~np.isnan(values)].tolist()
+        return self._info
+
+    @info.setter
+    def info(self, info: dict[str, list[float]]) -> None:
+        self._info = info
+
     def final_observations(self, where: np.ndarray) -> Leaves:
-        """`finals` as a batch, for the episode ends that a `[time, env]` mask picks."""
-        finals = [self.finals[t, env] for t, env in np.argwhere(where).tolist()]
-        return {name: np.array([final[name] for final in finals]) for name in self.obs}
+        """`final_obs` as a batch, for the episode ends that a `[time, env]` mask picks."""
+        return {name: x[where] for name, x in self.final_obs.items()}
 
     def to(self, device: torch.device) -> Experience:
         """The tensors that a learner takes."""
-        final_obs = {name: np.zeros(x[1:].shape, x.dtype) for name, x in self.obs.items()}
-        for place, final in self.finals.items():
-            for name, x in final.items():
-                final_obs[name][place] = x
+        on_host = torch.device(device).type == "cpu"
 
         def moved(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array).to(device)
+            return torch.from_numpy(array) if on_host else torch.from_numpy(array).to(device)
 
+        obs = {name: moved(x) for name, x in self.obs.items()}
+        if on_host:
+            final_obs = {name: moved(x) for name, x in self.final_obs.items()}
+        else:  # few rows mean anything, so only those travel
+            ended = self.done.nonzero()
+            places = tuple(moved(np.stack(ended)))
+            final_obs = {
+                name: torch.zeros_like(obs[name][1:]).index_put_(places, moved(x[ended]))
+                for name, x in self.final_obs.items()
+            }
         return Experience(
-            {name: moved(x) for name, x in self.obs.items()},
+            obs,
             moved(self.start),
             moved(self.action),
             moved(self.reward),
             moved(self.terminated),
             moved(self.valid),
-            {name: moved(x) for name, x in final_obs.items()},
+            final_obs,
             None if self.states is None else moved(self.states),
         )
+
+
+def _lazy_zeros_like(array: np.ndarray) -> np.ndarray:
+    """Zeros that take memory only where they are written.
+
+    `np.zeros` does not promise that: it clears recycled memory, and asks for huge pages.
+    """
+    if array.nbytes < _LAZY_BYTES:
+        return np.zeros(array.shape, array.dtype)
+    pages = mmap.mmap(-1, array.nbytes, access=mmap.ACCESS_COPY)
+    return np.frombuffer(pages, array.dtype).reshape(array.shape)

@@ -15,13 +15,13 @@ class TransitionStream(IterableDataset[Rollout]):
     `DataLoader`, whose iterator would draw from torch's global generator.
     """
 
-    def __init__(self, collector: Collector, calls: int, epoch_steps: int) -> None:
-        self.collector, self.calls = collector, calls
-        self._length = epoch_steps // (calls * collector.steps_per_call)
+    def __init__(self, collector: Collector, vector_steps: int, epoch_steps: int) -> None:
+        self.collector, self.vector_steps = collector, vector_steps
+        self._length = epoch_steps // (vector_steps * collector.steps_per_vector_step)
 
     def __len__(self) -> int:
         return self._length
 
     def __iter__(self) -> Iterator[Rollout]:
         for _ in range(self._length):
-            yield self.collector.collect(self.calls)
+            yield self.collector.collect(self.vector_steps)

@@ -8,11 +8,9 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from lightning_rl import checks
+from lightning_rl.envs.step import LIFE_LOST
 from lightning_rl.errors import require
 from lightning_rl.machine import usable_cores
-
-LIFE_LOST = "<life lost>"
-"""The `info` key that marks an end for learning, in a game that goes on."""
 
 _DEFAULTS = {
     "noop_max": 30,

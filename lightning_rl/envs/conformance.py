@@ -1,26 +1,47 @@
-"""The first check of an environment: its spaces, and what `reset` and `step` return."""
+"""Whether an object follows Gymnasium's API: its class, its spaces and its first results."""
 
 import inspect
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
-from lightning_rl.envs.spaces import ARRAY_SPACES, Layout
-from lightning_rl.errors import InputError, first_line
+from lightning_rl.envs.spaces import ARRAY_SPACES
+from lightning_rl.errors import InputError
 
 _OLD_API = (
     "That is the old Gym API. Subclass gymnasium.Env, with reset(*, seed=None, options=None) "
     "returning (observation, info) and step(action) returning "
     "(observation, reward, terminated, truncated, info)."
 )
+_PETTINGZOO = (
+    "To train one policy that all its agents share, pass "
+    "supersuit.pettingzoo_env_to_vec_env_v1({}) instead."
+)
+_OTHER_APIS = {
+    "stable_baselines3.VecEnv": (
+        "That is a VecEnv of Stable-Baselines3. Pass the id or the function that makes one of its "
+        "environments, and set data.num_envs. For VecNormalize, set data.normalize_obs and "
+        "data.normalize_reward."
+    ),
+    "pettingzoo.ParallelEnv": f"That is a PettingZoo game. {_PETTINGZOO.format('env')}",
+    "pettingzoo.AECEnv": (
+        "That is a PettingZoo game in which agents take turns. "
+        + _PETTINGZOO.format("pettingzoo.utils.turn_based_aec_to_parallel(env)")
+    ),
+    "dm_env.Environment": (
+        "That is a dm_env environment. Pass shimmy.DmControlCompatibilityV0(env) instead."
+    ),
+}
+"""Advice by the package and the name of a base class, so that none of them is imported."""
 
 
 def check_class(env: Any) -> None:
     """Refuse what is not a Gymnasium environment with both of its spaces."""
     name = type(env).__name__
     if not isinstance(env, gym.Env):
-        advice = _OLD_API if hasattr(env, "step") else "Return an environment."
+        bases = (f"{b.__module__.partition('.')[0]}.{b.__name__}" for b in type(env).__mro__)
+        otherwise = _OLD_API if hasattr(env, "step") else "Return an environment."
+        advice = next((_OTHER_APIS[base] for base in bases if base in _OTHER_APIS), otherwise)
         raise InputError(f"data.env: got a {name}, which is not a gymnasium.Env. {advice}")
     for attribute in ("observation_space", "action_space"):
         if not isinstance(getattr(env, attribute, None), gym.Space):
@@ -42,24 +63,6 @@ def check_action_space(space: gym.Space[Any]) -> None:
             f"data.env: a {type(space).__name__} action space is not supported. Use Box, Discrete, "
             "MultiDiscrete or MultiBinary; gymnasium.wrappers.TransformAction can convert one."
         )
-
-
-def check_observation(observation: Any, space: gym.Space[Any], method: str) -> None:
-    """Refuse an observation whose structure or shape is not that of its space."""
-    layout = Layout(space)
-    try:
-        leaves = layout.split(observation)
-    except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
-        raise InputError(
-            f"data.env: {method}() returned an observation that does not fit observation_space "
-            f"({type(error).__name__}: {first_line(error)}). Got {str(observation)[:120]}."
-        ) from error
-    for name, leaf in layout.spaces.items():
-        if leaves[name].shape != leaf.shape:
-            raise InputError(
-                f"data.env: {method}() returned {name!r} with shape {leaves[name].shape}, but "
-                f"observation_space says {leaf.shape}. Make them agree."
-            )
 
 
 class FirstCalls(gym.Wrapper[Any, Any, Any, Any]):
@@ -89,9 +92,5 @@ def _check_step(result: Any) -> None:
     size = len(result) if isinstance(result, tuple | list) else 1
     if size != 5:
         raise InputError(f"data.env: step() returned {size} values instead of 5. {_OLD_API}")
-    for name, value in zip(("reward", "terminated", "truncated"), result[1:4], strict=True):
-        array = np.asarray(value)
-        if array.size != 1 or array.dtype.kind not in "biuf":
-            raise InputError(f"data.env: step() must return a single {name} value, got {value!r}.")
     if not isinstance(result[4], dict):
         raise InputError(f"data.env: step() must return a dict as info, got {result[4]!r}.")

@@ -1,11 +1,13 @@
 """Gymnasium spaces as plain data, and nested observations as flat dictionaries of arrays."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from lightning_rl.envs.values import MisfitError, numbers, refuse_entries
 from lightning_rl.errors import InputError
 
 Leaves = dict[str, np.ndarray]
@@ -20,30 +22,113 @@ MASK = "<action mask>"
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
+class Leaf:
+    """One array of an observation space, and the checks of its values.
+
+    A Box's bounds are not checked: the networks take a value beyond them as it is, and many
+    environments overstep their own.
+    """
+
+    def __init__(self, path: tuple[Any, ...], space: Any) -> None:
+        self.name = ".".join(map(str, path)) if path else SINGLE
+        self.path, self.space = path, space
+        self.shape: tuple[int, ...] = space.shape
+        self.dtype = storage_dtype(space)
+        self.place = f"the observation {self.name!r}"
+        self.is_category = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+        self._declared = self.dtype if self.is_category else np.dtype(space.dtype)
+        floats = (np.dtype(np.float32), np.dtype(np.float64)) if self._declared.kind == "f" else ()
+        self._lossless = {self._declared, *floats}
+
+    def find(self, observation: Any) -> Any:
+        """This leaf's part of an observation, as it was given."""
+        value = observation
+        try:
+            for key in self.path:
+                value = value[key]
+        except (KeyError, IndexError, TypeError):
+            reason = f"it has no {self.name!r}, so it does not fit observation_space"
+            raise MisfitError(observation, "the observation", reason) from None
+        return value
+
+    def read(self, observation: Any) -> np.ndarray:
+        """This leaf of one observation, checked for type and shape. It may be no copy."""
+        value = self.find(observation) if self.path else observation
+        if type(value) is np.ndarray and value.shape == self.shape:
+            return value if value.dtype in self._lossless else self.cast(value)
+        return self._shaped(self.cast(value), ())
+
+    def read_batch(self, value: Any, count: int) -> np.ndarray:
+        """A checked copy of this leaf's values for `count` environments."""
+        return np.array(self._shaped(self.cast(value, True), (count,)), self.dtype, order="C")
+
+    def cast(self, value: Any, batched: bool = False) -> np.ndarray:
+        """`value` as an array, unless the space's type would change one of its numbers."""
+        try:
+            array = numbers(value, self.place)
+        except MisfitError as error:
+            error.reason += ", so it does not fit observation_space"
+            raise
+        if array.dtype in self._lossless or self._declared.kind == "f":
+            return array
+        with np.errstate(invalid="ignore"):
+            cast = array.astype(self._declared)
+        reason = f"observation_space says {self.space.dtype}, which cannot hold that value"
+        refuse_entries(array, cast != array, self.place, reason, batched and array.ndim > 0)
+        return cast
+
+    def check_categories(self, values: np.ndarray, rows: np.ndarray | None = None) -> None:
+        """Refuse a value that has no place in a one-hot vector. `rows` picks those of a batch."""
+        space = self.space
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        wrong = (values < space.start) | (values >= space.start + sizes)
+        if np.count_nonzero(wrong):
+            if rows is not None:
+                wrong[~rows] = False
+            reason = f"observation_space says {space}"
+            refuse_entries(values, wrong, self.place, reason, values.ndim > len(self.shape))
+
+    def _shaped(self, array: np.ndarray, batch: tuple[int, ...]) -> np.ndarray:
+        shape = (*batch, *self.shape)
+        if array.shape == shape:
+            return array
+        # Leading axes of length 1 change no value: 0.5 stands for [0.5].
+        own = array.shape[len(batch) :]
+        if array.shape[: len(batch)] == batch and _trimmed(own) == _trimmed(self.shape):
+            return array.reshape(shape)
+        reason = f"it has shape {array.shape}, but observation_space says {shape}"
+        raise MisfitError(array, self.place, reason)
+
+
 class Layout:
     """The leaves of an observation space. Nested keys are joined with dots."""
 
     def __init__(self, space: spaces.Space[Any]) -> None:
         self.nested = not isinstance(space, ARRAY_SPACES)
+        self.leaves = [Leaf(path, part) for path, part in _walk(space, ())]
         self.spaces: dict[str, Any] = {}
-        self._leaves: list[tuple[str, tuple[Any, ...], np.dtype[Any]]] = []
-        for path, leaf in _walk(space, ()):
-            name = ".".join(map(str, path)) if path else SINGLE
-            if name in self.spaces:
-                raise InputError(f"data.env: two parts of the observation are both named {name}.")
-            self.spaces[name] = leaf
-            self._leaves.append((name, path, storage_dtype(leaf)))
+        for leaf in self.leaves:
+            if leaf.name in self.spaces:
+                raise InputError(
+                    f"data.env: two parts of the observation are both named {leaf.name}."
+                )
+            self.spaces[leaf.name] = leaf.space
         if not self.spaces:
             raise InputError("data.env: the observation space is empty.")
 
     def split(self, observation: Any) -> Leaves:
-        """Copy one observation or a batch into leaves."""
+        """Copy one observation or a batch into leaves. Shapes are for the caller to check.
+
+        Raises:
+            MisfitError: For a missing key, a value that the space's type cannot hold, or a
+                category that the space does not have.
+        """
         leaves = {}
-        for name, path, dtype in self._leaves:
-            value = observation
-            for key in path:
-                value = value[key]
-            leaves[name] = np.array(value, dtype, order="C")
+        for leaf in self.leaves:
+            values = np.array(leaf.cast(leaf.find(observation)), leaf.dtype, order="C")
+            if leaf.is_category and values.shape[values.ndim - len(leaf.shape) :] == leaf.shape:
+                leaf.check_categories(values)
+            leaves[leaf.name] = values
         return leaves
 
 
@@ -111,6 +196,10 @@ def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:
         case "MultiDiscrete":
             return spaces.MultiDiscrete(**fields)
     return spaces.MultiBinary(**fields)
+
+
+def _trimmed(shape: tuple[int, ...]) -> list[int]:
+    return list(itertools.dropwhile(lambda size: size == 1, shape))
 
 
 def _compact(bound: np.ndarray) -> Any:

@@ -2,128 +2,120 @@
 
 import contextlib
 import functools
-import multiprocessing.connection
-import os
+import multiprocessing
 import signal
 import sys
-import threading
+import time
 import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import gymnasium as gym
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode
+import numpy as np
+from gymnasium import Space
+from gymnasium.vector.utils import clear_mpi_env_vars
 
-from lightning_rl.errors import InputError, RunError, first_line
+from lightning_rl.envs.buffers import StepBuffers
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.group import EnvGroup
+from lightning_rl.envs.worker_process import pack_job, serve
+from lightning_rl.errors import RunError
 
 DEFAULT_TIMEOUT = 300.0
-_STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, n)]
+_LEAST_TIMEOUTS = {"step": 0.0, "reset": 30.0}  # a first reset may load a scene
 
 
-class Workers(AsyncVectorEnv[Any, Any]):
-    """Gymnasium's asynchronous vector, with a time limit and an explanation on every call."""
+class Workers(EnvGroup):
+    """One process for each environment. Results come back through shared memory.
+
+    Args:
+        config: Builds each environment.
+        spaces: The observation space and the action space of one environment.
+        count: How many environments there are.
+        log_info: The keys of `info` to keep.
+        options: The last arguments of `SingleEnv`.
+        timeout: Seconds after which a worker that is silent in a step counts as hung.
+    """
 
     def __init__(
-        self, makers: Sequence[Callable[[], gym.Env[Any, Any]]], timeout: float | None
+        self,
+        config: EnvConfig,
+        spaces: tuple[Space[Any], Space[Any]],
+        count: int,
+        log_info: Sequence[str],
+        options: tuple[str | None, bool],
+        timeout: float | None,
     ) -> None:
+        # A forked child would inherit torch's threads, OpenGL contexts and the run's lock.
+        context = multiprocessing.get_context("spawn")
+        shared = functools.partial(context.RawArray, "b")
+        super().__init__(StepBuffers(*spaces, count, log_info, shared))
         self._timeout = timeout or DEFAULT_TIMEOUT
-        self.processes = []
+        self._pipes: list[Any] = []
+        self._processes: list[Any] = []
+        job = pack_job(config, (*spaces, count, log_info), options)
         try:
-            # A forked child would inherit torch's threads, OpenGL contexts and the run's lock.
-            with _main_hidden(), self._explained("start-up"):
-                super().__init__(
-                    [functools.partial(_start, make, os.getpid()) for make in makers],
-                    copy=False,
-                    context="spawn",
-                    autoreset_mode=AutoresetMode.SAME_STEP,
-                )
-        except BaseException as error:
-            self._kill()
-            if "pickle" in f"{type(error).__name__} {error}".lower():
-                raise InputError(
-                    f"data.env: cannot be sent to a worker ({first_line(error)}). Create what it "
-                    "needs inside the environment, or set data.vectorization: sync."
-                ) from error
+            with _main_hidden(), clear_mpi_env_vars():
+                for index in range(count):
+                    ours, theirs = context.Pipe()
+                    arguments = (index, theirs, self.buffers.memory)
+                    process = context.Process(target=serve, args=arguments, daemon=True)
+                    process.start()
+                    theirs.close()
+                    self._pipes.append(ours)
+                    self._processes.append(process)
+            self._exchange("start-up", [job] * count, None)
+        except BaseException:
+            self.close()
             raise
 
-    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
-        with self._explained("reset"):
-            self.reset_async(seed, options)
-            return self.reset_wait(max(self._timeout, 30.0))  # a first reset may load a scene
+    def call(self, method: str, *columns: Sequence[Any] | np.ndarray) -> list[Any]:
+        messages = list(zip([method] * self.count, *columns, strict=True))
+        timeout = max(self._timeout, _LEAST_TIMEOUTS.get(method, DEFAULT_TIMEOUT))
+        return self._exchange(method, messages, timeout)
 
-    def step(self, actions: Any) -> Any:
-        with self._explained("step"):
-            self.step_async(actions)
-            return self.step_wait(self._timeout)
-
-    def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        with self._explained(name):
-            self.call_async(name, *args, **kwargs)
-            return self.call_wait(max(self._timeout, DEFAULT_TIMEOUT))
-
-    def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
+    def close(self) -> None:
         """Ask each worker to close its environment, and kill those that do not."""
-        for pipe in filter(None, self.parent_pipes):
+        for pipe in self._pipes:
             with contextlib.suppress(OSError):
-                pipe.send(("close", None))
-        for process in self.processes:
+                pipe.send(("close",))
+        for process, pipe in zip(self._processes, self._pipes, strict=True):
             process.join(2)
-        self._kill()
+            process.kill()
+            process.join()
+            pipe.close()
 
-    def _kill(self) -> None:
-        for process in self.processes:
-            if process.pid is not None:
-                process.kill()
-                process.join()
-
-    def _raise_if_errors(self, successes: Iterable[bool]) -> None:
-        if not all(successes):
-            index, _, error, trace = self.error_queue.get(timeout=30)
-            if isinstance(error, InputError | RunError):
-                raise error
-            raise RunError(f"The worker of environment {index} raised:\n{trace.rstrip()}")
-
-    @contextlib.contextmanager
-    def _explained(self, method: str) -> Iterator[None]:
+    def _exchange(self, method: str, messages: Sequence[Any], timeout: float | None) -> list[Any]:
+        """Send each worker its message, wait for all the answers, and raise the first error."""
+        answers, index = [], 0
         try:
-            yield
-        except multiprocessing.TimeoutError as error:
-            silent = [i for i, pipe in enumerate(self.parent_pipes) if not pipe.poll()]
-            for index in silent:
-                self.processes[index].kill()
-            raise RunError(
-                f"The worker of environment {', '.join(map(str, silent))} hangs in {method}: no "
-                f"answer in {self._timeout:g} s. Raise data.step_timeout if it is just slow."
-            ) from error
+            for index, message in enumerate(messages):
+                self._pipes[index].send(message)
+            start = time.monotonic()
+            for index, pipe in enumerate(self._pipes):
+                if timeout and not pipe.poll(max(0.0, start + timeout - time.monotonic())):
+                    raise self._hung(method, index, timeout)
+                answers.append(pipe.recv())
         except (EOFError, ConnectionError) as error:
-            multiprocessing.connection.wait([p.sentinel for p in self.processes], 5)
-            for index, process in enumerate(self.processes):
-                process.join(0.05)
-                if (code := process.exitcode) is not None:
-                    cause = (
-                        f"killed by {signal.Signals(-code).name}" if code < 0 else f"exit {code}"
-                    )
-                    raise RunError(
-                        f"The worker of environment {index} died in {method} ({cause})."
-                    ) from error
-            raise
+            raise self._died(method, index) from error
+        for answer in answers:
+            if isinstance(answer, Exception):
+                raise answer
+        return answers
 
+    def _hung(self, method: str, first: int, timeout: float) -> RunError:
+        silent = [first, *(i for i in range(first + 1, self.count) if not self._pipes[i].poll())]
+        for index in silent:
+            self._processes[index].kill()
+        return RunError(
+            f"The worker of environment {', '.join(map(str, silent))} hangs in {method}: no "
+            f"answer in {timeout:g} s. Raise data.step_timeout if it is just slow."
+        )
 
-def _start(make: Callable[[], gym.Env[Any, Any]], trainer_pid: int) -> gym.Env[Any, Any]:
-    if os.getpid() != trainer_pid:
-        # A terminal or a scheduler signals the whole group, and the trainer needs its
-        # environments alive in order to save them.
-        for number in _STOP_SIGNALS:
-            signal.signal(number, signal.SIG_IGN)
-        threading.Thread(target=_exit_with_parent, daemon=True).start()
-    return make()
-
-
-def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+    def _died(self, method: str, index: int) -> RunError:
+        self._processes[index].join(5)
+        code = self._processes[index].exitcode
+        cause = f"killed by {signal.Signals(-code).name}" if code and code < 0 else f"exit {code}"
+        return RunError(f"The worker of environment {index} died in {method} ({cause}).")
 
 
 @contextlib.contextmanager

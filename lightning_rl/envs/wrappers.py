@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from lightning_rl import checks
-from lightning_rl.envs.atari import LIFE_LOST
 from lightning_rl.envs.rendering import render_frame, simplify_scene
+from lightning_rl.envs.step import LIFE_LOST
 from lightning_rl.errors import InputError
 
 
@@ -48,11 +48,12 @@ class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):
         self._times = times
 
     def step(self, action: Any) -> Any:
-        total = 0.0
+        total: Any = 0.0
         for _ in range(self._times):
             own = action.copy() if isinstance(action, np.ndarray) else action
             observation, reward, terminated, truncated, info = self.env.step(own)
-            total += np.asarray(reward).item()
+            rewards = np.asarray(reward)  # several, if a later wrapper is to weigh them
+            total = total + (rewards.item() if rewards.size == 1 else rewards)
             if terminated or truncated or LIFE_LOST in info:
                 break
         return observation, total, terminated, truncated, info

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback
 
-from lightning_rl.data.collector import Episode, Rollout
+from lightning_rl.data.rollout import Episode, Rollout
 from lightning_rl.errors import notice
 from lightning_rl.runs import tables
 from lightning_rl.runs.run_folder import BEST

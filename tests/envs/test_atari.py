@@ -8,7 +8,7 @@ import pytest
 
 from lightning_rl import EnvDataModule, InputError
 from lightning_rl.envs import atari
-from lightning_rl.envs.recipe import Recipe
+from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.vector import Environments
 from tests.parts import Batches
 from tests.runs import small, table, train
@@ -55,7 +55,7 @@ def test_three_lives_of_7_score_21_and_teach_clipped_rewards(fire, monkeypatch):
 
 
 def test_no_step_is_taken_on_a_game_that_ends_while_a_new_life_starts():
-    envs = Environments(Recipe.from_settings(lambda: atari.Lives(Game(True, True), True, True)))
+    envs = Environments(EnvConfig.from_settings(lambda: atari.Lives(Game(True, True), True, True)))
     envs.reset(0)
     assert [envs.step(np.zeros(1, int), 0).done[0] for _ in range(3)] == [True] * 3
 
@@ -71,7 +71,7 @@ def test_one_step_is_four_frames(name):
 @pytest.mark.parametrize("fire", [False, True])
 def test_frames_equal_gymnasiums_but_for_the_press_of_fire(fire):
     theirs = gym.wrappers.AtariPreprocessing(gym.make("PongNoFrameskip-v4"))
-    ours = Environments(Recipe.from_settings("ALE/Pong-v5", atari={"fire_reset": fire}))
+    ours = Environments(EnvConfig.from_settings("ALE/Pong-v5", atari={"fire_reset": fire}))
     frame, _ = theirs.reset(seed=5)
     frames = [theirs.step(1)[0] if fire else frame] * 4
     np.testing.assert_array_equal(ours.reset(5)["obs"][0], frames)
@@ -98,7 +98,9 @@ def test_the_native_vector_scores_whole_games_and_says_that_it_resumes_with_new_
 
 
 def test_an_action_repeat_reports_every_lost_life():
-    game = Recipe.from_settings(lambda: atari.Lives(Game(), False, True), action_repeat=3).build()
+    game = EnvConfig.from_settings(
+        lambda: atari.Lives(Game(), False, True), action_repeat=3
+    ).build()
     game.reset()
     assert [atari.LIFE_LOST in game.step(0)[4] for _ in range(3)] == [True] * 3
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from lightning_rl import EnvDataModule, InputError, evaluate
-from lightning_rl.envs.recipe import Recipe
+from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.vector import Environments
 from tests.runs import TOYS, small, train
 from tests.toys import Constant, Counter, Toy
@@ -95,7 +95,7 @@ def test_a_broken_environment_is_explained_and_leaves_no_run(env, message, tmp_p
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "Hopper-v5"])
 def test_each_environment_renders_its_own_frames(name):
-    recipe = Recipe.from_settings(name, pixels=True, action_repeat=2)
+    recipe = EnvConfig.from_settings(name, pixels=True, action_repeat=2)
     pair, alone = Environments(recipe, 2), Environments(recipe)
     pair.reset(0), alone.reset(1)
     for _ in range(3):
@@ -120,8 +120,8 @@ def test_colour_pixels_train_and_evaluate_applies_the_same_preprocessing(name):
 def test_without_opengl_the_error_names_the_package():
     script = (
         "import ctypes.util; ctypes.util.find_library = lambda name: None\n"
-        "from lightning_rl.envs.recipe import Recipe\n"
-        "Recipe.from_settings('Hopper-v5', pixels=True).build().reset()"
+        "from lightning_rl.envs.config import EnvConfig\n"
+        "EnvConfig.from_settings('Hopper-v5', pixels=True).build().reset()"
     )
     clean = {key: value for key, value in os.environ.items() if "GL" not in key}
     run = functools.partial(subprocess.run, capture_output=True, text=True, env=clean)

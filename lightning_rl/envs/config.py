@@ -24,7 +24,7 @@ from lightning_rl.settings.unnamed import PLACEHOLDER
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EnvConfig:
     """All that is needed to build the environment, here or in a worker.
 
     Frame stacking is recorded here, and applied to a whole vector of environments.
@@ -50,7 +50,7 @@ class Recipe:
         frame_stack: int | None = None,
         pixels: Any = False,
         atari: Any = None,
-    ) -> "Recipe":
+    ) -> "EnvConfig":
         """Check the settings and complete them. No environment is built."""
         if not isinstance(env_kwargs or {}, Mapping):
             raise InputError(f"data.env_kwargs: expected a mapping, got {env_kwargs!r}.")
@@ -114,8 +114,8 @@ class Recipe:
         names = ("action_repeat", "frame_stack", "pixels", "atari")
         return {name: getattr(self, name) for name in names}
 
-    def with_kwargs(self, kwargs: Mapping[str, Any]) -> "Recipe":
-        """This recipe with some of the environment's arguments replaced."""
+    def with_kwargs(self, kwargs: Mapping[str, Any]) -> "EnvConfig":
+        """This config with some of the environment's arguments replaced."""
         return replace(self, kwargs={**self.kwargs, **kwargs})
 
     def build(self, render_mode: str | None = None) -> gym.Env[Any, Any] | VectorEnv:
@@ -127,7 +127,7 @@ class Recipe:
         env = self._construct(render_mode)
         if isinstance(env, VectorEnv):
             for name in ("wrappers", "max_episode_steps", "pixels", "atari", "action_repeat"):
-                if getattr(self, name) != getattr(Recipe, name):
+                if getattr(self, name) != getattr(EnvConfig, name):
                     raise InputError(
                         f"data.{name}: cannot be applied to a VectorEnv. Apply it to the "
                         "environments inside, or give a function that returns one environment."
