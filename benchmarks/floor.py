@@ -75,7 +75,7 @@ def measure(case: Case) -> dict[str, float]:
             if trainer.global_step <= case.settings.get("learning_starts", 0):
                 return
             rounds = getattr(model, "policy_delay", 1)
-            rollouts = [model.collector.collect(model.calls_per_batch) for _ in range(rounds)]
+            rollouts = [model.collector.collect(model.steps_per_rollout) for _ in range(rounds)]
             with Products() as products:
                 for rollout in rollouts:
                     model.learn(rollout)

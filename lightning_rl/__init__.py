@@ -9,96 +9,86 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from lightning_rl.algorithms.a2c import A2C
-    from lightning_rl.algorithms.ddpg import DDPG
-    from lightning_rl.algorithms.dqn import DQN
-    from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm, Transitions
-    from lightning_rl.algorithms.on_policy import Minibatch, OnPolicyAlgorithm
-    from lightning_rl.algorithms.ppo import PPO
-    from lightning_rl.algorithms.recurrent_ppo import RecurrentPPO
-    from lightning_rl.algorithms.sac import SAC
-    from lightning_rl.algorithms.td3 import TD3
-    from lightning_rl.data.evaluation import Scores, evaluate
-    from lightning_rl.data.module import EnvDataModule
-    from lightning_rl.data.rollout import Rollout
-    from lightning_rl.deploy.exporting import export
-    from lightning_rl.deploy.video import EvaluationVideo, play
-    from lightning_rl.envs.spec import EnvSpec
-    from lightning_rl.envs.wrappers import SelectObservation
-    from lightning_rl.errors import InputError, RunError
-    from lightning_rl.policy.loading import load_policy
-    from lightning_rl.policy.policy import Policy
-    from lightning_rl.studies.reporting import report
-    from lightning_rl.studies.running import StudyResult, study
-    from lightning_rl.studies.tuning import tune
-    from lightning_rl.training.trainer import Trainer
+    from lightning_rl.algorithms.a2c import A2C as A2C
+    from lightning_rl.algorithms.ddpg import DDPG as DDPG
+    from lightning_rl.algorithms.dqn import DQN as DQN
+    from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm as OffPolicyAlgorithm
+    from lightning_rl.algorithms.off_policy import Transitions as Transitions
+    from lightning_rl.algorithms.on_policy import Minibatch as Minibatch
+    from lightning_rl.algorithms.on_policy import OnPolicyAlgorithm as OnPolicyAlgorithm
+    from lightning_rl.algorithms.ppo import PPO as PPO
+    from lightning_rl.algorithms.recurrent_ppo import RecurrentPPO as RecurrentPPO
+    from lightning_rl.algorithms.sac import SAC as SAC
+    from lightning_rl.algorithms.td3 import TD3 as TD3
+    from lightning_rl.data.evaluation import Scores as Scores
+    from lightning_rl.data.evaluation import evaluate as evaluate
+    from lightning_rl.data.module import EnvDataModule as EnvDataModule
+    from lightning_rl.data.rollout import Experience as Experience
+    from lightning_rl.data.rollout import Rollout as Rollout
+    from lightning_rl.deploy.exporting import export as export
+    from lightning_rl.deploy.video import EvaluationVideo as EvaluationVideo
+    from lightning_rl.deploy.video import play as play
+    from lightning_rl.envs.spec import EnvSpec as EnvSpec
+    from lightning_rl.envs.wrappers import SelectObservation as SelectObservation
+    from lightning_rl.errors import InputError as InputError
+    from lightning_rl.errors import RunError as RunError
+    from lightning_rl.networks.ensemble import Ensemble as Ensemble
+    from lightning_rl.networks.modes import evaluating as evaluating
+    from lightning_rl.networks.perceptron import MLP as MLP
+    from lightning_rl.networks.residual import Residual as Residual
+    from lightning_rl.networks.target import Target as Target
+    from lightning_rl.policy.loading import load_policy as load_policy
+    from lightning_rl.policy.policy import Policy as Policy
+    from lightning_rl.studies.reporting import report as report
+    from lightning_rl.studies.running import StudyResult as StudyResult
+    from lightning_rl.studies.running import study as study
+    from lightning_rl.studies.tuning import tune as tune
+    from lightning_rl.training.trainer import Trainer as Trainer
 
 _HOMES = {
     "A2C": "algorithms.a2c",
     "DDPG": "algorithms.ddpg",
     "DQN": "algorithms.dqn",
+    "OffPolicyAlgorithm": "algorithms.off_policy",
+    "Transitions": "algorithms.off_policy",
+    "Minibatch": "algorithms.on_policy",
+    "OnPolicyAlgorithm": "algorithms.on_policy",
     "PPO": "algorithms.ppo",
+    "RecurrentPPO": "algorithms.recurrent_ppo",
     "SAC": "algorithms.sac",
     "TD3": "algorithms.td3",
-    "EnvDataModule": "data.module",
-    "EnvSpec": "envs.spec",
-    "InputError": "errors",
-    "Minibatch": "algorithms.on_policy",
-    "OffPolicyAlgorithm": "algorithms.off_policy",
-    "OnPolicyAlgorithm": "algorithms.on_policy",
-    "Policy": "policy.policy",
-    "RecurrentPPO": "algorithms.recurrent_ppo",
-    "Rollout": "data.rollout",
-    "RunError": "errors",
     "Scores": "data.evaluation",
-    "SelectObservation": "envs.wrappers",
-    "Trainer": "training.trainer",
-    "Transitions": "algorithms.off_policy",
     "evaluate": "data.evaluation",
+    "EnvDataModule": "data.module",
+    "Experience": "data.rollout",
+    "Rollout": "data.rollout",
+    "export": "deploy.exporting",
+    "EvaluationVideo": "deploy.video",
+    "play": "deploy.video",
+    "EnvSpec": "envs.spec",
+    "SelectObservation": "envs.wrappers",
+    "InputError": "errors",
+    "RunError": "errors",
+    "Ensemble": "networks.ensemble",
+    "evaluating": "networks.modes",
+    "MLP": "networks.perceptron",
+    "Residual": "networks.residual",
+    "Target": "networks.target",
     "load_policy": "policy.loading",
+    "Policy": "policy.policy",
     "report": "studies.reporting",
-    "tune": "studies.tuning",
     "StudyResult": "studies.running",
     "study": "studies.running",
-    "export": "deploy.exporting",
-    "play": "deploy.video",
-    "EvaluationVideo": "deploy.video",
+    "tune": "studies.tuning",
+    "Trainer": "training.trainer",
 }
 
-__all__ = [
-    "A2C",
-    "DDPG",
-    "DQN",
-    "PPO",
-    "SAC",
-    "TD3",
-    "EnvDataModule",
-    "EnvSpec",
-    "EvaluationVideo",
-    "InputError",
-    "Minibatch",
-    "OffPolicyAlgorithm",
-    "OnPolicyAlgorithm",
-    "Policy",
-    "RecurrentPPO",
-    "Rollout",
-    "RunError",
-    "Scores",
-    "SelectObservation",
-    "StudyResult",
-    "Trainer",
-    "Transitions",
-    "evaluate",
-    "export",
-    "load_policy",
-    "play",
-    "report",
-    "study",
-    "tune",
-]
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "functional":
+        return importlib.import_module(f"{__name__}.functional")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

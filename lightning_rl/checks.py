@@ -53,6 +53,18 @@ def number_or_auto(name: str, value: Any, low: float = -math.inf) -> float | Non
     return None if isinstance(value, str) else number(name, value, low)
 
 
+def fixed_or_learned(name: str, value: Any) -> tuple[float | None, float]:
+    """A fixed number or else None, and the first value of a learned one: `auto_0.1` gives 0.1."""
+    if isinstance(value, str) and value.lower().startswith("auto_"):
+        try:
+            return None, positive(name, float(value[5:]))
+        except ValueError as error:
+            raise InputError(
+                f"{name}: expected a number above 0 after auto_, as in auto_0.1, got {value!r}."
+            ) from error
+    return number_or_auto(name, value, 0), 1.0
+
+
 def count(name: str, value: Any, low: int = 1) -> int:
     """A whole number. `1e6` is one, and `1.5` is not."""
     if not number(name, value, low).is_integer():

@@ -19,10 +19,13 @@ _RMSPROP = {"class_path": "torch.optim.RMSprop", "init_args": {"alpha": 0.99, "e
 class A2C(OnPolicyAlgorithm):
     """One policy-gradient step on each short rollout of many environments.
 
+    That is the default of `OnPolicyAlgorithm`: its `learn_from` computes the advantages, and its
+    `update` adds the value loss and the entropy bonus to the `actor_loss` below.
+
     Args:
         random_action_rates: For each environment, the chance of a uniform random action: a number
             or a schedule. The gradient takes such actions for the policy's own, which biases it.
-        n_steps: Calls of the vector environment in one rollout.
+        n_steps: Vector steps in one rollout.
         gae_lambda: Trades bias for variance in advantages. 1 gives n-step returns.
         normalize_advantage: Standardize the advantages of each rollout.
         learning_rate: A number or a schedule.
@@ -54,15 +57,13 @@ class A2C(OnPolicyAlgorithm):
         self.random_rates = [Schedule(name, rate, 0, 1) for rate in random_action_rates or ()]
         self._schedules = nn.ModuleList(self.random_rates)
 
-    def check_feasible(self, obs: Leaves, processes: int) -> None:
-        rates, envs = len(self.random_rates), len(next(iter(obs.values())))
-        if rates and rates != envs:
+    def check_environments(self, count: int) -> None:
+        if (rates := len(self.random_rates)) and rates != count:
             raise InputError(
-                f"model.random_action_rates: has {rates} rates for {envs} environments."
+                f"model.random_action_rates: has {rates} rates for {count} environments."
             )
         if rates and isinstance(self.policy.action_space, spaces.Box):
             self.require_bounded_actions(self.policy.spec, "model.random_action_rates")
-        super().check_feasible(obs, processes)
 
     def explore(self, obs: Leaves, start: np.ndarray) -> np.ndarray:
         """A sample of the policy, or at each environment's own rate a uniform action."""

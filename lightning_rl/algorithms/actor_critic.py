@@ -8,55 +8,93 @@ from torch.optim import Optimizer
 
 from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
 from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.learner.inspection import inspect_values
+from lightning_rl.networks.ensemble import Critics
+from lightning_rl.networks.target import Target
 from lightning_rl.optim.schedules import ScheduleLike
-from lightning_rl.optim.targets import Target
-from lightning_rl.policy.networks import Critics
 from lightning_rl.policy.observations import Observation
+from lightning_rl.settings.imports import ComponentLike
 
 
 class OffPolicyActorCritic(OffPolicyAlgorithm):
-    """An actor and critics with targets, over one encoder that the critics alone train.
+    """An actor, and critics with their targets.
 
     Args:
+        critic_network: `MLP`, `Residual` or your own module, in place of each critic's perceptron.
+        share_encoder: One encoder for actor and critic. By default true if they see the same keys.
         critic_learning_rate: By default `learning_rate`.
         critic_weight_decay: By default `weight_decay`.
     """
 
     actor_kind: str
+    critic_outputs = 1
+    """How many numbers each critic gives for an action, such as its quantiles."""
 
     def __init__(
         self,
         *,
+        critic_network: ComponentLike | None = None,
+        share_encoder: bool | None = None,
         critic_learning_rate: ScheduleLike | None = None,
         critic_weight_decay: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.configure_critic(critic_learning_rate, critic_weight_decay)
+        self.configure_critic(
+            critic_learning_rate, critic_weight_decay, critic_network, share_encoder
+        )
 
     def build(self, spec: EnvSpec) -> None:
         self.require_bounded_actions(spec)
         self.policy = self.make_policy(spec, self.actor_kind, [256, 256], image_top="layer_norm")
-        inputs = self.policy.feature_size + self.policy.actions.size
-        widths = self.widths("qf", [256, 256])
-        self.critics = Critics(self.critic_count, inputs, widths, self.policy.layers)
+        inputs = self.make_critic_encoder() + self.policy.actions.size
+        self.critics = Critics(
+            lambda: self.critic_choice.make(inputs, self.critic_outputs), self.n_critics
+        )
         self.target_critics = Target(self.critics)
-        self.target_encoder = Target(self.policy.encoder)
+        self.target_encoder = Target(self.critic_encoder)
 
     def configure_optimizers(self) -> list[Optimizer]:
-        self.actor_optimizer = self.make_optimizer(actor=self.policy.actor.parameters())
+        actor = self.policy.actor if self.own_critic_encoder is None else self.policy
+        self.actor_optimizer = self.make_optimizer(actor=actor.parameters())
         self.critic_optimizer = self.make_optimizer(
-            critic=[*self.critics.parameters(), *self.policy.encoder.parameters()]
+            critic=[*self.critics.parameters(), *self.critic_encoder.parameters()]
         )
         return [self.actor_optimizer, self.critic_optimizer]
 
     def actor_features(self, obs: Observation) -> Tensor:
-        """Features through which no gradient reaches the encoder (Yarats et al., 2021)."""
-        with torch.no_grad():
+        """What the actor reads. The critics alone train a shared encoder (Yarats et al., 2021)."""
+        trains_it = self.own_critic_encoder is not None and torch.is_grad_enabled()
+        with torch.set_grad_enabled(trains_it):
             features: Tensor = self.policy.encoder(obs)
         return features
+
+    def actor_loss_features(self, obs: Observation) -> tuple[Tensor, Tensor]:
+        """What the actor reads and what the critics read, for a loss that trains only the actor."""
+        features = self.actor_features(obs)
+        if self.own_critic_encoder is None:
+            return features, features
+        with torch.no_grad():
+            return features, self.own_critic_encoder(obs)
 
     def update_targets(self) -> None:
         """Move the targets towards the trained networks."""
         self.target_critics.follow(self.critics, self.tau)
-        self.target_encoder.follow(self.policy.encoder, self.tau)
+        self.target_encoder.follow(self.critic_encoder, self.tau)
+
+    def q_values(self, observation: Any, action: Any = None) -> Any:
+        """Each critic's value of `action`, by default the policy's best: `[batch, critic]`.
+
+        Observations are raw and actions are the environment's own, one or a batch.
+        """
+        return inspect_values(self, self._q_values, observation, action, None)
+
+    def value(self, observation: Any) -> Any:
+        """The lowest critic's value of the policy's best action."""
+        return self.q_values(observation).min(-1)
+
+    def _q_values(self, obs: Observation, action: Tensor | None, mask: Tensor | None) -> Tensor:
+        if action is None:
+            action = self.policy.actor.best(self.policy.encoder(obs))
+        values: Tensor = self.critics(self.critic_encoder(obs), action)
+        return values.reshape(self.n_critics, len(action), -1).mean(2).T

@@ -11,9 +11,11 @@ from lightning_rl.algorithms.off_policy import Transitions
 from lightning_rl.data.exploration import ActionNoise
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.networks.modes import evaluating
+from lightning_rl.networks.target import Target
 from lightning_rl.optim.schedules import ScheduleLike
-from lightning_rl.optim.targets import Target
 from lightning_rl.optim.updater import Metrics
+from lightning_rl.policy.observations import Observation
 
 
 class DDPG(OffPolicyActorCritic):
@@ -26,7 +28,7 @@ class DDPG(OffPolicyActorCritic):
     """
 
     actor_kind = "deterministic"
-    critic_count = 1
+    n_critics = 1
 
     def __init__(
         self,
@@ -41,6 +43,8 @@ class DDPG(OffPolicyActorCritic):
     def build(self, spec: EnvSpec) -> None:
         super().build(spec)
         self.target_actor = Target(self.policy.actor)
+        shared = self.own_critic_encoder is None
+        self.target_actor_encoder = None if shared else Target(self.policy.encoder)
 
     def explore(self, obs: Leaves, start: np.ndarray) -> np.ndarray:
         """The actor's action plus noise, eq. 7."""
@@ -51,29 +55,34 @@ class DDPG(OffPolicyActorCritic):
         """Algorithm 1."""
         metrics = {"critic_loss": self.critic_loss(batch)}
         metrics["critic_grad_norm"] = self.optimize(metrics["critic_loss"], self.critic_optimizer)
-        if batch.actor_turn:
-            metrics["actor_loss"] = self.actor_loss(batch)
-            metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
-            self.target_actor.follow(self.policy.actor, self.tau)
-            self.update_targets()
+        metrics["actor_loss"] = self.actor_loss(batch)
+        metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
+        self.update_targets()
         return metrics
 
     def critic_loss(self, batch: Transitions) -> Tensor:
         """The Bellman error against the target networks, eqs. 4 and 5."""
         with torch.no_grad():
-            features = self.target_encoder(batch.next_obs)
-            next_value = self.target_critics(features, self.target_action(features)).amin(0)
+            for_actor, for_critic = self.target_features(batch.next_obs)
+            next_value = self.target_critics(for_critic, self.target_actor(for_actor))[0]
             target = batch.reward + batch.discount * next_value
-        values = self.critics(self.policy.encoder(batch.obs), batch.action)
-        self.record(q_value=values.mean())
-        return self.regression(values, target, batch.weight)
-
-    def target_action(self, features: Tensor) -> Tensor:
-        """The action whose value the critic bootstraps from."""
-        action: Tensor = self.target_actor(features)
-        return action
+        value = self.critics(self.critic_encoder(batch.obs), batch.action)
+        self.record(q_value=value.mean())
+        return self.regression(value, target, batch.weight)
 
     def actor_loss(self, batch: Transitions) -> Tensor:
         """Minus the value of the actor's own action. Its gradient is eq. 6."""
-        features = self.actor_features(batch.obs)
-        return -self.critics.first(features, self.policy.actor(features)).mean()
+        for_actor, for_critic = self.actor_loss_features(batch.obs)
+        with evaluating(self.critics):
+            return -self.critics.first(for_critic, self.policy.actor(for_actor)).mean()
+
+    def target_features(self, obs: Observation) -> tuple[Tensor, Tensor]:
+        """What the target actor reads and what the target critic reads."""
+        for_critic, own = self.target_encoder(obs), self.target_actor_encoder
+        return for_critic if own is None else own(obs), for_critic
+
+    def update_targets(self) -> None:
+        super().update_targets()
+        self.target_actor.follow(self.policy.actor, self.tau)
+        if self.target_actor_encoder is not None:
+            self.target_actor_encoder.follow(self.policy.encoder, self.tau)

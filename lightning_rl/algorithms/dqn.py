@@ -10,13 +10,16 @@ from torch.optim import Optimizer
 
 from lightning_rl import checks
 from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm, Transitions
-from lightning_rl.data.rollout import Rollout
+from lightning_rl.data.rollout import Experience
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
+from lightning_rl.learner.inspection import inspect_values
+from lightning_rl.networks.modes import evaluating
+from lightning_rl.networks.target import Target
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
-from lightning_rl.optim.targets import Target
 from lightning_rl.optim.updater import Metrics
+from lightning_rl.policy.observations import Observation
 
 _EXPLORATION = {"kind": "linear", "start": 1.0, "end": 0.05, "steps": 100_000}
 
@@ -32,7 +35,7 @@ class DQN(OffPolicyAlgorithm):
         dueling: Split the network into value and advantage streams (Wang et al., 2016).
         learning_rate: A number or a schedule.
         batch_size: Transitions in one update.
-        train_freq: Calls of the vector environment between rounds of updates.
+        train_freq: Vector steps between rounds of updates.
         tau: How far the target network moves. 1 copies.
         max_grad_norm: Clips the norm of the gradient.
         value_loss: `mse` or `huber`.
@@ -100,14 +103,14 @@ class DQN(OffPolicyAlgorithm):
             return uniform
         return np.where(at_random, uniform, self.player.act(obs, start, None))
 
-    def learn(self, rollout: Rollout) -> None:
+    def learn_from(self, experience: Experience) -> None:
         """Move the target once for each interval that the rollout completed, then update."""
-        before = self.steps - rollout.reward.size * self.ranks.count
+        before = self.steps - experience.reward.numel() * self.ranks.count
         if moves := self.steps // self.target_interval - before // self.target_interval:
             tau = 1 - (1 - self.tau) ** moves
             self.target_encoder.follow(self.policy.encoder, tau)
             self.target_values.follow(self.policy.actor, tau)
-        super().learn(rollout)
+        super().learn_from(experience)
 
     def update(self, batch: Transitions) -> Metrics:
         loss = self.critic_loss(batch)
@@ -119,12 +122,29 @@ class DQN(OffPolicyAlgorithm):
             next_values = self.target_values(self.target_encoder(batch.next_obs), batch.next_mask)
             ranking = next_values
             if self.double_q:
-                ranking = self.policy.actor(self.policy.encoder(batch.next_obs), batch.next_mask)
+                features = self.policy.encoder(batch.next_obs)
+                with evaluating(self.policy.actor):
+                    ranking = self.policy.actor(features, batch.next_mask)
             next_value = next_values.gather(1, ranking.argmax(1, keepdim=True)).squeeze(1)
             target = batch.reward + batch.discount * next_value
         value = self.policy.actor(self.policy.encoder(batch.obs)).gather(1, batch.action).squeeze(1)
         self.record(q_value=value.mean())
         return self.regression(value, target, batch.weight)
+
+    def q_values(self, observation: Any, action: Any = None, action_masks: Any = None) -> Any:
+        """The value of every action, `[batch, action]`, or of the given one, `[batch]`.
+
+        Observations are raw and actions are the environment's own, one or a batch.
+        """
+        return inspect_values(self, self._q_values, observation, action, action_masks)
+
+    def value(self, observation: Any, action_masks: Any = None) -> Any:
+        """The value of the best legal action."""
+        return self.q_values(observation, None, action_masks).max(-1)
+
+    def _q_values(self, obs: Observation, action: Tensor | None, mask: Tensor | None) -> Tensor:
+        values: Tensor = self.policy.actor(self.policy.encoder(obs), mask)
+        return values if action is None else values.gather(1, action).squeeze(1)
 
     def diagnostics(self) -> dict[str, float]:
         return {**super().diagnostics(), "exploration_rate": self.exploration.at(self.steps)}

@@ -1,6 +1,5 @@
 """Learning from replay."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,17 +7,29 @@ from torch import Tensor
 
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.algorithms.footprint import Footprint
-from lightning_rl.data.replay import Replay, ReplayFiles
-from lightning_rl.data.rollout import Rollout
+from lightning_rl.data.replay import Replay
+from lightning_rl.data.rollout import Experience
 from lightning_rl.envs.spaces import MASK, Leaves
-from lightning_rl.errors import InputError, RunError, notice
-from lightning_rl.limits import Need
+from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.errors import InputError, RunError
 from lightning_rl.optim.schedules import Schedule
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.observations import Observation
-from lightning_rl.runs.chunks import MissingRowsError
 from lightning_rl.settings.values import plain
+
+
+class PolicySample(NamedTuple):
+    """Actions that a stochastic actor has just drawn, with gradients.
+
+    Attributes:
+        features: `[batch, features]`, what the critics read at the same observations.
+        action: `[batch, size]`, from -1 to 1.
+        log_prob: `[batch]`.
+    """
+
+    features: Tensor
+    action: Tensor
+    log_prob: Tensor
 
 
 class Transitions(NamedTuple):
@@ -34,6 +45,7 @@ class Transitions(NamedTuple):
         mask: `[batch, choice]`, the legal actions, or None.
         next_mask: Those of `next_obs`.
         actor_turn: False on the updates that `policy_delay` leaves to the critics.
+        sample: The actor's own actions at `obs`, once the update has drawn them.
     """
 
     obs: Observation
@@ -45,6 +57,7 @@ class Transitions(NamedTuple):
     mask: Tensor | None = None
     next_mask: Tensor | None = None
     actor_turn: bool = True
+    sample: PolicySample | None = None
 
 
 class OffPolicyAlgorithm(Algorithm):
@@ -54,7 +67,7 @@ class OffPolicyAlgorithm(Algorithm):
         buffer_size: Steps of replay on each rank.
         batch_size: Transitions in one update.
         learning_starts: Steps of uniform random actions before the first update.
-        train_freq: Calls of the vector environment between rounds of updates.
+        train_freq: Vector steps between rounds of updates.
         gradient_steps: Updates in a round. -1 makes one for each step collected.
         tau: How far target networks move towards the trained ones.
         return_steps: The n of n-step returns.
@@ -64,6 +77,7 @@ class OffPolicyAlgorithm(Algorithm):
     """
 
     policy_delay = 1
+    replay: Replay
 
     def __init__(
         self,
@@ -83,7 +97,7 @@ class OffPolicyAlgorithm(Algorithm):
         self.buffer_size = checks.count("model.buffer_size", buffer_size)
         self.batch_size = checks.count("model.batch_size", batch_size)
         self.learning_starts = checks.count("model.learning_starts", learning_starts, 0)
-        self.calls_per_batch = checks.count("model.train_freq", train_freq)
+        self.steps_per_rollout = checks.count("model.train_freq", train_freq)
         self.gradient_steps = checks.count("model.gradient_steps", gradient_steps, -1)
         self.tau = checks.positive("model.tau", tau, 1)
         self.return_steps = checks.count("model.return_steps", return_steps)
@@ -97,29 +111,42 @@ class OffPolicyAlgorithm(Algorithm):
         raise NotImplementedError
 
     def behavior(self, obs: Leaves, start: np.ndarray) -> np.ndarray:
-        if self.collector.steps < self.warm_up_end:
+        if self.steps < self.warm_up_end:
             return self.policy.actions.uniform(len(start), obs.get(MASK), self.rng)
         return self.explore(obs, start)
 
-    def learn(self, rollout: Rollout) -> None:
+    def start_replay(self, spec: EnvSpec, envs: int) -> None:
+        """Begin a run with an empty replay."""
+        self.updates = self.warm_up_from = 0
+        self.replay = Replay(
+            spec,
+            envs,
+            self.buffer_size,
+            gamma=self.gamma,
+            return_steps=self.return_steps,
+            alpha=self.priority_alpha,
+            device=self.device,
+            to_env=self.policy.actions.to_env,
+        )
+
+    def learn_from(self, experience: Experience) -> None:
+        """Store the rollout, and after the warm-up make a round of updates."""
         replay, steps = self.replay, self.steps
-        replay.add(rollout.to(self.device))
+        replay.add(experience)
         if steps <= self.warm_up_end:
             return
         self.updater.advance(steps)
         beta = self.priority_beta.at(steps) if self.priority_alpha is not None else 0.0
-        for _ in range(self.gradient_steps if self.gradient_steps >= 0 else rollout.reward.size):
+        count = self.gradient_steps if self.gradient_steps >= 0 else experience.reward.numel()
+        for _ in range(count):
             sample = replay.sample(self.batch_size, self.rng, beta)
             self.updates += 1
-            reward = (
-                sample.reward if self.reward_scaler is None else self.reward_scaler(sample.reward)
-            )
+            reward = self.scale_rewards(sample.reward)
             columns = {"action": sample.action, "reward": reward, "discount": sample.discount}
             if sample.weight is not None:
                 columns["weight"] = sample.weight
-            inputs = (sample.obs, sample.next_obs, columns)
-            actor_turn = self.updates % self.policy_delay == 0
-            _, errors = self.updater.run(self._update_on_raw, steps, *inputs, actor_turn)
+            inputs = (sample.obs, sample.next_obs, columns, self.updates % self.policy_delay == 0)
+            _, errors = self.updater.run(self._update_on_raw, steps, *inputs)
             if sample.weight is not None:
                 if errors is None:
                     raise RunError(
@@ -152,36 +179,9 @@ class OffPolicyAlgorithm(Algorithm):
         per_step = self.gradient_steps / steps_per_batch if self.gradient_steps >= 0 else 1 / ranks
         return (steps - self.learning_starts) * per_step
 
-    def check_feasible(self, obs: Leaves, processes: int) -> None:
-        if self.random_shift and not self.policy.spec.has_images:
+    def check_environments(self, count: int) -> None:
+        if self.random_shift and not self.policy.preprocessor.images:
             raise InputError("model.random_shift: the observations hold no image to shift.")
-        super().check_feasible(obs, processes)
-
-    def memory_needs(self, footprint: Footprint, obs: Leaves) -> list[Need]:
-        size, prioritized = self.buffer_size, self.priority_alpha is not None
-        step_bytes = Replay.bytes_per_step(self.policy.spec, prioritized)
-        return [
-            Need("model.buffer_size", f"a replay of {size:,} steps", size * step_bytes, size),
-            footprint.rollout("model.train_freq", self.calls_per_batch, obs),
-            footprint.replay_batch(self.batch_size, self.return_steps, obs),
-        ]
-
-    def connect(self) -> None:
-        super().connect()
-        self.updates = 0
-        envs = self.collector.envs
-        self.replay = Replay(
-            envs.spec(),
-            envs.count,
-            self.buffer_size,
-            gamma=self.gamma,
-            return_steps=self.return_steps,
-            alpha=self.priority_alpha,
-            device=self.device,
-            to_env=self.policy.actions.to_env,
-        )
-        self._files = ReplayFiles(self.replay, self.global_rank)
-        self.warm_up_from = 0
 
     @property
     def warm_up_end(self) -> int:
@@ -197,30 +197,6 @@ class OffPolicyAlgorithm(Algorithm):
         if self.priority_alpha is not None and "prioritized" in settings["init_args"]:
             settings["init_args"]["prioritized"] = plain(self._priorities)
         return settings
-
-    def progress_state(self, replay_folder: Path) -> dict[str, Any]:
-        counts = {"updates": self.updates, "warm_up_from": self.warm_up_from}
-        replay = self._files.save(replay_folder)
-        return {**super().progress_state(replay_folder), **counts, "replay": replay}
-
-    def load_progress_state(self, state: dict[str, Any], replay_folder: Path) -> None:
-        super().load_progress_state(state, replay_folder)
-        self.updates, self.warm_up_from = state["updates"], state["warm_up_from"]
-        problem = None
-        try:
-            self._files.load(replay_folder, state["replay"])
-        except MissingRowsError as error:
-            problem = str(error)
-        # Every rank must make the same updates, so all wait for one that lost its replay.
-        if problem := next(filter(None, self.ranks.gather(problem)), None):
-            self.warm_up_from = self.steps
-            notice(
-                f"Warning: the replay cannot be restored: {problem}. It fills again from here, "
-                f"with a new warm-up of {self.learning_starts:,} steps."
-            )
-
-    def after_save(self, replay_folder: Path) -> None:
-        self._files.prune(replay_folder)
 
 
 def _priority_options(setting: Any) -> dict[str, Any]:

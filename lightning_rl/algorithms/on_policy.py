@@ -1,6 +1,5 @@
 """Learning from the latest rollout alone."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,23 +11,24 @@ from torchmetrics.functional import explained_variance
 
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.algorithms.footprint import Footprint
-from lightning_rl.data.rollout import Rollout
-from lightning_rl.envs.spaces import MASK, SINGLE, Leaves
+from lightning_rl.data.rollout import Experience, Rollout
+from lightning_rl.envs.spaces import MASK, SINGLE
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.functional import generalized_advantages
-from lightning_rl.limits import Need
+from lightning_rl.learner.inspection import inspect_values
+from lightning_rl.networks.lstm import Sequences
+from lightning_rl.networks.modes import mode_dependent
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.optim.updater import Metrics
+from lightning_rl.policy.actors import CategoricalActor, GaussianActor
 from lightning_rl.policy.distributions import Categorical, Gaussian
-from lightning_rl.policy.memory import Sequences
-from lightning_rl.policy.mirror import Mirror, mirror
+from lightning_rl.policy.numpy_actor import NumpyShortcut
 from lightning_rl.policy.observations import Observation
-from lightning_rl.policy.player import to_tensors
 from lightning_rl.settings.imports import ComponentLike
 
 Distribution = Gaussian | Categorical
+Columns = dict[str, Tensor]
 _IMAGES_AT_ONCE = 256
 _FEW_ROWS = 128
 
@@ -60,35 +60,41 @@ class Minibatch(NamedTuple):
 
 
 class Estimates(NamedTuple):
-    """What the networks made of a rollout before any update, `[time, env, ...]`."""
+    """What the networks made of a rollout before any update, `[time, env, ...]`.
 
-    log_prob: np.ndarray
-    value: np.ndarray
-    next_value: np.ndarray
-    states: np.ndarray | None = None
+    Attributes:
+        next_value: Of the true next observation, also where a time limit ended the episode.
+    """
+
+    log_prob: Tensor
+    value: Tensor
+    next_value: Tensor
+    states: Tensor | None = None
 
 
 class OnPolicyAlgorithm(Algorithm):
-    """An actor and a state-value critic over one encoder, trained on one joint loss.
+    """An actor and a state-value critic, trained on one joint loss.
 
     Args:
-        n_steps: Calls of the vector environment in one rollout.
+        n_steps: Vector steps in one rollout.
         gae_lambda: Trades bias for variance in advantages. 1 gives n-step returns.
         ent_coef: The weight of the entropy bonus. A number or a schedule.
         vf_coef: The weight of the value loss.
         normalize_advantage: Standardize advantages in each minibatch.
-        log_std_init: The logarithm of a Gaussian's first spread, where the bounds are -1 and 1.
-        state_dependent_std: Have the network give the spread, instead of a free parameter.
+        log_std_init: The logarithm of the first standard deviation, where the bounds are -1 and 1.
+        state_dependent_std: Have the network give the standard deviation, not a free parameter.
         squash: Pass continuous actions through tanh instead of clipping them.
+        critic_network: `MLP`, `Residual` or your own module, in place of the critic's perceptron.
+        share_encoder: One encoder for actor and critic. By default true if they see the same keys.
         critic_learning_rate: By default `learning_rate`.
         critic_weight_decay: By default `weight_decay`.
         activation: Of the hidden layers: a name in `torch.nn`, or a class path.
-        weight_init: `orthogonal`, `xavier` or `pytorch`. A custom encoder keeps its own.
+        weight_init: `orthogonal`, `xavier` or `pytorch`. Your own modules keep their own.
         max_grad_norm: Clips the norm of the gradient.
     """
 
     critic_key = "vf"
-    critic_count = 1
+    n_critics = 1
 
     def __init__(
         self,
@@ -101,6 +107,8 @@ class OnPolicyAlgorithm(Algorithm):
         log_std_init: float = 0.0,
         state_dependent_std: bool = False,
         squash: bool = False,
+        critic_network: ComponentLike | None = None,
+        share_encoder: bool | None = None,
         critic_learning_rate: ScheduleLike | None = None,
         critic_weight_decay: float | None = None,
         activation: ComponentLike = "Tanh",
@@ -111,8 +119,10 @@ class OnPolicyAlgorithm(Algorithm):
         super().__init__(
             activation=activation, weight_init=weight_init, max_grad_norm=max_grad_norm, **kwargs
         )
-        self.configure_critic(critic_learning_rate, critic_weight_decay)
-        self.calls_per_batch = checks.count("model.n_steps", n_steps)
+        self.configure_critic(
+            critic_learning_rate, critic_weight_decay, critic_network, share_encoder
+        )
+        self.steps_per_rollout = checks.count("model.n_steps", n_steps)
         self.gae_lambda = checks.number("model.gae_lambda", gae_lambda, 0, 1)
         self.ent_coef = Schedule("model.ent_coef", ent_coef)
         self.vf_coef = checks.number("model.vf_coef", vf_coef, 0)
@@ -122,8 +132,8 @@ class OnPolicyAlgorithm(Algorithm):
             "state_dependent_std": checks.flag("model.state_dependent_std", state_dependent_std),
             "squash": checks.flag("model.squash", squash),
         }
-        self._mirrors: list[Mirror] = []
-        self._last_fit: tuple[np.ndarray, np.ndarray] | None = None
+        self._shortcuts = (NumpyShortcut(), NumpyShortcut())
+        self._last_fit: tuple[Tensor, Tensor] | None = None
 
     def build(self, spec: EnvSpec) -> None:
         for name in ("log_std_init", "state_dependent_std", "squash"):
@@ -133,14 +143,28 @@ class OnPolicyAlgorithm(Algorithm):
             self.require_bounded_actions(spec, "model.squash")
         widths = [] if spec.has_images else [64, 64]
         self.policy = self.make_policy(spec, "stochastic", widths, **self.policy_options)
-        inputs = self.policy.design.lstm_size or self.policy.feature_size
-        self.critic = self.policy.layers.mlp(inputs, self.widths("vf", widths), 1)
+        self.critic_feature_size = self.make_critic_encoder()
+        inputs = self.policy.design.lstm_size or self.critic_feature_size
+        self.critic = self.critic_choice.make(inputs, 1)
 
     def configure_optimizers(self) -> Optimizer:
         own = {id(parameter) for parameter in self.policy.parameters()}
         others = [parameter for parameter in self.parameters() if id(parameter) not in own]
         self.optimizer = self.make_optimizer(actor=self.policy.parameters(), critic=others)
         return self.optimizer
+
+    # By default, an algorithm takes one gradient step on each whole rollout.
+
+    def learn_from(self, experience: Experience) -> None:
+        old = self.estimate(experience)
+        reward, ends = (
+            self.scale_rewards(experience.reward),
+            (experience.terminated, experience.done),
+        )
+        advantage = generalized_advantages(
+            reward, old.value, old.next_value, *ends, self.gamma, self.gae_lambda
+        )
+        self.run_update(self.training_data(experience, old, advantage), self.valid_rows(experience))
 
     def update(self, batch: Minibatch) -> Metrics:
         """One step on the policy loss, the value loss and the entropy bonus together."""
@@ -149,18 +173,8 @@ class OnPolicyAlgorithm(Algorithm):
         value_loss = self.critic_loss(batch, value)
         entropy = distribution.entropy().mean()
         loss = policy_loss + self.vf_coef * value_loss - self.ent_coef.tensor * entropy
-        if isinstance(distribution, Gaussian):
-            self.record(std=distribution.log_std.exp().mean())
         self.record(policy_loss=policy_loss, value_loss=value_loss, entropy=entropy)
         return {"loss": loss, "grad_norm": self.optimize(loss, self.optimizer)}
-
-    def assess(self, batch: Minibatch) -> tuple[Distribution, Tensor]:
-        """The present policy and `[batch]` values, on a minibatch."""
-        return self.heads(self.policy.encoder(batch.obs), batch.mask)
-
-    def heads(self, features: Tensor, mask: Tensor | None) -> tuple[Distribution, Tensor]:
-        """The policy and the value, from the encoder's features."""
-        return self.policy.actor(features, mask), self.critic(features).squeeze(1).float()
 
     def actor_loss(self, batch: Minibatch, distribution: Distribution) -> Tensor:
         """The policy's loss."""
@@ -170,116 +184,121 @@ class OnPolicyAlgorithm(Algorithm):
         """The error against the returns."""
         return self.regression(value, batch.returns)
 
-    def minibatches(self, rollout: Rollout) -> Iterator[tuple[np.ndarray, Sequences | None]]:
-        """The rows of each update, into the flattened `[time, env]`. By default all, once."""
-        yield self.valid_rows(rollout), None
+    # The networks.
 
-    def should_stop(self, metrics: dict[str, float]) -> bool:
-        """Whether to skip the remaining updates of this rollout."""
-        return False
+    def freeze_modes(self) -> None:
+        """Keep Dropout off and BatchNorm frozen, so that updates judge the policy that acted."""
+        for network in (self.policy, self.critic_encoder, getattr(self, "critic", self.policy)):
+            for layer in mode_dependent(network):
+                # In evaluation mode, cuDNN has no backward pass for a recurrent layer.
+                layer.training = isinstance(layer, nn.RNNBase) and not layer.dropout
 
-    def valid_rows(self, rollout: Rollout) -> np.ndarray:
-        """Every row, with random others in place of those that an autoreset used up."""
-        rows, valid = np.arange(rollout.valid.size), rollout.valid.ravel()
+    def features(self, obs: Observation) -> tuple[Tensor, Tensor]:
+        """What the actor reads and what the critic reads."""
+        for_actor, own = self.policy.encoder(obs), self.own_critic_encoder
+        return for_actor, for_actor if own is None else own(obs)
+
+    def heads(
+        self, for_actor: Tensor, for_critic: Tensor, mask: Tensor | None
+    ) -> tuple[Distribution, Tensor]:
+        """The policy and `[batch]` values, from features."""
+        return self.policy.actor(for_actor, mask), self.critic(for_critic).squeeze(1).float()
+
+    def assess(self, batch: Minibatch) -> tuple[Distribution, Tensor]:
+        """The present policy and `[batch]` values, on a minibatch."""
+        distribution, value = self.heads(*self.minibatch_features(batch), batch.mask)
+        if isinstance(distribution, Gaussian):
+            self.record(std=distribution.log_std.exp().mean())
+        return distribution, value
+
+    def minibatch_features(self, batch: Minibatch) -> tuple[Tensor, Tensor]:
+        """`features` of a minibatch, whose rows a recurrent model takes in order."""
+        return self.features(batch.obs)
+
+    @torch.no_grad()
+    def estimate(self, experience: Experience) -> Estimates:
+        """Log-probabilities and values of a whole rollout, in one pass after it is collected."""
+        obs, shape = flatten(experience.obs), experience.start.shape
+        action = torch.cat([experience.action, experience.action[:1]]).flatten(0, 1)  # as many rows
+        if self.policy.preprocessor.images:
+            spans = [slice(i, i + _IMAGES_AT_ONCE) for i in range(0, len(action), _IMAGES_AT_ONCE)]
+            pieces = [
+                self._estimate_rows({name: x[rows] for name, x in obs.items()}, action[rows])
+                for rows in spans
+            ]
+            log_prob, value = map(torch.cat, zip(*pieces, strict=True))
+        else:
+            log_prob, value = self._estimate_rows(obs, action)
+        value = value.view(shape)
+        next_value = value[1:]
+        if (cut := experience.truncated).any():
+            final = self.policy.preprocessor({n: x[cut] for n, x in experience.final_obs.items()})
+            next_value = next_value.masked_scatter(cut, self._value(final))
+        return Estimates(log_prob.view(shape)[:-1], value[:-1], next_value)
+
+    def value(self, observation: Any) -> Any:
+        """The critic's value of one raw observation or a batch. An LSTM's state is blank."""
+        return inspect_values(self, lambda obs, *_: self._value(obs), observation, None, None)
+
+    def _value(self, obs: Observation) -> Tensor:
+        return self.heads(*self.features(obs), None)[1]
+
+    def _estimate_rows(self, obs: Columns, action: Tensor) -> tuple[Tensor, Tensor]:
+        policy, actor = self.policy, self.policy.actor
+        few = len(action) <= _FEW_ROWS and action.is_cpu and not torch.is_autocast_enabled("cpu")
+        if few and type(self).heads is OnPolicyAlgorithm.heads:  # NumPy is quicker on few rows
+            acting = self._shortcuts[0].of(policy.preprocessor, policy.encoder, actor.network)
+            judging = self._shortcuts[1].of(policy.preprocessor, self.critic_encoder, self.critic)
+            if acting and judging and isinstance(actor, GaussianActor | CategoricalActor):
+                rows = obs[SINGLE].numpy()
+                distribution = actor.distribution(torch.from_numpy(acting(rows)), obs.get(MASK))
+                return distribution.log_prob(action), torch.from_numpy(judging(rows)[:, 0])
+        found, value = self.heads(*self.features(policy.preprocessor(obs)), obs.get(MASK))
+        return found.log_prob(action), value
+
+    # From a rollout to updates.
+
+    def learn(self, rollout: Rollout) -> None:
+        self.updater.advance(self.steps - rollout.reward.size * self.ranks.count)
+        super().learn(rollout)
+
+    def training_data(
+        self, experience: Experience, old: Estimates, advantage: Tensor
+    ) -> tuple[Columns, Columns]:
+        """All that minibatches are drawn from: the observations, and the other columns."""
+        advantage = (advantage * experience.valid).float()
+        self._last_fit = (old.value, advantage)
+        scalars = torch.stack([old.log_prob, old.value, advantage], 2)
+        columns = {"action": experience.action, "scalars": scalars}
+        return experience.obs, columns if old.states is None else {**columns, "states": old.states}
+
+    def valid_rows(self, experience: Experience) -> np.ndarray:
+        """Indices of the transitions. A step spent on an autoreset becomes a random valid one."""
+        valid = experience.valid.numpy(force=True).ravel()
+        rows = np.arange(valid.size)
         if not valid.all() and valid.any():
             rows[~valid] = self.rng.choice(rows[valid], (~valid).sum())
         return rows
 
-    def connect(self) -> None:
-        """Keep Dropout off and BatchNorm frozen, so that updates judge the policy that acted."""
-        self.policy.encoder.eval()
-        for layer in self.policy.encoder.modules():
-            if isinstance(layer, nn.RNNBase) and not layer.dropout:
-                layer.train()  # cuDNN has no backward pass for it otherwise
-        super().connect()
-        stock = type(self).heads is OnPolicyAlgorithm.heads and hasattr(self, "critic")
-        plain = stock and self.device.type == "cpu"
-        networks = (self.policy.actor.network, self.critic) if plain else ()
-        self._mirrors = [found for one in networks if (found := mirror(self.policy, one))]
-
-    def learn(self, rollout: Rollout) -> None:
-        steps, device = self.steps, self.device
-        self.updater.advance(steps - rollout.reward.size * self.ranks.count)
-        with torch.no_grad():
-            old = self.estimate(rollout)
-        reward = (
-            rollout.reward if self.reward_scaler is None else self.reward_scaler(rollout.reward)
-        )
-        advantage = generalized_advantages(
-            reward,
-            old.value,
-            old.next_value,
-            rollout.terminated,
-            rollout.done,
-            self.gamma,
-            self.gae_lambda,
-        )
-        advantage *= rollout.valid
-        returns = advantage + old.value
-        self._last_fit = (old.value, returns)
-        scalars = np.array([old.log_prob, old.value, advantage, returns], np.float32)
-        scalars = scalars.transpose(1, 2, 0).copy()
-        columns = {"action": rollout.action, "scalars": scalars}
-        if old.states is not None:
-            columns["states"] = old.states
-        obs = to_tensors(flatten({name: x[:-1] for name, x in rollout.obs.items()}), device)
-        data = to_tensors(flatten(columns), device)
-        for rows, sequences in self.minibatches(rollout):
-            index = torch.from_numpy(rows).to(device)
-            metrics, _ = self.updater.run(self._update_on_raw, steps, obs, data, index, sequences)
-            if self.should_stop(metrics):
-                break
-
-    def estimate(self, rollout: Rollout) -> Estimates:
-        """Log-probabilities and values of a whole rollout, in one pass after it is collected."""
-        shape = rollout.start.shape
-        actions = np.concatenate([rollout.action, rollout.action[-1:]])  # the last is a filler
-        obs, action = flatten(rollout.obs), actions.reshape(-1, actions.shape[2])
-        size = _IMAGES_AT_ONCE if self.policy.preprocessor.images else len(action)
-        log_prob, value = np.empty((2, *shape), np.float32)
-        for first in range(0, len(action), size):
-            rows = slice(first, first + size)
-            distribution, values = self._judge({name: x[rows] for name, x in obs.items()})
-            taken = torch.from_numpy(action[rows]).to(self.device)
-            log_prob.ravel()[rows] = distribution.log_prob(taken).numpy(force=True)
-            value.ravel()[rows] = values.numpy(force=True)
-        next_value = value[1:].copy()
-        if (cut := time_limits(rollout)).any():
-            features = self.encode(rollout.final_observations(cut))
-            next_value[cut] = self.critic(features)[:, 0].float().numpy(force=True)
-        return Estimates(log_prob[:-1], value[:-1], next_value)
-
-    def encode(self, obs: Leaves) -> Tensor:
-        """The features of raw `[batch, ...]` observations."""
-        features: Tensor = self.policy.encoder(
-            self.policy.preprocessor(to_tensors(obs, self.device))
-        )
-        return features
-
-    def _judge(self, obs: Leaves) -> tuple[Distribution, Tensor]:
-        """`heads` of raw observations: in NumPy for a short rollout, where that is quicker."""
-        mask = torch.from_numpy(obs[MASK]).to(self.device) if MASK in obs else None
-        few = len(self._mirrors) == 2 and len(obs[SINGLE]) <= _FEW_ROWS
-        if not few or torch.is_autocast_enabled("cpu"):
-            return self.heads(self.encode(obs), mask)
-        output, value = (torch.from_numpy(run(obs[SINGLE])) for run in self._mirrors)
-        actor: Any = self.policy.actor
-        return actor.distribution(output, mask), value[:, 0]
+    def run_update(
+        self, data: tuple[Columns, Columns], rows: np.ndarray, sequences: Sequences | None = None
+    ) -> dict[str, float]:
+        """Call `update` on some rows of the flattened `[time, env]`, and return its metrics."""
+        index = torch.from_numpy(rows).to(self.device)
+        return self.updater.run(self._update_on_raw, self.steps, *data, index, sequences)[0]
 
     def _update_on_raw(
-        self, obs: dict[str, Tensor], data: Metrics, index: Tensor, sequences: Sequences | None
+        self, obs: Columns, columns: Columns, index: Tensor, sequences: Sequences | None
     ) -> Any:
-        obs = {name: x[index] for name, x in obs.items()}
-        log_prob, value, advantage, returns = data["scalars"][index].unbind(1)
+        obs, rows = ({name: x[index] for name, x in flatten(one).items()} for one in (obs, columns))
+        log_prob, value, advantage = rows["scalars"].unbind(1)
+        returns = advantage + value
         if self.normalize_advantage and len(index) > 1:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        states = data["states"][index] if "states" in data else None
-        numbers = (data["action"][index], log_prob, value, advantage, returns)
-        batch = Minibatch(self.policy.preprocessor(obs), *numbers, obs.get(MASK), states, sequences)
+        numbers = (rows["action"], log_prob, value, advantage, returns)
+        prepared = self.policy.preprocessor(obs)
+        batch = Minibatch(prepared, *numbers, obs.get(MASK), rows.get("states"), sequences)
         return self.outputs(self.update(batch))
-
-    def memory_needs(self, footprint: Footprint, obs: Leaves) -> list[Need]:
-        return [footprint.on_policy(self.calls_per_batch, getattr(self, "batch_size", None), obs)]
 
     def planned_updates(self, steps: int, steps_per_batch: int, ranks: int) -> float:
         return steps / steps_per_batch
@@ -287,21 +306,12 @@ class OnPolicyAlgorithm(Algorithm):
     def diagnostics(self) -> dict[str, float]:
         metrics = super().diagnostics()
         if self._last_fit is not None:
-            value, returns = (
-                torch.as_tensor(x.ravel(), dtype=torch.float64) for x in self._last_fit
-            )
-            metrics["explained_variance"] = float(
-                torch.as_tensor(explained_variance(value, returns))
-            )
+            value, advantage = (x.flatten().double() for x in self._last_fit)
+            share = explained_variance(value, value + advantage)
+            metrics["explained_variance"] = float(torch.as_tensor(share))
         return metrics
 
 
-def flatten(columns: Leaves) -> Leaves:
+def flatten(columns: Columns) -> Columns:
     """Merge the `[time, env]` axes."""
-    return {name: x.reshape(-1, *x.shape[2:]) for name, x in columns.items()}
-
-
-def time_limits(rollout: Rollout) -> np.ndarray:
-    """`[time, env]`, true where an episode was cut short, and so still has a value."""
-    cut: np.ndarray = rollout.done & ~rollout.terminated
-    return cut
+    return {name: x.flatten(0, 1) for name, x in columns.items()}

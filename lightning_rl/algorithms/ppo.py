@@ -10,11 +10,12 @@ from torch import Tensor
 
 from lightning_rl import checks
 from lightning_rl.algorithms.on_policy import Distribution, Minibatch, OnPolicyAlgorithm
-from lightning_rl.data.rollout import Rollout
-from lightning_rl.envs.spaces import Leaves
+from lightning_rl.data.rollout import Experience
 from lightning_rl.errors import InputError
+from lightning_rl.functional import generalized_advantages
+from lightning_rl.networks.lstm import Sequences
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
-from lightning_rl.policy.memory import Sequences
+from lightning_rl.optim.updater import Metrics
 from lightning_rl.settings.imports import ComponentLike
 
 _ADAM = {"class_path": "torch.optim.Adam", "init_args": {"eps": 1e-5}}
@@ -52,6 +53,43 @@ class PPO(OnPolicyAlgorithm):
             self.clip_range_vf = Schedule("model.clip_range_vf", clip_range_vf)
         self.target_kl = checks.optional_positive("model.target_kl", target_kl)
 
+    def learn_from(self, experience: Experience) -> None:
+        """Algorithm 1: estimate the advantages once, and then run the epochs."""
+        old = self.estimate(experience)
+        advantage = generalized_advantages(
+            self.scale_rewards(experience.reward),
+            old.value,
+            old.next_value,
+            experience.terminated,
+            experience.done,
+            self.gamma,
+            self.gae_lambda,
+        )
+        data = self.training_data(experience, old, advantage)
+        for _ in range(self.n_epochs):
+            for rows, sequences in self.minibatches(experience):
+                metrics = self.run_update(data, rows, sequences)  # `update`, on those rows
+                if self.has_moved_too_far(metrics):
+                    return
+
+    def minibatches(self, experience: Experience) -> Iterator[tuple[np.ndarray, Sequences | None]]:
+        """One epoch, which visits every step once, in a new order."""
+        order = self.rng.permutation(self.valid_rows(experience))
+        for first in range(0, len(order), self.batch_size):
+            yield order[first : first + self.batch_size], None
+
+    def update(self, batch: Minibatch) -> Metrics:
+        """One gradient step on eq. 9: the clipped objective, the value loss and the entropy."""
+        distribution, value = self.assess(batch)
+        terms = {
+            "policy_loss": self.actor_loss(batch, distribution),
+            "value_loss": self.critic_loss(batch, value),
+            "entropy": distribution.entropy().mean(),
+        }
+        loss = terms["policy_loss"] + self.vf_coef * terms["value_loss"]
+        loss = loss - self.ent_coef.tensor * terms["entropy"]
+        return {**terms, "loss": loss, "grad_norm": self.optimize(loss, self.optimizer)}
+
     def actor_loss(self, batch: Minibatch, distribution: Distribution) -> Tensor:
         """The clipped surrogate objective, eq. 7."""
         log_ratio = distribution.log_prob(batch.action) - batch.log_prob
@@ -68,17 +106,10 @@ class PPO(OnPolicyAlgorithm):
         if self.clip_range_vf is not None:
             clip = self.clip_range_vf.tensor
             value = batch.value + (value - batch.value).clamp(-clip, clip)
-        return super().critic_loss(batch, value)
+        return self.regression(value, batch.returns)
 
-    def minibatches(self, rollout: Rollout) -> Iterator[tuple[np.ndarray, Sequences | None]]:
-        """Each epoch visits every step once, in a new order."""
-        for _ in range(self.n_epochs):
-            order = self.rng.permutation(self.valid_rows(rollout))
-            for first in range(0, len(order), self.batch_size):
-                yield order[first : first + self.batch_size], None
-
-    def should_stop(self, metrics: dict[str, float]) -> bool:
-        """Stop once the policy has moved too far, on average over the ranks."""
+    def has_moved_too_far(self, metrics: dict[str, float]) -> bool:
+        """Whether the approximate KL has passed its limit, on average over the ranks."""
         if self.target_kl is None:
             return False
         if "approx_kl" not in metrics:
@@ -86,14 +117,12 @@ class PPO(OnPolicyAlgorithm):
         total = self.ranks.sum(np.array([metrics["approx_kl"]]))[0]
         return bool(total / self.ranks.count > 1.5 * self.target_kl)
 
-    def check_feasible(self, obs: Leaves, processes: int) -> None:
-        steps = self.calls_per_batch * len(next(iter(obs.values())))
-        if self.batch_size > steps:
+    def check_environments(self, count: int) -> None:
+        if self.batch_size > (steps := self.steps_per_rollout * count):
             raise InputError(
                 f"model.batch_size: a minibatch of {self.batch_size} is larger than the rollout of "
                 f"{steps} (model.n_steps times data.num_envs). Lower it, or raise one of those."
             )
-        super().check_feasible(obs, processes)
 
     def planned_updates(self, steps: int, steps_per_batch: int, ranks: int) -> float:
         rows = steps_per_batch / ranks

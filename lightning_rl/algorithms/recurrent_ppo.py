@@ -8,18 +8,14 @@ import torch
 from torch import Tensor
 
 from lightning_rl import checks
-from lightning_rl.algorithms.on_policy import (
-    Distribution,
-    Estimates,
-    Minibatch,
-    flatten,
-    time_limits,
-)
+from lightning_rl.algorithms.on_policy import Estimates, Minibatch, flatten
 from lightning_rl.algorithms.ppo import PPO
-from lightning_rl.data.rollout import Rollout
+from lightning_rl.data.rollout import Experience
 from lightning_rl.envs.spaces import MASK
 from lightning_rl.envs.spec import EnvSpec
-from lightning_rl.policy.memory import Memory, Sequences
+from lightning_rl.errors import InputError
+from lightning_rl.networks.lstm import Memory, Sequences
+from lightning_rl.policy.observations import Observation
 
 
 class RecurrentPPO(PPO):
@@ -29,7 +25,7 @@ class RecurrentPPO(PPO):
         lstm_hidden_size: The width of each LSTM.
         n_lstm_layers: Its depth.
         shared_lstm: Use one LSTM for actor and critic, trained by both, instead of one each.
-        n_steps: Calls of the vector environment in one rollout.
+        n_steps: Vector steps in one rollout.
         batch_size: Steps in one minibatch.
     """
 
@@ -50,87 +46,93 @@ class RecurrentPPO(PPO):
         self.policy_options["lstm_size"] = checks.count("model.lstm_hidden_size", lstm_hidden_size)
         self.policy_options["lstm_layers"] = checks.count("model.n_lstm_layers", n_lstm_layers)
         self.shared_lstm = checks.flag("model.shared_lstm", shared_lstm)
-        self.critic_state: np.ndarray | None = None
+        self.critic_state: Tensor | None = None
 
     def build(self, spec: EnvSpec) -> None:
         super().build(spec)
         design = self.policy.design
         self.critic_memory = None
         if not self.shared_lstm:
-            self.critic_memory = Memory(
-                self.policy.feature_size, design.lstm_size, design.lstm_layers
+            size = self.critic_feature_size
+            self.critic_memory = Memory(size, design.lstm_size, design.lstm_layers)
+        elif self.own_critic_encoder is not None:
+            raise InputError(
+                "model.shared_lstm: one LSTM needs one encoder, but the critic has its own. Remove "
+                "this setting, or model.share_encoder, data.critic_only and data.actor_only."
             )
 
-    def assess(self, batch: Minibatch) -> tuple[Distribution, Tensor]:
+    def minibatch_features(self, batch: Minibatch) -> tuple[Tensor, Tensor]:
         """Unroll each sequence from the state stored at its first step."""
         assert self.policy.memory and batch.states is not None and batch.sequences is not None
-        features = self.policy.encoder(batch.obs)
-        for_actor = for_critic = self.policy.memory.unroll(
-            features, batch.states[:, 0], batch.sequences
-        )
-        if self.critic_memory is not None:
-            for_critic = self.critic_memory.unroll(features, batch.states[:, 1], batch.sequences)
-        return self.policy.actor(for_actor, batch.mask), self.critic(for_critic)[:, 0].float()
+        for_actor, for_critic = self.features(batch.obs)
+        for_actor = self.policy.memory.unroll(for_actor, batch.states[:, 0], batch.sequences)
+        if self.critic_memory is None:
+            return for_actor, for_actor
+        return for_actor, self.critic_memory.unroll(for_critic, batch.states[:, 1], batch.sequences)
 
-    def minibatches(self, rollout: Rollout) -> Iterator[tuple[np.ndarray, Sequences | None]]:
-        """Cut the environments' steps, laid end to end, at a new offset in each epoch."""
-        size, envs = rollout.valid.size, rollout.valid.shape[1]
-        rows = np.arange(size).reshape(-1, envs).T[rollout.valid.T]
-        begins = rollout.start[:-1].ravel() | (np.arange(size) < envs)
+    def minibatches(self, experience: Experience) -> Iterator[tuple[np.ndarray, Sequences | None]]:
+        """One epoch. The environments' steps, laid end to end, are cut at a new offset."""
+        valid, start = (x.numpy(force=True) for x in (experience.valid, experience.start))
+        size, envs = valid.size, valid.shape[1]
+        rows = np.arange(size).reshape(-1, envs).T[valid.T]
+        begins = start[:-1].ravel() | (np.arange(size) < envs)
         count = -(-size // self.batch_size)
         rows = np.resize(rows if len(rows) else np.arange(size), max(len(rows), count))
-        for _ in range(self.n_epochs):
-            pieces = np.array_split(np.roll(rows, self.rng.integers(len(rows))), count)
-            for index in self.rng.permutation(count):
-                yield pieces[index], Sequences.split(begins[pieces[index]], self.device)
+        pieces = np.array_split(np.roll(rows, self.rng.integers(len(rows))), count)
+        for index in self.rng.permutation(count):
+            yield pieces[index], Sequences.split(begins[pieces[index]], self.device)
 
-    def estimate(self, rollout: Rollout) -> Estimates:
+    @torch.no_grad()
+    def estimate(self, experience: Experience) -> Estimates:
         """Step the critic's LSTM through the rollout. The actor's states come from collection."""
-        assert self.policy.memory and rollout.states is not None
-        calls, envs = rollout.reward.shape
-        features = self.encode(flatten(rollout.obs)).float().unflatten(0, (calls + 1, envs))
+        assert self.policy.memory and experience.states is not None
+        obs, start = flatten(experience.obs), experience.start
+        rows = experience.reward.numel()  # the observations after the last step follow them
+        for_actor, for_critic = (x.float() for x in self.features(self.policy.preprocessor(obs)))
+        first = experience.states[0]  # the actor's, which is blank at a run's first step
+        if not self.shared_lstm and self.critic_state is not None:
+            first = torch.as_tensor(self.critic_state, device=self.device)
         with torch.autocast(self.device.type, enabled=False):
-            stored = torch.as_tensor(rollout.states, device=self.device)
-            state = tuple(stored.flatten(0, 1).permute(1, 2, 0, 3))
-            for_actor = self.policy.memory(features[:-1].flatten(0, 1), state)[0]
-            for_critic, after = self._walk_critic(rollout, features)
-        mask = rollout.obs.get(MASK)
-        masks = (
-            None if mask is None else torch.as_tensor(mask[:-1], device=self.device).flatten(0, 1)
-        )
-        action = torch.as_tensor(rollout.action, device=self.device).flatten(0, 1)
-        log_prob = self.policy.actor(for_actor, masks).log_prob(action).view(calls, envs)
-        value = self.critic(for_critic)[..., 0].float().numpy(force=True)
-        next_value = value[1:].copy()
-        if (cut := time_limits(rollout)).any():
+            stored = _as_pair(experience.states.flatten(0, 1))
+            for_actor = self.policy.memory(for_actor[:rows], stored)[0]
+            for_critic, after = self._walk_critic(
+                for_critic.unflatten(0, start.shape), start, first
+            )
+        mask = obs[MASK][:rows] if MASK in obs else None
+        log_prob = self.policy.actor(for_actor, mask).log_prob(experience.action.flatten(0, 1))
+        value = self.critic(for_critic.flatten(0, 1)).float().view(start.shape)
+        next_value = value[1:]
+        if (cut := experience.truncated).any():
             # The final observation continues the episode that ended, from that episode's state.
-            places = cut.nonzero()
-            state = tuple(after[places].permute(1, 2, 0, 3))
-            memory = self.critic_memory or self.policy.memory
-            final = memory(self.encode(rollout.final_observations(cut)), state)[0]
-            next_value[places] = self.critic(final)[:, 0].float().numpy(force=True)
-        ends = after[:-1].numpy(force=True)
-        critic_states = np.concatenate([self._first_state(rollout)[None], ends[:-1]])
-        critic_states[rollout.start[:-1]] = 0
-        self.critic_state = ends[-1].copy()
-        states = np.stack([rollout.states, critic_states], 2)
-        return Estimates(log_prob.numpy(force=True), value[:-1], next_value, states)
+            final = self.policy.preprocessor({n: x[cut] for n, x in experience.final_obs.items()})
+            next_value = next_value.masked_scatter(cut, self._value(final, after[:-1][cut]))
+        critic_states = torch.cat([first[None], after[:-2]]) * ~start[:-1, :, None, None, None]
+        self.critic_state = after[-2].clone()
+        states = torch.stack([experience.states, critic_states], 2)
+        return Estimates(log_prob.view_as(next_value), value[:-1], next_value, states)
 
-    def _first_state(self, rollout: Rollout) -> np.ndarray:
-        assert rollout.states is not None
-        if self.shared_lstm or self.critic_state is None:  # the actor's is blank at the first step
-            return np.asarray(rollout.states[0])
-        return self.critic_state
+    def _value(self, obs: Observation, states: Tensor | None = None) -> Tensor:
+        state = None if states is None else _as_pair(states)
+        value: Tensor = self.critic(self._critics_lstm(self.critic_encoder(obs), state)[0])
+        return value[:, 0].float()
 
-    def _walk_critic(self, rollout: Rollout, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The LSTM's output at each step, and its `[time, env, 2, layer, size]` state after it."""
+    @property
+    def _critics_lstm(self) -> Memory:
         memory = self.critic_memory or self.policy.memory
         assert memory is not None
-        goes_on = torch.as_tensor(~rollout.start, device=self.device)[:, :, None]
-        h, c = torch.as_tensor(self._first_state(rollout), device=self.device).permute(1, 2, 0, 3)
+        return memory
+
+    def _walk_critic(self, features: Tensor, start: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
+        """The LSTM's output at each step, and its `[time, env, 2, layer, size]` state after it."""
+        memory, (h, c) = self._critics_lstm, _as_pair(first)
         outputs, states = [], []
-        for step, keep in zip(features, goes_on, strict=True):
-            output, (h, c) = memory(step, (h * keep, c * keep))
+        for step, goes_on in zip(features, ~start[:, :, None], strict=True):
+            output, (h, c) = memory(step, (h * goes_on, c * goes_on))
             outputs.append(output)
             states.append(torch.stack([h, c]))
         return torch.stack(outputs), torch.stack(states).permute(0, 3, 1, 2, 4)
+
+
+def _as_pair(states: Tensor) -> tuple[Tensor, ...]:
+    """Stored `[batch, 2, layer, size]` states as an LSTM takes them: two `[layer, batch, size]`."""
+    return tuple(states.permute(1, 2, 0, 3))

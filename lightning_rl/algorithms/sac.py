@@ -1,5 +1,6 @@
 """Soft Actor-Critic. Equations are those of Haarnoja et al. (2018), arXiv:1812.05905."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,8 +9,9 @@ from torch.optim import Optimizer
 
 from lightning_rl import checks
 from lightning_rl.algorithms.actor_critic import OffPolicyActorCritic
-from lightning_rl.algorithms.off_policy import Transitions
+from lightning_rl.algorithms.off_policy import PolicySample, Transitions
 from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.networks.modes import evaluating
 from lightning_rl.optim.updater import Metrics
 
 
@@ -17,23 +19,32 @@ class SAC(OffPolicyActorCritic):
     """A squashed Gaussian policy that maximizes return plus entropy, judged by twin critics.
 
     Args:
-        ent_coef: The temperature: `auto` learns it, and a number fixes it.
+        ent_coef: The temperature: a fixed number, or learned, from 1 (`auto`) or 0.1 (`auto_0.1`).
         target_entropy: What a learned temperature aims at. `auto` is minus the action's size.
+        n_critics: How many critics there are. The target takes the lowest of their values.
+        policy_delay: Critic updates for each actor update.
     """
 
     actor_kind = "squashed"
-    critic_count = 2
 
     def __init__(
-        self, *, ent_coef: float | str = "auto", target_entropy: float | str = "auto", **kwargs: Any
+        self,
+        *,
+        ent_coef: float | str = "auto",
+        target_entropy: float | str = "auto",
+        n_critics: int = 2,
+        policy_delay: int = 1,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.fixed_alpha = checks.number_or_auto("model.ent_coef", ent_coef, 0)
+        self.fixed_alpha, self.first_alpha = checks.fixed_or_learned("model.ent_coef", ent_coef)
         self.target_entropy = checks.number_or_auto("model.target_entropy", target_entropy)
+        self.n_critics = checks.count("model.n_critics", n_critics)
+        self.policy_delay = checks.count("model.policy_delay", policy_delay)
 
     def build(self, spec: EnvSpec) -> None:
         super().build(spec)
-        self.log_alpha = nn.Parameter(torch.zeros(()))
+        self.log_alpha = nn.Parameter(torch.tensor(math.log(self.first_alpha)))
         if self.target_entropy is None:
             self.target_entropy = -float(self.policy.actions.size)
 
@@ -51,36 +62,47 @@ class SAC(OffPolicyActorCritic):
         """Algorithm 1."""
         metrics = {"critic_loss": self.critic_loss(batch)}
         metrics["critic_grad_norm"] = self.optimize(metrics["critic_loss"], self.critic_optimizer)
-        metrics["actor_loss"] = self.actor_loss(batch)
-        metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
-        if self.fixed_alpha is None:
-            metrics["ent_coef"] = self.log_alpha.exp()
-            metrics["ent_coef_loss"] = self.temperature_loss(batch)
-            self.optimize(metrics["ent_coef_loss"], self.alpha_optimizer)
+        if batch.actor_turn:
+            batch = batch._replace(
+                sample=self.policy_sample(batch)
+            )  # one sample serves both losses
+            metrics["actor_loss"] = self.actor_loss(batch)
+            metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
+            if self.fixed_alpha is None:
+                metrics["ent_coef"] = self.log_alpha.exp()
+                metrics["ent_coef_loss"] = self.temperature_loss(batch)
+                self.optimize(metrics["ent_coef_loss"], self.alpha_optimizer)
         self.update_targets()
         return metrics
 
+    def policy_sample(self, batch: Transitions) -> PolicySample:
+        """The present policy's actions at `batch.obs`. Within an update they are drawn once."""
+        if batch.sample is not None:
+            return batch.sample
+        for_actor, for_critics = self.actor_loss_features(batch.obs)
+        action, log_prob = self.policy.actor(for_actor).sample()
+        self.record(entropy=-log_prob.mean())
+        return PolicySample(for_critics, action, log_prob)
+
     def critic_loss(self, batch: Transitions) -> Tensor:
         """The soft Bellman error, eq. 5."""
-        with torch.no_grad():
+        with torch.no_grad(), evaluating(self.policy.actor):
             action, log_prob = self.policy.actor(self.actor_features(batch.next_obs)).sample()
             next_value = self.target_critics(self.target_encoder(batch.next_obs), action).amin(0)
             target = batch.reward + batch.discount * (next_value - self.alpha * log_prob)
-        values = self.critics(self.policy.encoder(batch.obs), batch.action)
+        values = self.critics(self.critic_encoder(batch.obs), batch.action)
         self.record(q_value=values.mean())
         return 0.5 * self.regression(values, target, batch.weight)
 
     def actor_loss(self, batch: Transitions) -> Tensor:
         """The divergence from the softmax of the critics, eq. 9."""
-        features = self.actor_features(batch.obs)
-        action, log_prob = self.policy.actor(features).sample()
-        self.record(entropy=-log_prob.mean())
-        return torch.mean(self.alpha * log_prob - self.critics(features, action).amin(0))
+        features, action, log_prob = self.policy_sample(batch)
+        with evaluating(self.critics):
+            value = self.critics(features, action).amin(0)
+        return torch.mean(self.alpha * log_prob - value)
 
     def temperature_loss(self, batch: Transitions) -> Tensor:
         """Eq. 18, in the logarithm of the temperature, which keeps it positive."""
         assert self.target_entropy is not None
-        entropy = self.recorded("entropy")
-        if entropy is None:  # a subclass's actor loss need not record it
-            entropy = self.policy.actor(self.actor_features(batch.obs)).entropy().mean().detach()
+        entropy = -self.policy_sample(batch).log_prob.detach().mean()
         return self.log_alpha * (entropy - self.target_entropy)

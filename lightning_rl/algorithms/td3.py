@@ -7,39 +7,67 @@ from torch import Tensor
 
 from lightning_rl import checks
 from lightning_rl.algorithms.ddpg import DDPG
+from lightning_rl.algorithms.off_policy import Transitions
+from lightning_rl.networks.modes import evaluating
+from lightning_rl.optim.updater import Metrics
 
 
 class TD3(DDPG):
-    """DDPG with three guards against overestimation.
-
-    It bootstraps from the lower of twin critics (section 4.2), updates the actor and the targets
-    less often than the critics (5.2), and smooths the target action with noise (5.3).
+    """DDPG's networks and exploration, with three guards against overestimation.
 
     Args:
+        n_critics: How many critics there are. The target takes the lowest of their values.
         policy_delay: Critic updates for each actor update.
-        target_policy_noise: The spread of the noise on the target action.
+        target_policy_noise: The standard deviation of the noise on the target action.
         target_noise_clip: The bound on that noise.
     """
-
-    critic_count = 2
 
     def __init__(
         self,
         *,
+        n_critics: int = 2,
         policy_delay: int = 2,
         target_policy_noise: float = 0.2,
         target_noise_clip: float = 0.5,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.n_critics = checks.count("model.n_critics", n_critics)
         self.policy_delay = checks.count("model.policy_delay", policy_delay)
         self.target_policy_noise = checks.number(
             "model.target_policy_noise", target_policy_noise, 0
         )
         self.target_noise_clip = checks.number("model.target_noise_clip", target_noise_clip, 0)
 
-    def target_action(self, features: Tensor) -> Tensor:
-        """Target policy smoothing, eq. 14."""
-        action = super().target_action(features)
-        noise = self.target_policy_noise * torch.randn_like(action)
-        return (action + noise.clamp(-self.target_noise_clip, self.target_noise_clip)).clamp(-1, 1)
+    def update(self, batch: Transitions) -> Metrics:
+        """Algorithm 1."""
+        metrics = {"critic_loss": self.critic_loss(batch)}
+        metrics["critic_grad_norm"] = self.optimize(metrics["critic_loss"], self.critic_optimizer)
+        # Delayed policy updates, section 5.2. The actor has one turn in `policy_delay` updates.
+        if batch.actor_turn:
+            metrics["actor_loss"] = self.actor_loss(batch)
+            metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
+            self.update_targets()
+        return metrics
+
+    def critic_loss(self, batch: Transitions) -> Tensor:
+        """The Bellman error of every critic, against one target from the target networks."""
+        with torch.no_grad():
+            for_actor, for_critics = self.target_features(batch.next_obs)
+            action = self.target_actor(for_actor)
+            # Target policy smoothing, eq. 14.
+            noise = self.target_policy_noise * torch.randn_like(action)
+            noise = noise.clamp(-self.target_noise_clip, self.target_noise_clip)
+            action = (action + noise).clamp(-1, 1)
+            # Clipped double Q-learning, eq. 10: the lowest of the critics.
+            next_value = self.target_critics(for_critics, action).amin(0)
+            target = batch.reward + batch.discount * next_value
+        values = self.critics(self.critic_encoder(batch.obs), batch.action)
+        self.record(q_value=values.mean())
+        return self.regression(values, target, batch.weight)
+
+    def actor_loss(self, batch: Transitions) -> Tensor:
+        """Minus the first critic's value of the actor's own action."""
+        for_actor, for_critics = self.actor_loss_features(batch.obs)
+        with evaluating(self.critics):
+            return -self.critics.first(for_critics, self.policy.actor(for_actor)).mean()

@@ -4,7 +4,7 @@ Write a policy as one file that runs without this package, and check it against 
 
   --ckpt_path PATH      A checkpoint, or a run folder for its best.ckpt
   --output FILE         A .onnx file, or a .pt2 file for torch.export
-  --model.encoder NAME  The custom encoder, named again
+  --model.encoder NAME  The custom encoder, named again; likewise --model.actor_network
   --config FILE         Settings, such as the run's config.yaml
   --trust_checkpoint    Import the code that the checkpoint names.
 """
@@ -25,7 +25,8 @@ def run(words: list[str]) -> None:
     from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
 
     checkpoint = read_checkpoint(path := locate(source))
-    named = layers.merge(assignments)["model"]["init_args"]
+    model = layers.merge(assignments)["model"]
+    named = {"class_path": model["class_path"], **model["init_args"]}
     policy = restore_policy(checkpoint, path, flags.options["trust_checkpoint"], named)
     names.say_unused(checkpoint[SECTION], assignments)
     print(f"Wrote {output}. It matches predict within {export(policy, output):.1g}.")

@@ -1,5 +1,6 @@
 """The `data` settings: which environment, how many, and how it is evaluated."""
 
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -36,6 +37,8 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         action_repeat: How many times each action is applied.
         pixels: Observe rendered frames: true, or `{size: 84, grayscale: true}`.
         atari: Options of the Atari pipeline, which a game's id turns on. False turns it off.
+        critic_only: Keys of a Dict observation that the actor never sees.
+        actor_only: Keys of a Dict observation that the critic never sees.
         log_info: Keys of `info` whose means are logged under `info/`.
         step_timeout: Seconds after which a worker counts as hung. By default 300.
         resume_env: For an environment without `state_dict`: `replay` repeats the episode's actions
@@ -64,6 +67,8 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         action_repeat: int = 1,
         pixels: bool | dict[str, Any] = False,
         atari: bool | dict[str, Any] | None = None,
+        critic_only: list[str] | None = None,
+        actor_only: list[str] | None = None,
         log_info: list[str] | None = None,
         step_timeout: float | None = None,
         resume_env: str | None = None,
@@ -83,7 +88,10 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self.normalize_obs = checks.flag("data.normalize_obs", normalize_obs)
         self.normalize_images = checks.flag("data.normalize_images", normalize_images)
         self.normalize_reward = checks.flag("data.normalize_reward", normalize_reward)
-        self.log_info = [log_info] if isinstance(log_info, str) else list(log_info or ())
+        self.critic_only, self.actor_only, self.log_info = (
+            [keys] if isinstance(keys, str) else list(keys or ())
+            for keys in (critic_only, actor_only, log_info)
+        )
         self.step_timeout = checks.optional_positive("data.step_timeout", step_timeout)
         self.resume_env = resume_env
         if resume_env is not None:
@@ -117,6 +125,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             raise InputError("data.resume_env: replay needs single environments, not a VectorEnv.")
         envs.reset(stream_seed("training", seed, rank))
         spec = envs.spec(**{name: getattr(self, name) for name in NORMALIZATIONS})
+        spec = replace(spec, critic_only=self.critic_only, actor_only=self.actor_only)
         if rank == 0 and self.recipe.has_wrapper(gym.wrappers.NormalizeObservation):
             notice(
                 "Warning: the statistics of NormalizeObservation reach neither evaluation nor "

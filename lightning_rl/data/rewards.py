@@ -1,15 +1,15 @@
 """Reward normalization."""
 
-import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from lightning_rl.data.rollout import Rollout
+from lightning_rl.data.rollout import Experience
 from lightning_rl.functional import running_returns
 from lightning_rl.policy.normalizer import CLIP, Normalizer, Summation
 
 
 class RewardScaler(nn.Module):
-    """Divides rewards by the spread of the discounted return (Engstrom et al., 2020)."""
+    """Divides rewards by the discounted return's standard deviation (Engstrom et al., 2020)."""
 
     carried = ("returns",)
 
@@ -17,13 +17,17 @@ class RewardScaler(nn.Module):
         super().__init__()
         self.gamma = gamma
         self.normalizer = Normalizer((), center=False)
-        self.returns: np.ndarray | None = None
+        self.returns: Tensor | None = None
 
-    def update(self, rollout: Rollout, summed: Summation | None = None) -> None:
+    def update(self, experience: Experience, summed: Summation | None = None) -> None:
         """Add a rollout's running returns to the statistics."""
-        so_far = np.where(rollout.start[0], 0.0, 0.0 if self.returns is None else self.returns)
-        returns, self.returns = running_returns(rollout.reward, rollout.done, so_far, self.gamma)
-        self.normalizer.update(returns[rollout.valid], summed)
+        reward = experience.reward.double()
+        carried = torch.as_tensor(
+            0.0 if self.returns is None else self.returns, device=reward.device
+        )
+        so_far = carried * ~experience.start[0]
+        returns, self.returns = running_returns(reward, experience.done, so_far, self.gamma)
+        self.normalizer.update(returns[experience.valid], summed)
 
-    def forward(self, reward: np.ndarray) -> np.ndarray:
-        return (reward * self.normalizer.scale.item()).clip(-CLIP, CLIP)
+    def forward(self, reward: Tensor) -> Tensor:
+        return (reward * self.normalizer.scale).clamp(-CLIP, CLIP)

@@ -16,7 +16,7 @@ from gymnasium.vector.utils import batch_space
 from torch import Tensor, nn
 
 from lightning_rl import __version__
-from lightning_rl.envs.spaces import Layout, action_choices
+from lightning_rl.envs.spaces import MASK, Layout, action_choices
 from lightning_rl.errors import InputError, RunError, first_line, require
 from lightning_rl.optim.fast_path import quiet_compiler
 from lightning_rl.policy.loading import load_policy
@@ -39,7 +39,7 @@ class Deployed(nn.Module):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.policy = policy
-        self.leaves = policy.preprocessor.names
+        self.leaves = policy.inputs
         recurrent = policy.memory is not None
         extras = [*([_MASK] if policy.spec.masked else []), *(_STATE if recurrent else ())]
         self.outputs = list(_OUTPUTS[: 3 if recurrent else 1])
@@ -48,12 +48,11 @@ class Deployed(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Any:
         policy, rest = self.policy, list(inputs[len(self.leaves) :])
-        features = policy.encoder(policy.preprocessor(dict(zip(self.leaves, inputs, strict=False))))
-        mask = rest.pop(0) if policy.spec.masked else None
-        state: tuple[Tensor, ...] = ()
-        if policy.memory is not None:
-            features, state = policy.memory(features, tuple(rest))
-        action = policy.actions.to_env_tensor(policy.actor.best(features, mask))
+        obs = dict(zip(self.leaves, inputs, strict=False))
+        if policy.spec.masked:
+            obs[MASK] = rest.pop(0)
+        unscaled, state = policy.act(obs, tuple(rest) or None)
+        action = policy.actions.to_env_tensor(unscaled)
         return (action, *state) if state else action
 
 
@@ -158,7 +157,7 @@ def _draw(
     _drop_far_bounds(space)
     space.seed(int(rng.integers(2**31)))
     arguments = {"observation": space.sample(), "state": state}
-    inputs = list(Layout(policy.observation_space).split(arguments["observation"]).values())
+    inputs = list(Layout(policy.spec.actor_space).split(arguments["observation"]).values())
     if policy.spec.masked:
         parts = [rng.random((count, size)) for size in action_choices(policy.action_space)]
         inputs.append(np.concatenate([part >= np.median(part, 1)[:, None] for part in parts], 1))

@@ -15,13 +15,13 @@ from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
 
 from lightning_rl import checks
-from lightning_rl.algorithms.evaluator import own_random_streams
 from lightning_rl.data.evaluation import Scores, play_episodes, stream_seed
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.deploy.screens import check_output, open_screen
 from lightning_rl.envs.rendering import render_frame
 from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError
+from lightning_rl.learner.evaluator import own_random_streams
 from lightning_rl.policy.policy import Policy
 from lightning_rl.progress import progress_bar
 from lightning_rl.settings.layers import Assignment, blamed_on

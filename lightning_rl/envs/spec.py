@@ -1,10 +1,13 @@
 """What a learner must know about an environment before it can build its networks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from gymnasium import Space
+from gymnasium.spaces import Dict
 
+from lightning_rl import checks
 from lightning_rl.envs import spaces
 from lightning_rl.errors import InputError
 
@@ -24,6 +27,8 @@ class EnvSpec:
         normalize_images: Whether it keeps them of pixels.
         normalize_reward: Whether the learner scales rewards.
         preprocessing: The `data` settings that turn the environment's output into observations.
+        critic_only: Keys of a Dict observation that the actor never sees.
+        actor_only: Those that the critic never sees.
     """
 
     observation_space: Space[Any]
@@ -33,6 +38,18 @@ class EnvSpec:
     normalize_images: bool = False
     normalize_reward: bool = False
     preprocessing: dict[str, Any] = field(default_factory=dict)
+    critic_only: Sequence[str] = ()
+    actor_only: Sequence[str] = ()
+
+    @property
+    def actor_space(self) -> Space[Any]:
+        """The part of the observation that the actor sees."""
+        return self._without("critic_only")
+
+    @property
+    def critic_space(self) -> Space[Any]:
+        """The part that the critic sees."""
+        return self._without("actor_only")
 
     @property
     def frame_stack(self) -> int:
@@ -68,6 +85,19 @@ class EnvSpec:
                 f"{setting}: the policy acts in {_short(self.action_space)}, but the environment "
                 f"takes {_short(other.action_space)}. Use an environment with the same actions."
             )
+
+    def _without(self, setting: str) -> Space[Any]:
+        space, hidden = self.observation_space, getattr(self, setting)
+        if not hidden:
+            return space
+        if not isinstance(space, Dict):
+            raise InputError(f"data.{setting}: needs a Dict observation, not {_short(space)}.")
+        checks.options(f"data.{setting}", dict.fromkeys(hidden), dict(space))
+        if not (kept := [(key, part) for key, part in space.items() if key not in hidden]):
+            raise InputError(
+                f"data.{setting}: hides every key. Leave at least one of {list(space)}."
+            )
+        return Dict(kept)
 
 
 def _shapes(space: Space[Any]) -> dict[str, Any]:

@@ -89,7 +89,7 @@ class Environments:
         self._stepped = False
         self.obs: Leaves = {}
 
-    def spec(self, **normalizations: bool) -> EnvSpec:
+    def spec(self, **normalizations: Any) -> EnvSpec:
         """The spaces. Whether there are masks is known after the first reset."""
         return EnvSpec(
             self.observation_space,

@@ -1,5 +1,6 @@
 """From a network's actions, flat and near the origin, to the environment's own."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from lightning_rl.envs.spaces import action_choices
-from lightning_rl.policy.actors import ChoiceGrid
+from lightning_rl.errors import InputError
 
 _UNBOUNDED = 1e30  # some environments write infinity as the largest float32
 
@@ -54,10 +55,38 @@ class ContinuousActions:
         scaled = scaled.round().long() if self._whole else scaled
         return scaled.reshape(action.shape[0], *self.space.shape)
 
+    def from_env(self, action: np.ndarray) -> np.ndarray:
+        """A batch in the environment's space to `[batch, size]`, with the bounds at -1 and 1."""
+        flat = action.reshape(-1, self.size) - self._center
+        return (flat / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
+
+    @property
+    def log_scale(self) -> float:
+        """The logarithm of the volume by which `to_env` stretches a density."""
+        return float(np.log(self._radius[self._radius > 0]).sum())
+
     def uniform(self, count: int, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
         """Random actions that cover the environment's space evenly."""
         action = rng.uniform(-1, 1, (count, self.size))
         return (np.arctanh(action.clip(-1 + 1e-6)) if self.squash else action).astype(np.float32)
+
+
+class ChoiceGrid:
+    """Lays the flat choices of an action's parts out as `[part, choice]`, padded where uneven."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self.shape = (len(sizes), max(sizes))
+        self.even = min(sizes) == max(sizes)
+        self.exists = np.arange(max(sizes)) < np.array(sizes)[:, None]
+        self.index = (np.cumsum([0, *sizes[:-1]])[:, None] + np.arange(max(sizes))) * self.exists
+
+    def highest(self, scores: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        """The index of each part's highest legal score, `[batch, part]`."""
+        if mask is not None:
+            scores = np.where(mask, scores, -np.inf)
+        if not self.even:
+            scores = np.where(self.exists, scores[:, self.index], -np.inf)
+        return scores.reshape(-1, *self.shape).argmax(2)
 
 
 class DiscreteActions:
@@ -80,6 +109,13 @@ class DiscreteActions:
         values = action + torch.tensor(self._start.tolist())
         return values.reshape(action.shape[0], *self.space.shape)
 
+    def from_env(self, action: np.ndarray) -> np.ndarray:
+        """A batch in the environment's space to `[batch, part]`."""
+        index = action.reshape(-1, self.size) - self._start
+        if ((index < 0) | (index >= self.sizes) | (index % 1 != 0)).any():
+            raise InputError(f"action: {action.tolist()} is not in {self.space}.")
+        return index.astype(np.int64)
+
     def uniform(self, count: int, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
         """Random actions, each legal one equally likely."""
-        return self._grid.choose(np.zeros((count, sum(self.sizes))), mask, rng)
+        return self._grid.highest(rng.gumbel(size=(count, sum(self.sizes))), mask)

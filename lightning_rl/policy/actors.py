@@ -1,7 +1,7 @@
 """The last part of a policy: a network, and the meaning of its output.
 
-`forward` serves learning, `best` gives the deterministic action in torch for export, and `choose`
-acts in NumPy, which is several times faster on a single observation.
+`forward` serves learning, and `act` gives an action. Randomness enters as an argument, drawn by
+`noise`, so that acting is a pure function of tensors.
 """
 
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.policy.actions import ChoiceGrid
 from lightning_rl.policy.distributions import Categorical, Gaussian, TanhGaussian
 
 ILLEGAL = -1e9
@@ -17,27 +18,25 @@ ILLEGAL = -1e9
 
 LOG_STD_RANGE = (-20.0, 2.0)
 
-Rng = np.random.Generator | None
-"""Where an action's randomness comes from. None asks for the deterministic action."""
-
 
 class Actor(nn.Module):
-    """Maps features to actions."""
+    """Maps `[batch, features]` to actions."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
 
-    def best(self, features: Tensor, mask: Tensor | None) -> Tensor:
+    def act(self, features: Tensor, mask: Tensor | None, noise: Tensor | None = None) -> Tensor:
+        """`[batch, size]` actions: the best ones, or with `noise` a sample."""
+        raise NotImplementedError
+
+    def noise(self, count: int, rng: np.random.Generator) -> np.ndarray | None:
+        """The random numbers that turn `count` actions into samples."""
+        return None
+
+    def best(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         """The deterministic action."""
-        raise NotImplementedError
-
-    def choose(self, output: np.ndarray, mask: np.ndarray | None, rng: Rng) -> np.ndarray:
-        """An action, from the network's output."""
-        raise NotImplementedError
-
-    def mirror(self) -> None:
-        """Take the NumPy views of parameters that `choose` reads."""
+        return self.act(features, mask)
 
 
 class DeterministicActor(Actor):
@@ -46,15 +45,12 @@ class DeterministicActor(Actor):
     def forward(self, features: Tensor) -> Tensor:
         return torch.tanh(self.network(features).float())
 
-    def best(self, features: Tensor, mask: Tensor | None) -> Tensor:
+    def act(self, features: Tensor, mask: Tensor | None, noise: Tensor | None = None) -> Tensor:
         return self.forward(features)
-
-    def choose(self, output: np.ndarray, mask: np.ndarray | None, rng: Rng) -> np.ndarray:
-        return np.tanh(output)
 
 
 class GaussianActor(Actor):
-    """A Gaussian whose spread is a free parameter, or the second half of the network's output.
+    """A Gaussian whose standard deviation is a free parameter, or half of the network's output.
 
     With `squash`, actions are the samples before their tanh, which the action scaling applies.
     """
@@ -83,23 +79,12 @@ class GaussianActor(Actor):
             mean, log_std = output, self.log_std.expand_as(output)
         return TanhGaussian(mean, log_std) if self.squash else Gaussian(mean, log_std)
 
-    def best(self, features: Tensor, mask: Tensor | None) -> Tensor:
-        return self.forward(features).mean
+    def act(self, features: Tensor, mask: Tensor | None, noise: Tensor | None = None) -> Tensor:
+        normal = self.forward(features)
+        return normal.mean if noise is None else normal.mean + normal.log_std.exp() * noise
 
-    def choose(self, output: np.ndarray, mask: np.ndarray | None, rng: Rng) -> np.ndarray:
-        with_spread = output.shape[1] > self.size
-        mean = output[:, : self.size] if with_spread else output
-        if rng is None:
-            return mean
-        if with_spread:
-            log_std = (output[:, self.size :] + self.log_std_init).clip(*LOG_STD_RANGE)
-        else:
-            log_std = self._log_std_array
-        return mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
-
-    def mirror(self) -> None:
-        if self.log_std is not None:
-            self._log_std_array = self.log_std.numpy(force=True)[None]
+    def noise(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.standard_normal((count, self.size), np.float32)
 
 
 class SquashedActor(GaussianActor):
@@ -108,31 +93,8 @@ class SquashedActor(GaussianActor):
     def __init__(self, network: nn.Module, size: int) -> None:
         super().__init__(network, size, state_dependent=True, log_std_init=0.0, squash=True)
 
-    def best(self, features: Tensor, mask: Tensor | None) -> Tensor:
-        return super().best(features, mask).tanh()
-
-    def choose(self, output: np.ndarray, mask: np.ndarray | None, rng: Rng) -> np.ndarray:
-        return np.tanh(super().choose(output, mask, rng))
-
-
-class ChoiceGrid:
-    """Lays the flat choices of an action's parts out as `[part, choice]`, padded where uneven."""
-
-    def __init__(self, sizes: Sequence[int]) -> None:
-        self.shape = (len(sizes), max(sizes))
-        self.even = min(sizes) == max(sizes)
-        self.exists = np.arange(max(sizes)) < np.array(sizes)[:, None]
-        self.index = (np.cumsum([0, *sizes[:-1]])[:, None] + np.arange(max(sizes))) * self.exists
-
-    def choose(self, scores: np.ndarray, mask: np.ndarray | None, rng: Rng) -> np.ndarray:
-        """The highest legal score of each part, or a sample of its softmax (the Gumbel trick)."""
-        if rng is not None:
-            scores = scores + rng.gumbel(size=scores.shape)
-        if mask is not None:
-            scores = np.where(mask, scores, -np.inf)
-        if not self.even:
-            scores = np.where(self.exists, scores[:, self.index], -np.inf)
-        return scores.reshape(-1, *self.shape).argmax(2)
+    def act(self, features: Tensor, mask: Tensor | None, noise: Tensor | None = None) -> Tensor:
+        return super().act(features, mask, noise).tanh()
 
 
 class CategoricalActor(Actor):
@@ -143,7 +105,7 @@ class CategoricalActor(Actor):
 
     def __init__(self, network: nn.Module, sizes: Sequence[int]) -> None:
         super().__init__(network)
-        self.grid = ChoiceGrid(sizes)
+        self.grid, self.size = ChoiceGrid(sizes), sum(sizes)
         self.register_buffer("exists", torch.as_tensor(self.grid.exists), persistent=False)
         self.register_buffer("index", torch.as_tensor(self.grid.index), persistent=False)
 
@@ -154,11 +116,13 @@ class CategoricalActor(Actor):
         """What the network's output stands for."""
         return Categorical(self._logits(output, mask))
 
-    def best(self, features: Tensor, mask: Tensor | None) -> Tensor:
-        return self._logits(self.network(features).float(), mask).argmax(2)
+    def act(self, features: Tensor, mask: Tensor | None, noise: Tensor | None = None) -> Tensor:
+        output = self.network(features).float()
+        return self._logits(output if noise is None else output + noise, mask).argmax(2)
 
-    def choose(self, output: np.ndarray, mask: np.ndarray | None, rng: Rng) -> np.ndarray:
-        return self.grid.choose(output, mask, rng)
+    def noise(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The largest logit plus Gumbel noise is a sample of the softmax."""
+        return rng.gumbel(size=(count, self.size))
 
     def _logits(self, output: Tensor, mask: Tensor | None) -> Tensor:
         logits = _legal_only(output, mask)
@@ -175,20 +139,21 @@ class GreedyActor(Actor):
 
     def __init__(self, network: nn.Module, size: int) -> None:
         super().__init__(network)
-        self.grid = ChoiceGrid([size])
+        self.grid, self.size = ChoiceGrid([size]), size
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         return _legal_only(self.network(features).float(), mask)
 
-    def best(self, features: Tensor, mask: Tensor | None) -> Tensor:
-        return self.forward(features, mask).argmax(1, keepdim=True)
+    def act(self, features: Tensor, mask: Tensor | None, noise: Tensor | None = None) -> Tensor:
+        scores = self.network(features).float()
+        if noise is not None:
+            scores = torch.where(noise.isnan(), scores, noise)
+        return _legal_only(scores, mask).argmax(1, keepdim=True)
 
-    def choose(self, output: np.ndarray, mask: np.ndarray | None, rng: Rng) -> np.ndarray:
-        greedy = self.grid.choose(output, mask, None)
-        if rng is None:
-            return greedy
-        uniform = self.grid.choose(np.zeros_like(output), mask, rng)
-        return np.where(rng.random(greedy.shape) < self.EPSILON, uniform, greedy)
+    def noise(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Random scores for the rows that act at random, and NaN for those that keep their own."""
+        scores = rng.gumbel(size=(count, self.size))
+        return np.where(rng.random((count, 1)) < self.EPSILON, scores, np.nan)
 
 
 def _legal_only(scores: Tensor, mask: Tensor | None) -> Tensor:

@@ -8,9 +8,14 @@ import torch
 
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
-from lightning_rl.policy.policy import Policy, PolicyDesign
+from lightning_rl.networks.description import rebuild_layers
+from lightning_rl.policy.design import PolicyDesign
+from lightning_rl.policy.policy import Policy
 from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
+from lightning_rl.settings.imports import resolve
 from lightning_rl.settings.trust import distrusting
+
+_CODE = ("encoder", "activation", "actor_network")
 
 
 def load_policy(
@@ -19,18 +24,20 @@ def load_policy(
     trust_checkpoint: bool = False,
     encoder: Any = None,
     activation: Any = None,
+    actor_network: Any = None,
 ) -> Policy:
     """Load a trained policy.
 
     Args:
         path: A checkpoint, or a run folder for its `best.ckpt`.
         device: Where the networks run.
-        trust_checkpoint: Import a custom encoder or activation that the checkpoint names.
+        trust_checkpoint: Import a custom encoder, activation or network that the checkpoint names.
         encoder: The custom encoder, named again. The saved `init_args` still apply.
         activation: The custom activation, named again.
+        actor_network: The custom network, named again. The saved `init_args` still apply.
     """
     file = locate(path)
-    named = {"encoder": encoder, "activation": activation}
+    named = {"encoder": encoder, "activation": activation, "actor_network": actor_network}
     return restore_policy(read_checkpoint(file), file, trust_checkpoint, named).to(device)
 
 
@@ -40,13 +47,20 @@ def restore_policy(
     """Build the policy of a loaded checkpoint. `named` holds the code that the user named again."""
     description = checkpoint[SECTION]["policy"]
     design = dict(description["design"])
-    again = {key: named[key] for key in ("encoder", "activation") if named.get(key) is not None}
+    again = {key: named[key] for key in _CODE if named.get(key) is not None}
     for key, value in again.items():
-        keeps_arguments = isinstance(design[key], dict) and not isinstance(value, dict)
+        keeps_arguments = isinstance(design.get(key), dict) and not isinstance(value, dict)
         design[key] = {**design[key], "class_path": value} if keeps_arguments else value
-    given = {"model": again, "trust_checkpoint": trusted}
+    given = {"model": named, "trust_checkpoint": trusted}
     with torch.random.fork_rng(devices=[]), distrusting(path, {"model": design}, given):
+        if description.get("needs_learner") and not again.keys() & {"actor_network"}:
+            saved = checkpoint[SECTION]["settings"]["model"]["class_path"]
+            learner = resolve("model", named.get("class_path") or saved)
+            whole: Policy = learner.load_from_checkpoint(path, "cpu", trusted, **again).policy
+            return whole.eval()
         policy = Policy(EnvSpec.rebuild(description["spec"]), PolicyDesign(**design))
+        if "layers" in description and "actor_network" not in again:
+            policy.actor.network = rebuild_layers(description["layers"])
     weights = checkpoint["state_dict"]
     own = {k.removeprefix("policy."): v for k, v in weights.items() if k.startswith("policy.")}
     load_weights(policy, own, path)

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.views import quick_views
+
 CLIP = 10.0
 EPSILON = 1e-8
 
@@ -34,17 +36,21 @@ class Normalizer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return ((x - self.shift) * self.scale).clamp(-CLIP, CLIP)
 
-    def update(self, batch: np.ndarray, summed: Summation | None = None) -> None:
+    def update(self, batch: Tensor, summed: Summation | None = None) -> None:
         """Merge `[sample, ...]` into the statistics, by the method of Chan et al. (1979)."""
-        count, mean, variance = (t.cpu().numpy() for t in (self.count, self.mean, self.variance))
-        deviation = batch - mean
-        sums = np.stack([np.full(mean.shape, len(batch)), deviation.sum(0), (deviation**2).sum(0)])
-        added, first, second = summed(sums) if summed else sums
-        if not (total := count + added.flat[0]):
+        samples, count, mean, variance, shift, scale = quick_views(batch, *self._buffers.values())
+        deviation = samples - mean
+        added, first, second = len(batch), deviation.sum(0), (deviation**2).sum(0)
+        if summed is not None:
+            sums = [torch.as_tensor(x).cpu() for x in (first * 0 + added, first, second)]
+            over_ranks = torch.from_numpy(summed(torch.stack(sums).numpy())).to(self.mean.device)
+            (counts, first, second) = quick_views(*over_ranks)
+            added = int(counts.reshape(-1)[0])
+        if not added:
             return
-        mean = mean + first / total
-        variance = np.maximum((variance * count + second) / total - (first / total) ** 2, 0.0)
-        results = {"count": total, "mean": mean, "variance": variance}
-        results |= {"shift": mean * self.center, "scale": (variance + EPSILON) ** -0.5}
-        for name, value in results.items():
-            self.get_buffer(name).copy_(torch.as_tensor(value))
+        total = count + added
+        variance[...] = ((variance * count + second) / total - (first / total) ** 2).clip(0.0)
+        mean += first / total
+        count[...] = total
+        shift[...] = mean * self.center
+        scale[...] = (variance + EPSILON) ** -0.5

@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lightning_rl.envs.spaces import SINGLE, Layout, Leaves, is_image
+from lightning_rl.envs.spaces import SINGLE, Layout, is_image
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.policy.normalizer import CLIP, Normalizer, Summation
@@ -31,7 +31,7 @@ class Vector(nn.Module):
         x = x.float().reshape(x.shape[0], *self.shape)
         return x if self.normalizer is None else self.normalizer(x)
 
-    def samples(self, x: np.ndarray) -> np.ndarray:
+    def samples(self, x: Tensor) -> Tensor:
         """Observations with any leading axes, as the normalizer takes them."""
         return x.reshape(-1, *self.shape)
 
@@ -58,11 +58,11 @@ class Categories(nn.Module):
 
 
 class Image(nn.Module):
-    """Bytes in any layout to `[batch, channel, height, width]`, from 0 to 1 or normalized."""
+    """Any layout to `[batch, channel, height, width]`. Bytes go from 0 to 1, unless normalized."""
 
     def __init__(self, name: str, space: Any, stacked: bool, normalize: bool) -> None:
         super().__init__()
-        shape = space.shape
+        shape, self.is_bytes = space.shape, is_image(space)
         frame = shape[1:] if stacked or len(shape) == 4 else shape
         self.channels_last = len(frame) == 3 and _has_channels_last(name, frame)
         self.height, self.width = shape[-3:-1] if self.channels_last else shape[-2:]
@@ -70,23 +70,26 @@ class Image(nn.Module):
         self.shape = (self.channels, self.height, self.width)
         # Channels come last in the statistics, as they lie in memory in a compiled update.
         self.normalizer = Normalizer((*self.shape[1:], self.channels)) if normalize else None
-        low, high = (-CLIP, CLIP) if normalize else (0.0, 1.0)
+        low, high = (
+            (-CLIP, CLIP) if normalize else (0.0, 1.0) if self.is_bytes else (-np.inf, np.inf)
+        )
         self.space = spaces.Box(low, high, self.shape)
 
     def forward(self, x: Tensor, shift: int = 0) -> Tensor:
         if self.channels_last:
             x = x.movedim(-1, -3)
         x = x.reshape(x.shape[0], *self.shape)
+        floats = _floats if self.is_bytes else Tensor.float
         if self.normalizer is None:
-            return _floats(random_shift(x, shift) if shift else x)
+            return floats(random_shift(x, shift) if shift else x)
         # Statistics belong to a place in the frame, so the shift must come after them.
-        x = self.normalizer(_floats(x).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        x = self.normalizer(floats(x).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
         return random_shift(x, shift) if shift else x
 
-    def samples(self, x: np.ndarray) -> np.ndarray:
+    def samples(self, x: Tensor) -> Tensor:
         """Observations with any leading axes, as the normalizer takes them."""
-        images = (np.moveaxis(x, -1, -3) if self.channels_last else x).reshape(-1, *self.shape)
-        return np.stack(list(images.swapaxes(0, 1)), -1) / 255
+        images = (x.movedim(-1, -3) if self.channels_last else x).reshape(-1, *self.shape)
+        return torch.stack(images.unbind(1), -1).double().div_(255 if self.is_bytes else 1)
 
 
 def _floats(images: Tensor) -> Tensor:
@@ -122,39 +125,48 @@ def random_shift(images: Tensor, pixels: int) -> Tensor:
 
 
 class Preprocessor(nn.Module):
-    """Converts each leaf of an observation according to its space."""
+    """Converts each leaf of an observation according to its space.
 
-    def __init__(self, spec: EnvSpec) -> None:
+    Args:
+        spec: The spaces.
+        grids: Where no leaf is an image of bytes, take those with a height and a width as images.
+    """
+
+    def __init__(self, spec: EnvSpec, grids: bool = False) -> None:
         super().__init__()
         layout = Layout(spec.observation_space)
         self.nested = layout.nested
         self.names = list(layout.spaces)
-        parts = [_converter(name, leaf, spec) for name, leaf in layout.spaces.items()]
+        grids = grids and not spec.has_images
+        parts = [_converter(name, leaf, spec, grids) for name, leaf in layout.spaces.items()]
         self.parts = nn.ModuleList(parts)
         by_name: dict[str, Any] = {n: part.space for n, part in zip(self.names, parts, strict=True)}
         self.space = spaces.Dict(list(by_name.items())) if self.nested else by_name[SINGLE]
         self.images = [n for n, p in zip(self.names, parts, strict=True) if isinstance(p, Image)]
 
     def forward(self, leaves: Mapping[str, Tensor], shift: int = 0) -> Observation:
-        """`shift` is the size of the random shifts of images."""
+        """`shift` is the size of the random shifts of images. An absent leaf stays absent."""
         converted = {
             name: part(leaves[name], shift) if name in self.images else part(leaves[name])
             for name, part in zip(self.names, self.parts, strict=True)
+            if name in leaves
         }
         return converted if self.nested else converted[SINGLE]
 
-    def update(self, leaves: Leaves, summed: Summation | None = None) -> None:
+    def update(self, leaves: Mapping[str, Tensor], summed: Summation | None = None) -> None:
         """Add observations, with any leading axes, to the running statistics."""
         for name, part in zip(self.names, self.parts, strict=True):
             if isinstance(part, Vector | Image) and part.normalizer is not None:
                 part.normalizer.update(part.samples(leaves[name]), summed)
 
 
-def _converter(name: str, leaf: Any, spec: EnvSpec) -> Vector | Categories | Image:
+def _converter(name: str, leaf: Any, spec: EnvSpec, grids: bool) -> Vector | Categories | Image:
     if is_image(leaf):
         return Image(name, leaf, spec.frame_stack > 1, spec.normalize_images)
     if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
         return Categories(leaf)
+    if grids and len(leaf.shape) - (spec.frame_stack > 1) in (2, 3):
+        return Image(name, leaf, spec.frame_stack > 1, spec.normalize_images or spec.normalize_obs)
     return Vector(leaf, spec.normalize_obs and isinstance(leaf, spaces.Box))
 
 

@@ -1,20 +1,34 @@
 """Acting on NumPy arrays. Collection, evaluation, video and `predict` all go through here."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_rl.envs.spaces import MASK, SINGLE, Leaves
-from lightning_rl.policy.actors import Rng
-from lightning_rl.policy.mirror import mirror
-
-if TYPE_CHECKING:
-    from lightning_rl.policy.policy import Policy
+from lightning_rl.networks.lstm import Memory
+from lightning_rl.networks.modes import evaluating, mode_dependent
+from lightning_rl.policy.actions import ContinuousActions, DiscreteActions
+from lightning_rl.policy.actors import Actor
+from lightning_rl.policy.numpy_actor import NumpyActor
+from lightning_rl.policy.observations import Preprocessor
 
 State = tuple[np.ndarray, np.ndarray]
 """An LSTM's hidden and cell state, each `[layer, env, size]`."""
+
+
+class Acting(Protocol):
+    """What a player needs of a `Policy`."""
+
+    preprocessor: Preprocessor
+    encoder: nn.Module
+    memory: Memory | None
+    actor: Actor
+    actions: ContinuousActions | DiscreteActions
+
+    def act(self, obs: Mapping[str, Tensor], state: Any, noise: Tensor | None) -> Any: ...
 
 
 def to_tensors(leaves: Leaves, device: torch.device) -> dict[str, Tensor]:
@@ -23,51 +37,55 @@ def to_tensors(leaves: Leaves, device: torch.device) -> dict[str, Tensor]:
 
 
 class Player:
-    """Runs a policy over the steps of several environments, and carries its LSTM state.
+    """Runs a policy in evaluation mode over the steps of several environments.
 
-    A plain perceptron is evaluated in NumPy, on views of the policy's own weights: calling
-    modules would cost more than a step of most environments.
+    Attributes:
+        state: The LSTM's, which it carries from step to step.
     """
 
-    def __init__(self, policy: "Policy") -> None:
+    def __init__(self, policy: Acting) -> None:
         self.policy = policy
         self.state: State | None = None
-        self._device = next(policy.parameters()).device
-        self._choose = policy.actor.choose
-        self._mirror()
-        # Dropout and BatchNorm act differently in training, and only a user's encoder has them.
-        self._modal = policy.design.encoder is not None
+        self._prepare()
 
     def refresh(self) -> None:
-        """Pick up new weights. Views of CPU weights follow by themselves."""
-        if self._device.type != "cpu":
-            self._mirror()
+        """Pick up what an update has changed: layers, or weights that are not on the CPU."""
+        shortcut, actor = self._shortcut, self.policy.actor
+        if (
+            shortcut is None
+            or actor is not self._actor
+            or not shortcut.network.follows(actor.network)
+        ):
+            self._prepare()
 
-    def _mirror(self) -> None:
-        self._network = mirror(self.policy, self.policy.actor.network)
-        self.policy.actor.mirror()
+    def act(self, obs: Leaves, start: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        """Actions as the network gives them: samples drawn from `rng`, or without it the best.
 
-    def act(self, obs: Leaves, start: np.ndarray, rng: Rng) -> np.ndarray:
-        """Actions as the network gives them. `start` marks the first step of an episode."""
-        network = self._network
-        output = self._through_torch(obs, start) if network is None else network(obs[SINGLE])
-        return self._choose(output, obs.get(MASK), rng)
+        `start` marks the first step of an episode.
+        """
+        if self._shortcut is not None and not self._shortcut.network.has_its_weights():
+            self._prepare()
+        noise = None if rng is None else self._actor.noise(len(start), rng)
+        if self._shortcut is not None:
+            return self._shortcut.act(obs[SINGLE], obs.get(MASK), noise)
+        memory, device, state = self.policy.memory, self._device, None
+        if memory is not None:
+            before = self.state or memory.blank(len(start))
+            state = tuple(torch.from_numpy(x * ~start[:, None]).to(device) for x in before)
+        drawn = None if noise is None else torch.from_numpy(noise).to(device)
+        with torch.no_grad(), evaluating(self._modal):
+            action, after = self.policy.act(to_tensors(obs, device), state, drawn)
+        if memory is not None:
+            self.state = (after[0].numpy(force=True), after[1].numpy(force=True))
+        found: np.ndarray = action.numpy(force=True)
+        return found
 
-    def _through_torch(self, obs: Leaves, start: np.ndarray) -> np.ndarray:
-        policy, device = self.policy, self._device
-        switch = self._modal and policy.encoder.training
-        if switch:
-            policy.encoder.eval()
-        try:
-            with torch.no_grad():
-                features = policy.encoder(policy.preprocessor(to_tensors(obs, device)))
-                if policy.memory is not None:
-                    h, c = self.state or policy.memory.blank(len(start))
-                    state = tuple(torch.from_numpy(x * ~start[:, None]).to(device) for x in (h, c))
-                    features, after = policy.memory(features, state)
-                    self.state = (after[0].numpy(force=True), after[1].numpy(force=True))
-                output: np.ndarray = policy.actor.network(features).float().numpy(force=True)
-        finally:
-            if switch:
-                policy.encoder.train()
-        return output
+    def _prepare(self) -> None:
+        policy = self.policy
+        self._actor = actor = policy.actor
+        parts = (policy.preprocessor, policy.encoder, actor)
+        plain = policy.memory is None and NumpyActor.understands(*parts)
+        self._shortcut = NumpyActor(policy.preprocessor, actor) if plain else None
+        if not plain:
+            self._device = next(actor.parameters()).device
+            self._modal = [*mode_dependent(policy.encoder), *mode_dependent(actor)]

@@ -1,45 +1,30 @@
 """The policy: everything between an environment's observation and its action."""
 
-import functools
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
-from torch import nn
+from torch import Tensor, nn
 
 from lightning_rl.envs.spaces import MASK, Layout, Leaves, action_choices
 from lightning_rl.envs.spec import EnvSpec
-from lightning_rl.errors import InputError, first_line
+from lightning_rl.errors import InputError, first_line, notice
+from lightning_rl.networks.description import describe_layers
+from lightning_rl.networks.dueling import Dueling
+from lightning_rl.networks.lstm import Memory
+from lightning_rl.networks.modes import evaluating
 from lightning_rl.policy import actors
 from lightning_rl.policy.actions import ContinuousActions, DiscreteActions
-from lightning_rl.policy.encoders import Stack, make_encoder
-from lightning_rl.policy.memory import Memory
-from lightning_rl.policy.networks import Dueling, Layers
+from lightning_rl.policy.design import PolicyDesign
+from lightning_rl.policy.distributions import Categorical, Gaussian, TanhGaussian
+from lightning_rl.policy.encoders import make_encoder
 from lightning_rl.policy.observations import Preprocessor
-from lightning_rl.policy.player import Player, State
-from lightning_rl.settings.imports import component
+from lightning_rl.policy.player import Player, State, to_tensors
 from lightning_rl.settings.values import plain
 
-
-@dataclass(frozen=True)
-class PolicyDesign:
-    """The choices that, with an `EnvSpec`, make a policy. A checkpoint stores both."""
-
-    actor: str
-    """`deterministic`, `squashed`, `greedy`, or `stochastic` (Gaussian or categorical)."""
-    widths: list[int]
-    activation: Any
-    weight_init: str
-    encoder: Any = None
-    convolutions: Stack | None = None
-    image_top: str = "relu"
-    dueling: bool = False
-    state_dependent_std: bool = False
-    log_std_init: float = 0.0
-    squash: bool = False
-    lstm_size: int = 0
-    lstm_layers: int = 1
+_INSIDE_BOUNDS = 1 - 1e-6
 
 
 class Policy(nn.Module):
@@ -50,18 +35,17 @@ class Policy(nn.Module):
         action_space: The environment's own.
         encoder: Maps a prepared observation to `[batch, feature_size]`.
         actor: Maps features to an action, a distribution or action values.
+        inputs: The leaves of the observation that it reads.
     """
 
     def __init__(self, spec: EnvSpec, design: PolicyDesign) -> None:
         super().__init__()
         self.spec, self.design = spec, design
         self.observation_space, self.action_space = spec.observation_space, spec.action_space
-        activation, arguments = component("model.activation", design.activation, "torch.nn")
-        self.layers = Layers(functools.partial(activation, **arguments), design.weight_init)
-        self.preprocessor = Preprocessor(spec)
-        self.encoder, self.feature_size = make_encoder(
-            self.preprocessor, design.encoder, design.convolutions, design.image_top, self.layers
-        )
+        self.preprocessor = Preprocessor(spec, grids=design.convolutions is not None)
+        self._layout = Layout(spec.actor_space)
+        self.inputs = list(self._layout.spaces)
+        self.encoder, self.feature_size = make_encoder(self.preprocessor, design, self.inputs)
         self.memory = None
         if design.lstm_size:
             self.memory = Memory(self.feature_size, design.lstm_size, design.lstm_layers)
@@ -71,11 +55,50 @@ class Policy(nn.Module):
         else:
             self.actions = DiscreteActions(self.action_space)
         self.actor = self._make_actor(design.lstm_size or self.feature_size)
-        self._layout = Layout(self.observation_space)
+        self._as_built = (self._outline(), repr(self.actor.network))
+        self._said_unmasked = False
+
+    def act(
+        self,
+        obs: Mapping[str, Tensor],
+        state: tuple[Tensor, ...] | None = None,
+        noise: Tensor | None = None,
+    ) -> tuple[Tensor, tuple[Tensor, ...] | None]:
+        """The definition of acting, which collection, `predict` and export all follow.
+
+        Args:
+            obs: Raw leaves, `[batch, ...]`, with the action mask if there is one.
+            state: The LSTM's two `[layer, batch, size]`, if there is one.
+            noise: From `actor.noise`, for a sample. Without it the action is the best one.
+
+        Returns:
+            `[batch, size]` actions before their scaling, and the next state.
+        """
+        features, state = self.features(obs, state)
+        return self.actor.act(features, obs.get(MASK), noise), state
+
+    def features(
+        self, obs: Mapping[str, Tensor], state: tuple[Tensor, ...] | None = None
+    ) -> tuple[Tensor, tuple[Tensor, ...] | None]:
+        """What the actor reads, from raw leaves, and the next state. None is a blank state."""
+        features = self.encoder(self.preprocessor(obs))
+        if self.memory is None:
+            return features, None
+        found: tuple[Tensor, tuple[Tensor, ...]] = self.memory(features, state)
+        return found
 
     def describe(self) -> dict[str, Any]:
-        """What rebuilds this policy without its learner, as plain data."""
-        return {"spec": self.spec.describe(), "design": plain(vars(self.design))}
+        """What rebuilds this policy without its learner, as plain data.
+
+        If a subclass has changed the actor's network, `layers` describes it. If that is not
+        possible, or it has changed more, `needs_learner` says that only the subclass can build it.
+        """
+        description = {"spec": self.spec.describe(), "design": plain(vars(self.design))}
+        outline, network = self._as_built
+        if outline == self._outline() and network == repr(self.actor.network):
+            return description
+        layers = describe_layers(self.actor.network) if outline == self._outline() else None
+        return {**description, **({"layers": layers} if layers else {"needs_learner": True})}
 
     def predict(
         self,
@@ -97,54 +120,71 @@ class Policy(nn.Module):
         Returns:
             Actions in `action_space`, and the next state (None without an LSTM).
         """
-        leaves, single = self._batch(observation)
+        leaves, single = self.batch(observation, action_masks)
         count = len(next(iter(leaves.values())))
-        if action_masks is not None:
-            leaves[MASK] = self._masks(action_masks, count)
+        if self.spec.masked and MASK not in leaves and not self._said_unmasked:
+            self._said_unmasked = True
+            notice(
+                "Warning: this policy was trained with action masks, and may choose an illegal "
+                "action without one. Pass action_masks= to predict."
+            )
         start = np.zeros(count, bool) | np.asarray(episode_start, bool).reshape(-1)
         player = Player(self)
-        if self.memory is not None and state is not None:
-            player.state = (np.asarray(state[0], np.float32), np.asarray(state[1], np.float32))
-            if player.state[0].shape != (shape := (self.memory.layers, count, self.memory.size)):
-                raise InputError(f"state: expected two arrays of {shape}, got {state[0].shape}.")
+        player.state = self._state(state, count)
         rng = None if deterministic else np.random.default_rng(np.random.randint(2**31))
         action = self.actions.to_env(player.act(leaves, start, rng))
         return action[0] if single else action, player.state
 
-    def _make_actor(self, inputs: int) -> actors.Actor:
-        design, size = self.design, self.actions.size
-        mlp = functools.partial(self.layers.mlp, inputs, design.widths)
-        choices = action_choices(self.action_space)
-        if design.actor == "deterministic":
-            return actors.DeterministicActor(mlp(size))
-        if design.actor == "squashed":
-            return actors.SquashedActor(mlp(2 * size), size)
-        if design.actor == "greedy" and design.dueling:
-            streams = Dueling(inputs, design.widths, choices[0], self.layers)
-            return actors.GreedyActor(streams, choices[0])
-        if design.actor == "greedy":
-            return actors.GreedyActor(mlp(choices[0]), choices[0])
-        # A small last layer starts the policy near uniform (Andrychowicz et al., 2021).
-        if choices:
-            return actors.CategoricalActor(mlp(sum(choices), 0.01), choices)
-        network = mlp(2 * size if design.state_dependent_std else size, 0.01)
-        return actors.GaussianActor(
-            network, size, design.state_dependent_std, design.log_std_init, design.squash
-        )
+    def log_prob(
+        self, observation: Any, action: Any, state: State | None = None, action_masks: Any = None
+    ) -> Any:
+        """The log-probability of the environment's own actions, for one observation or a batch.
 
-    def _batch(self, observation: Any) -> tuple[Leaves, bool]:
+        A continuous action has a density, in the units of `action_space` and before any clipping.
+        The other arguments are those of `predict`.
+        """
+        if not isinstance(self.actor, actors.GaussianActor | actors.CategoricalActor):
+            raise InputError("log_prob: this policy is deterministic, so its actions have none.")
+        leaves, single = self.batch(observation, action_masks)
+        count, device = len(next(iter(leaves.values()))), next(self.parameters()).device
+        obs, taken = to_tensors(leaves, device), self.from_env(action, count).to(device)
+        before = self._state(state, count)
+        memory = before and tuple(torch.from_numpy(part).to(device) for part in before)
+        with torch.no_grad(), evaluating(self):
+            found: Gaussian | Categorical = self.actor(self.features(obs, memory)[0], obs.get(MASK))
+            if isinstance(found, TanhGaussian):
+                taken = taken.clamp(-_INSIDE_BOUNDS, _INSIDE_BOUNDS).atanh()
+            values = found.log_prob(taken).numpy(force=True)
+        if isinstance(self.actions, ContinuousActions):
+            values = values - self.actions.log_scale
+        return values[0] if single else values
+
+    def from_env(self, action: Any, count: int) -> Tensor:
+        """`count` of the environment's own actions as `[count, size]`, in the network's units."""
+        given = np.asarray(action)
+        if given.size != count * self.actions.size or given.dtype.kind not in "biuf":
+            raise InputError(
+                f"action: expected {count} in {self.action_space}, got the shape {given.shape}."
+            )
+        return torch.from_numpy(self.actions.from_env(given))
+
+    def batch(
+        self, observation: Any, action_masks: Any = None, layout: Layout | None = None
+    ) -> tuple[Leaves, bool]:
+        """A user's observation as checked `[batch, ...]` leaves, and whether it was just one."""
+        layout = layout or self._layout
         try:
-            leaves = self._layout.split(observation)
+            leaves = layout.split(observation)
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise InputError(
                 f"observation: does not fit {self.observation_space} "
                 f"({type(error).__name__}: {first_line(error)}). Pass the observation alone, "
                 "without reset()'s info."
             ) from error
-        name, leaf = next(iter(self._layout.spaces.items()))
+        name, leaf = next(iter(layout.spaces.items()))
         single = leaves[name].ndim <= len(leaf.shape)
         batch = leaves[name].shape[: 0 if single else 1]
-        for name, leaf in self._layout.spaces.items():
+        for name, leaf in layout.spaces.items():
             if leaves[name].shape != (*batch, *leaf.shape):
                 raise InputError(
                     f"observation: {name!r} has shape {leaves[name].shape}, but the policy takes "
@@ -152,11 +192,48 @@ class Policy(nn.Module):
                 )
             if leaves[name].dtype.kind == "f" and not np.isfinite(leaves[name]).all():
                 raise InputError(f"observation: {name!r} holds NaN or infinity.")
-        return {name: x[None] if single else x for name, x in leaves.items()}, single
+        leaves = {name: x[None] if single else x for name, x in leaves.items()}
+        if action_masks is not None:
+            leaves[MASK] = self._masks(action_masks, len(leaves[name]))
+        return leaves, single
+
+    def _make_actor(self, inputs: int) -> actors.Actor:
+        design, size = self.design, self.actions.size
+        make, choices = design.network.make, action_choices(self.action_space)
+        if design.actor == "deterministic":
+            return actors.DeterministicActor(make(inputs, size))
+        if design.actor == "squashed":
+            return actors.SquashedActor(make(inputs, 2 * size), size)
+        if design.actor == "greedy" and design.dueling:
+            streams = Dueling(make(inputs, 1), make(inputs, choices[0]))
+            return actors.GreedyActor(streams, choices[0])
+        if design.actor == "greedy":
+            return actors.GreedyActor(make(inputs, choices[0]), choices[0])
+        # A small last layer starts the policy near uniform (Andrychowicz et al., 2021).
+        if choices:
+            return actors.CategoricalActor(make(inputs, sum(choices), 0.01), choices)
+        network = make(inputs, 2 * size if design.state_dependent_std else size, 0.01)
+        return actors.GaussianActor(
+            network, size, design.state_dependent_std, design.log_std_init, design.squash
+        )
+
+    def _outline(self) -> tuple[Any, ...]:
+        """All of its structure but the actor's network."""
+        return repr(self.encoder), repr(self.memory), type(self.actor)
+
+    def _state(self, state: State | None, count: int) -> State | None:
+        if self.memory is None or state is None:
+            return None
+        h, c = (np.asarray(part, np.float32) for part in state)
+        if h.shape != (shape := (self.memory.layers, count, self.memory.size)):
+            raise InputError(f"state: expected two arrays of {shape}, got {h.shape}.")
+        return h, c
 
     def _masks(self, action_masks: Any, count: int) -> np.ndarray:
         sizes = action_choices(self.action_space)
-        masks = np.asarray(action_masks, bool)
+        parts = _arrays_in(action_masks)
+        by_part = count > 1 and [part.shape for part in parts] == [(count, size) for size in sizes]
+        masks = np.concatenate(parts, 1) if by_part else np.concatenate(parts, None)
         if not sizes or masks.size != count * sum(sizes):
             raise InputError(
                 f"action_masks: {count} observation(s) in {self.action_space} take "
@@ -166,3 +243,10 @@ class Policy(nn.Module):
         if not np.logical_or.reduceat(masks, np.cumsum([0, *sizes[:-1]]), axis=1).all():
             raise InputError("action_masks: a mask allows no action. Leave at least one legal.")
         return masks
+
+
+def _arrays_in(masks: Any) -> list[np.ndarray]:
+    """A mask may be one array, or lists of one for each observation or each part of the action."""
+    if isinstance(masks, list | tuple) and masks and not np.isscalar(masks[0]):
+        return [array for part in masks for array in _arrays_in(part)]
+    return [np.asarray(masks, bool)]

@@ -11,6 +11,7 @@ import torch
 from lightning_rl import checks
 from lightning_rl.errors import InputError, first_line
 from lightning_rl.runs.atomic import atomic_write
+from lightning_rl.runs.migrations import migrate
 from lightning_rl.runs.packing import pack, unpack
 from lightning_rl.runs.run_folder import BEST, FORMAT, LAST
 from lightning_rl.settings.values import plain
@@ -87,6 +88,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if not all(isinstance(group, dict) for group in groups):
             raise TypeError("a group of settings is not a mapping")
         checks.count("trainer.max_steps", settings["trainer"]["max_steps"])
+        migrate(found, section["format"])
     except (TypeError, LookupError, ValueError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({first_line(error)}).") from error
     return found

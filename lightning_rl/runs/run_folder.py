@@ -16,7 +16,7 @@ from lightning_rl.settings.config_file import dump_yaml, read_config
 from lightning_rl.settings.learning import learning_changes, refuse_changes, with_horizon
 from lightning_rl.settings.values import Settings
 
-FORMAT = 1
+FORMAT = 2
 """The version of checkpoints and run folders. A change to either raises it and adds a migration."""
 
 LAST = "last.ckpt"

@@ -17,7 +17,7 @@ from lightning_rl.settings.values import Settings
 GROUPS = ("model", "data", "trainer")
 LAUNCH_KEYS = ("run_dir", "ckpt_path", "init_from", "trust_checkpoint")
 _COMPONENTS = {
-    *("encoder", "optimizer", "activation", "wrappers"),
+    *("encoder", "actor_network", "critic_network", "optimizer", "activation", "wrappers"),
     *("callbacks", "logger", "plugins", "profiler", "strategy"),
 }
 _NAMES_CODE = {*_COMPONENTS, "class_path", "env", "eval_env"}

@@ -11,7 +11,10 @@ _OPERATIONAL_DATA = {
     *("vectorization", "log_info", "step_timeout", "resume_env", "eval_episodes", "eval_seed"),
     *_SCORING_DATA,
 }
-_NAMES_CODE = {"class_path", "env", "eval_env", "encoder", "optimizer", "activation", "wrappers"}
+_NAMES_CODE = {
+    *("class_path", "env", "eval_env", "wrappers"),
+    *("encoder", "actor_network", "critic_network", "optimizer", "activation"),
+}
 
 
 def with_horizon(settings: Settings, horizon: int) -> Settings:

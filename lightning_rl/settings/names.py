@@ -34,7 +34,9 @@ REFUSED = {
 }
 """Lightning's trainer options that cannot apply to an agent, with what to use instead."""
 
-_PART_OF_POLICY = re.compile(r"model(\.(?!encoder$|activation$).*)?|data\.normalize_.*")
+_PART_OF_POLICY = re.compile(
+    r"model(\.(?!encoder$|activation$|actor_network$).*)?|data\.(normalize_.*|.*_only)"
+)
 _ONLY_FOR_FIT = re.compile(
     r"trainer\.((max|min)_.*|.*_interval|log_every_n_steps|stop_reward|compile|enable_checkpointing)"
     r"|data\.resume_env"

@@ -17,10 +17,13 @@ from lightning_rl import checks
 from lightning_rl.errors import InputError
 
 _LIGHTNING = "lightning.pytorch"
+_NETWORKS = {"lightning_rl": "MLP|Residual", "torch.nn": "Linear"}
 STOCK = {
     "model": {"lightning_rl": r"[A-Z]\w+"},
     "model.activation": {"torch.nn": r"\w+"},
     "model.encoder": {"torch.nn": r"\w+"},
+    "model.actor_network": _NETWORKS,
+    "model.critic_network": _NETWORKS,
     "model.optimizer": {"torch.optim": r"\w+"},
     "data.wrappers": {
         "gymnasium.wrappers": r"(?!RecordVideo)\w+",  # it writes where its argument says

@@ -11,9 +11,9 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 import lightning_rl
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.algorithms.evaluator import Evaluator
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.errors import InputError, notice
+from lightning_rl.learner.evaluator import Evaluator
 from lightning_rl.policy.loading import restore_policy
 from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
 from lightning_rl.settings import layers, names, trust
@@ -23,6 +23,7 @@ from lightning_rl.settings.imports import resolve
 from lightning_rl.settings.layers import Assignment, blamed_on
 from lightning_rl.settings.learning import code_name
 from lightning_rl.settings.values import ALGORITHMS, Settings
+from lightning_rl.training.feasibility import check_feasible
 from lightning_rl.training.origin import Origin
 from lightning_rl.training.quiet import quiet_lightning
 from lightning_rl.training.trainer import Trainer
@@ -144,7 +145,7 @@ class Job:
         with blamed_on(self.assignments), contextlib.closing(self.data):
             self.model.ensure_built(self.data.open(self.trainer.seed))
             assert self.data.envs is not None
-            self.model.check_feasible(self.data.envs.obs, processes * self.trainer.num_devices)
+            check_feasible(self.model, self.data.envs.obs, processes * self.trainer.num_devices)
 
     def fit(self) -> None:
         """Train."""
@@ -169,8 +170,9 @@ def load_for_evaluation(assignments: Sequence[Assignment]) -> CommandLine:
         design = {"model": checkpoint[SECTION]["policy"]["design"]}
         with trust.distrusting(path, [settings, design], given):
             cli = CommandLine(Evaluator, settings)
-        trusted, model = given.get("trust_checkpoint", False), given["model"]["init_args"]
-        cli.model.policy = restore_policy(checkpoint, path, trusted, model)
+        trusted, model = given.get("trust_checkpoint", False), given["model"]
+        named = {"class_path": model["class_path"], **model["init_args"]}
+        cli.model.policy = restore_policy(checkpoint, path, trusted, named)
         names.say_unused(checkpoint[SECTION], assignments)
         return cli
 

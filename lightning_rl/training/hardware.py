@@ -32,7 +32,7 @@ def choose_threads(model: Algorithm, envs: int, device: torch.device, processes:
     cores = int(limit) if limit.isdigit() else usable_cores() // processes
     if device.type != "cpu":
         return 1
-    rows = getattr(model, "batch_size", model.calls_per_batch * envs)
+    rows = getattr(model, "batch_size", model.steps_per_rollout * envs)
     products = rows * sum(p.numel() for p in model.parameters() if p.requires_grad)
     useful = 16 if model.policy.preprocessor.images else min(products // _PRODUCTS_PER_THREAD, 4)
     return max(1, min(cores, useful))

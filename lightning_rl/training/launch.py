@@ -18,6 +18,7 @@ from lightning_rl.runs.run_folder import BEST, RunFolder, safe_name
 from lightning_rl.settings.learning import with_horizon
 from lightning_rl.settings.values import Settings
 from lightning_rl.training import hardware, provenance
+from lightning_rl.training.feasibility import check_feasible
 from lightning_rl.training.loops import Pause
 from lightning_rl.training.origin import (
     Origin,
@@ -30,6 +31,8 @@ from lightning_rl.training.random_streams import seed_streams
 from lightning_rl.training.saving import Saver
 from lightning_rl.training.signals import slurm_job
 from lightning_rl.training.storage import RunFolderLogger
+from lightning_rl.training.unused import unused_settings
+from lightning_rl.training.wiring import Wiring
 
 
 class Launch:
@@ -88,13 +91,13 @@ class Launch:
             with hardware.using_threads(1):  # an orthogonal matrix's rounding depends on threads
                 model.ensure_built(spec)
             assert self.data.envs is not None
-            model.check_feasible(self.data.envs.obs, trainer.num_devices)
+            check_feasible(model, self.data.envs.obs, trainer.num_devices)
             if checkpoint and origin.checkpoint:
                 load_weights(model, checkpoint["state_dict"], origin.checkpoint)
             elif init_from is not None:
                 source = locate(init_from)
                 load_weights(model, read_checkpoint(source)["state_dict"], source)
-        self.batch_steps = model.calls_per_batch * self.data.envs.count * ranks.count
+        self.batch_steps = model.steps_per_rollout * self.data.envs.count * ranks.count
         self.epoch_steps = self.whole_batches(trainer.eval_interval)
         self._choose_hardware(self.data.envs.count)
         trainer.run_dir = ranks.from_first(lambda: self._claim(origin))
@@ -106,7 +109,17 @@ class Launch:
     def start(self) -> None:
         """Connect the learner and restore its progress. Lightning has restored the rest."""
         trainer, model = self.trainer, self.model
-        model.connect()
+        had_replay = len(getattr(model, "replay", ())) > 0
+        scale = trainer.scaler.get_scale if trainer.scaler else None
+        run = (trainer.clock, trainer.ranks, trainer.seed, self.horizon, self.epoch_steps)
+        self.wiring = Wiring(model, self.data, *run, scale)
+        for warning in unused_settings(model, self.data):
+            self.say(warning)
+        if had_replay and self.resume is None:
+            self.say(
+                "This is a new run from the model's weights: its replay starts empty, and it warms "
+                "up again. To keep the replay, give fit the earlier run's folder as ckpt_path."
+            )
         self.started = True
         if self.resume is not None:
             self.saver.restore(self.resume)

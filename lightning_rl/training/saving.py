@@ -68,7 +68,7 @@ class Saver:
                 "The last checkpoint is intact. Lower model.learning_rate."
             )
         own = {
-            "learner": model.progress_state(folder_beside(path)),
+            "learner": self.launch.wiring.state_dict(folder_beside(path)),
             "collector": self._last_episodes or model.collector.state_dict(),
             "streams": stream_states(model.device),
         }
@@ -82,7 +82,7 @@ class Saver:
     def restore(self, resume: Resume) -> None:
         """Undo `progress`, as far as the new settings allow, and say where they do not."""
         trainer, model, collector = self.trainer, self.model, self.model.collector
-        step = collector.steps = self._saved_at = resume.steps
+        step = trainer.clock.steps = self._saved_at = resume.steps
         self._review_best(resume)
         if model.rate("actor").at(step) == 0 and step < trainer.max_steps:
             self.launch.say("Warning: model.learning_rate has decayed to 0. Give a new one.")
@@ -94,7 +94,7 @@ class Saver:
             reason = f"the run had {len(saved)} rank(s) and now has {trainer.world_size}"
         else:
             reason = f"{changed[0]} has changed" if changed else collector.restore(own["collector"])
-        model.load_progress_state(own["learner"], folder_beside(resume.path))
+        self.launch.wiring.load_state_dict(own["learner"], folder_beside(resume.path))
         if rank < len(saved):
             self._streams = own["streams"]
         else:

@@ -18,9 +18,10 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_rl import __version__, checks
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.algorithms.evaluator import Evaluator
+from lightning_rl.clock import Clock
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.errors import InputError, first_line
+from lightning_rl.learner.evaluator import Evaluator
 from lightning_rl.runs.checkpoint import locate, read_checkpoint
 from lightning_rl.runs.chunks import folder_beside
 from lightning_rl.runs.run_folder import BEST, FORMAT, LAST
@@ -137,6 +138,7 @@ class Trainer(RemembersArguments, pl.Trainer):
         self.as_written: dict[str, Any] = {}
         self.confined: list[Any] = []  # parts that an untrusted checkpoint has configured
         self.ranks, self.signals, self.journal = Ranks(), Signals(), Journal()
+        self.clock = Clock()
         self.launch: Launch | None = None
         self._init_from: PathLike | None = None
         self._saving_to: Path | None = None
@@ -254,7 +256,7 @@ class Trainer(RemembersArguments, pl.Trainer):
         self._saving_to = Path(filepath) if whole else None
         super().save_checkpoint(filepath, not whole, storage_options)
         if whole and self.launch is not None:
-            self.launch.model.after_save(folder_beside(Path(filepath)))
+            self.launch.wiring.after_save(folder_beside(Path(filepath)))
 
     def checkpoint_section(self) -> dict[str, Any]:
         """This package's part of the checkpoint that is being saved."""
@@ -299,8 +301,7 @@ class Trainer(RemembersArguments, pl.Trainer):
     @property
     def steps(self) -> int:
         """Environment steps so far, over all environments and ranks."""
-        launch = self.launch
-        return launch.model.collector.steps if launch is not None and launch.started else 0
+        return self.clock.steps
 
     @property
     def is_log_due(self) -> bool:
@@ -354,6 +355,7 @@ class Trainer(RemembersArguments, pl.Trainer):
                 self.loggers = [] if self.logs_to_run_dir else self.loggers
                 return super()._run(model)
             self.fit_loop._combined_loader = None  # a second fit makes a new stream
+            self.clock = Clock()
             launch = self.launch = Launch(self, model, cleanup)
             try:
                 if launch.prepare(ckpt_path, self._init_from):

@@ -33,7 +33,7 @@ def learned_value(name, model):
     if name in OFF_POLICY:
         return model.critics(obs, model.policy.actor.best(obs, None)).mean().item()
     with torch.no_grad():
-        return model.estimate(model.collector.collect(10)).value.mean()
+        return model.estimate(model.collector.collect(10).to("cpu")).value.mean().item()
 
 
 @pytest.mark.parametrize(("terminates", "value"), [(False, 10), (True, 1)])

@@ -11,6 +11,7 @@ import torch
 from gymnasium import spaces
 
 from lightning_rl import DQN, EnvDataModule, InputError, machine
+from lightning_rl.training.feasibility import check_feasible
 from tests.runs import built, classic, small, train
 from tests.toys import Noise
 
@@ -26,7 +27,7 @@ def check(model, env, data=None, processes=1):
     built(model, env, data)
     module = EnvDataModule(env, eval_episodes=0, **(data or {}))
     module.open(0)
-    model.check_feasible(module.envs.obs, processes)
+    check_feasible(model, module.envs.obs, processes)
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def test_importance_weights_scale_the_loss_and_errors_come_back_unweighted():
     model = small("SAC")
     values = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
     assert model.regression(values, torch.zeros(2), torch.tensor([1.0, 0.5])) == 1.5 + 8.5
-    assert model.recorded("td_errors").tolist() == [2, 3]
+    assert model.outputs({})[2].tolist() == [2, 3]
 
 
 def test_dqn_refuses_widths_for_an_actor():

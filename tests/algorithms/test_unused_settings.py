@@ -8,6 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
+from lightning.pytorch import Callback
 
 from lightning_rl import PPO, Trainer
 from tests.runs import SMALL, small, train
@@ -92,10 +93,12 @@ def test_a_schedule_that_nothing_follows(kind, unused, capsys):
 
 
 def test_other_ranks_say_nothing(capsys, monkeypatch):
-    model = small("SAC", ent_coef=0.1, target_entropy=-3)
-    trainer = train(model, Counter, 1)
+    class SecondRank(Callback):
+        def on_fit_start(self, *_):
+            monkeypatch.setattr(Trainer, "is_global_zero", False)
+
+    make = functools.partial(small, "SAC", ent_coef=0.1, target_entropy=-3)
+    train(make(), Counter, 1)
     assert named(capsys)
-    trainer.datamodule.open(0)
-    monkeypatch.setattr(Trainer, "is_global_zero", False)
-    model.connect()
+    train(make(), Counter, 1, callbacks=[SecondRank()], enable_checkpointing=False)
     assert not named(capsys)

@@ -10,9 +10,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from torch import distributions
 
-from lightning_rl import SAC, EnvSpec, InputError, load_policy
+from lightning_rl import MLP, SAC, EnvSpec, InputError, load_policy
 from lightning_rl.policy.distributions import TanhGaussian
-from lightning_rl.policy.networks import Layers
 from lightning_rl.policy.normalizer import Normalizer
 from lightning_rl.policy.observations import Preprocessor, interleaved_floats, random_shift
 from lightning_rl.policy.player import Player
@@ -43,7 +42,7 @@ def test_running_statistics_equal_those_of_all_the_data():
     data = np.random.default_rng(0).normal(1000, [1, 30], (500, 2))
     normalizer = Normalizer((2,))
     for part in np.split(data, [1, 2, 50, 300]):
-        normalizer.update(part)
+        normalizer.update(torch.as_tensor(part))
     np.testing.assert_allclose(normalizer.mean, data.mean(0), rtol=1e-9)
     np.testing.assert_allclose(normalizer.variance, data.var(0), rtol=1e-3)
 
@@ -63,7 +62,7 @@ def test_normalized_images_keep_only_what_moves_even_when_shifted(shape):
     images.reshape(10, -1)[0, 380] += 50
     space = gym.spaces.Box(0, 255, shape, np.uint8)
     preprocessor = Preprocessor(EnvSpec(space, space, normalize_images=True))
-    preprocessor.update({"obs": images.reshape(5, 2, *shape)})
+    preprocessor.update({"obs": torch.as_tensor(images).reshape(5, 2, *shape)})
     for shift in (0, 1):
         prepared = preprocessor({"obs": torch.as_tensor(images)}, shift).flatten(1)
         # One value in ten differs: a share p lies sqrt((1 - p) / p) deviations from the mean.
@@ -88,9 +87,9 @@ def test_a_random_shift_is_a_crop_of_the_padded_image():
 
 
 def test_initializations():
-    weight = Layers(torch.nn.ReLU, "orthogonal").mlp(8, [4], 2)[0].weight
+    weight = MLP(8, 2, [4], weight_init="orthogonal")[0].weight
     torch.testing.assert_close(weight @ weight.T, 2 * torch.eye(4))
-    weight = Layers(torch.nn.ReLU, "xavier").mlp(300, [], 100)[0].weight
+    weight = MLP(300, 100, [], weight_init="xavier")[0].weight
     assert weight.var().item() == pytest.approx(2 / 400, rel=0.05)
 
 

@@ -43,9 +43,11 @@ class Memory(nn.Module):
         return zeros, zeros.copy()
 
     def forward(
-        self, features: Tensor, state: tuple[Tensor, ...]
+        self, features: Tensor, state: tuple[Tensor, ...] | None = None
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """One step. Written out, it exports, and is quicker than a sequence of length one."""
+        if state is None:
+            state = tuple(features.new_zeros(2, self.layers, len(features), self.size))
         hidden, cells = [], []
         for layer in range(self.layers):
             w_input, w_hidden, b_input, b_hidden = (
@@ -54,9 +56,10 @@ class Memory(nn.Module):
             )
             gates = nn.functional.linear(features, w_input, b_input)
             gates = gates + nn.functional.linear(state[0][layer], w_hidden, b_hidden)
-            enter, keep, _, show = gates.sigmoid().split(self.size, 1)
-            cell = keep * state[1][layer] + enter * gates[:, 2 * self.size : 3 * self.size].tanh()
-            features = show * cell.tanh()
+            input_gate, forget_gate, _, output_gate = gates.sigmoid().split(self.size, 1)
+            candidate = gates[:, 2 * self.size : 3 * self.size].tanh()
+            cell = forget_gate * state[1][layer] + input_gate * candidate
+            features = output_gate * cell.tanh()
             hidden.append(features)
             cells.append(cell)
         return features, (torch.stack(hidden), torch.stack(cells))

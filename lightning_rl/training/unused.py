@@ -1,9 +1,10 @@
 """Settings that a run accepts although, beside its other settings, they have no effect."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gymnasium import spaces
 
+from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.envs.restoring import saves_itself
 from lightning_rl.envs.spaces import Layout, is_image
@@ -11,14 +12,11 @@ from lightning_rl.optim.optimizers import ROLE
 from lightning_rl.settings.arguments import default_arguments
 from lightning_rl.settings.values import plain
 
-if TYPE_CHECKING:
-    from lightning_rl.algorithms.base import Algorithm
-
 Rule = tuple[str, object, str]
 """The names of settings, whether they have no effect in this run, and why."""
 
 
-def unused_settings(model: "Algorithm", data: EnvDataModule) -> list[str]:
+def unused_settings(model: Algorithm, data: EnvDataModule) -> list[str]:
     """A warning for each setting that differs from its default and has no effect on training."""
     warnings = []
     for section, owner, rules in (
@@ -41,10 +39,11 @@ def unused_settings(model: "Algorithm", data: EnvDataModule) -> list[str]:
 
 
 def _model_rules(model: Any) -> list[Rule]:
-    rows = model.calls_per_batch * model.collector.envs.count
+    rows = model.steps_per_rollout * model.collector.envs.count
     batch_size = getattr(model, "batch_size", rows)
     groups = [group for step in model.updater.steps for group in step.optimizer.param_groups]
     followed = [model.rate(g[ROLE]) for g in groups if g.get(ROLE) in ("actor", "critic")]
+    networks = [model.policy.design.network, *[model.critic_choice] * model.n_critics]
     return [
         (
             "target_entropy",
@@ -53,8 +52,18 @@ def _model_rules(model: Any) -> list[Rule]:
         ),
         (
             "activation",
-            not any([model.policy.design.widths, *model.critic_widths]),
-            "model.net_arch gives no hidden layer, and convolutions always use ReLU",
+            not any(network.known_widths() for network in networks),
+            "no bundled network has a hidden layer, and convolutions always use ReLU",
+        ),
+        (
+            "net_arch",
+            all(network.ignores_widths() for network in networks),
+            "the networks that replace the perceptrons have their own widths",
+        ),
+        (
+            "share_encoder",
+            not any(True for _ in model.critic_encoder.parameters()),
+            "the encoder has no weights",
         ),
         (
             "target_noise_clip",
@@ -83,7 +92,7 @@ def _model_rules(model: Any) -> list[Rule]:
     ]
 
 
-def _data_rules(model: "Algorithm", data: EnvDataModule) -> list[Rule]:
+def _data_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
     envs, spec = model.collector.envs, model.policy.spec
     leaves = Layout(spec.observation_space).spaces.values()
     return [
@@ -94,7 +103,7 @@ def _data_rules(model: "Algorithm", data: EnvDataModule) -> list[Rule]:
         ),
         (
             "normalize_images",
-            not spec.has_images,
+            not model.policy.preprocessor.images,
             "the observations hold no image. Vectors take data.normalize_obs",
         ),
         (
@@ -112,6 +121,7 @@ def _data_rules(model: "Algorithm", data: EnvDataModule) -> list[Rule]:
             envs.came_as_vector and data.workers and not (data.recipe.is_native and data.eval_envs),
             "the environment is a VectorEnv, which steps its own members",
         ),
+        ("actor_only", not model.n_critics, f"{type(model).__name__} has no separate critic"),
         ("log_info", data.recipe.is_native, "data.atari.native passes no info on"),
         (
             "resume_env",

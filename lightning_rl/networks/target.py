@@ -8,7 +8,10 @@ from torch import nn
 
 
 class Target(nn.Module):
-    """A slow copy of a network. No optimizer touches it, and it always runs in evaluation mode."""
+    """A slow copy of a network. No optimizer touches it, and it always runs in evaluation mode.
+
+    Call it like the network. `copy` is the network itself, for its other methods.
+    """
 
     def __init__(self, source: nn.Module) -> None:
         super().__init__()

@@ -1,6 +1,6 @@
 """How much memory a learner's settings ask for.
 
-Each figure counts only arrays that are alive at the same time, and none inside a custom encoder.
+Each figure counts only arrays that are alive at the same time, and none inside a user's own module.
 """
 
 import math
@@ -14,9 +14,10 @@ from gymnasium import spaces
 from lightning_rl.envs.spaces import Layout, Leaves, is_image
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.limits import Need, require_memory, usable_memory
-from lightning_rl.policy.encoders import TOP_WIDTHS, convolution_plan
+from lightning_rl.networks.choice import NetworkChoice
+from lightning_rl.networks.convolutions import TOP_WIDTHS, convolution_plan
+from lightning_rl.policy.design import PolicyDesign
 from lightning_rl.policy.observations import Image
-from lightning_rl.policy.policy import PolicyDesign
 
 _FLOAT = 4
 _BYTES_PER_VECTOR_STEP = 1000  # the Python objects of one step, until the rollout is stacked
@@ -45,10 +46,12 @@ class Footprint:
     Args:
         spec: The spaces.
         design: The policy's layers.
-        critics: The hidden widths of each critic.
+        critics: What will make each critic.
     """
 
-    def __init__(self, spec: EnvSpec, design: PolicyDesign, critics: Sequence[list[int]]) -> None:
+    def __init__(
+        self, spec: EnvSpec, design: PolicyDesign, critics: Sequence[NetworkChoice]
+    ) -> None:
         self._spec, self._design = spec, design
         self._blocks: list[Block] = []
         self._inputs = self._float64s = features = 0
@@ -65,12 +68,14 @@ class Footprint:
         features = features if design.encoder is None else 1
         if design.lstm_size:
             features = self._add_lstm(features)
-        actor = [features, *design.widths, spaces.flatdim(spec.action_space)]
-        perceptrons = [actor, *([features, *widths, 1] for widths in critics)]
-        widths = max(perceptrons, key=_weights)[1:-1]
+        actor = [features, *design.network.known_widths(), spaces.flatdim(spec.action_space)]
+        perceptrons = [actor, *([features, *one.known_widths(), 1] for one in critics)]
+        largest = max(perceptrons, key=_weights)
+        widths, choice = largest[1:-1], [design.network, *critics][perceptrons.index(largest)]
+        setting = "model.net_arch" if choice.network is None else choice.setting
         what = f"training the widths {widths} on {features:,} inputs"
         outputs = [width for sizes in perceptrons for width in sizes[1:]]
-        self._blocks.append(Block("model.net_arch", what, sum(map(_weights, perceptrons)), outputs))
+        self._blocks.append(Block(setting, what, sum(map(_weights, perceptrons)), outputs))
 
     def networks(self, copies: int) -> list[Need]:
         """`copies` of every weight: the weight itself, its gradient, or an optimizer's moment."""

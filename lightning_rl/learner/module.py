@@ -1,0 +1,147 @@
+"""What Lightning, the trainer and a checkpoint need of every algorithm."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+import torch
+
+from lightning_rl.clock import Clock
+from lightning_rl.data.collector import Collector
+from lightning_rl.data.rollout import Rollout
+from lightning_rl.envs.spec import NORMALIZATIONS, EnvSpec
+from lightning_rl.errors import InputError
+from lightning_rl.learner.evaluator import Evaluator
+from lightning_rl.learner.footprint import Footprint, require_room
+from lightning_rl.networks.choice import NetworkChoice
+from lightning_rl.optim.optimizers import OptimizerFactory
+from lightning_rl.optim.updater import Updater
+from lightning_rl.policy.design import PolicyDesign
+from lightning_rl.policy.loading import load_weights
+from lightning_rl.policy.player import Player
+from lightning_rl.policy.policy import Policy
+from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
+from lightning_rl.settings.arguments import RemembersArguments, default_arguments
+from lightning_rl.settings.imports import ComponentLike, name_of
+from lightning_rl.settings.trust import distrusting, vouch_for_names_in
+
+
+class Peers(Protocol):
+    """The ranks that train together."""
+
+    count: int
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        """Add an array up over all ranks."""
+        ...
+
+
+class Learner(RemembersArguments, Evaluator):
+    """A LightningModule that learns from rollouts. The trainer sets its attributes for each run.
+
+    Attributes:
+        clock: The run's step count.
+        rng: For exploration and for sampling batches.
+        ranks: All the processes of the run.
+        player: Acts with the policy.
+        collector: Steps the environments.
+        updater: Runs each update, eagerly or compiled, and keeps its metrics.
+        steps_per_rollout: How many vector steps one batch of the training loop holds.
+    """
+
+    compiles: ClassVar[bool] = True
+    carried: ClassVar[tuple[str, ...]] = ()
+    """Attributes outside `state_dict` that pass between rollouts. They start as None."""
+
+    rng: np.random.Generator
+    ranks: Peers
+    player: Player
+    collector: Collector
+    steps_per_rollout: int
+    footprint: Footprint
+
+    def __init__(self, optimizer: ComponentLike) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.optimizer_factory = OptimizerFactory(optimizer)
+        self.clock, self.updater = Clock(), Updater()
+
+    @property
+    def steps(self) -> int:
+        """Steps so far, over all environments and ranks."""
+        return self.clock.steps
+
+    def build(self, spec: EnvSpec) -> None:
+        """Create `self.policy` and the other networks. It is called once."""
+        raise NotImplementedError
+
+    def learn(self, rollout: Rollout) -> None:
+        """Make the updates that follow one rollout."""
+        raise NotImplementedError
+
+    def build_policy(
+        self, spec: EnvSpec, design: PolicyDesign, critics: Sequence[NetworkChoice]
+    ) -> Policy:
+        """A policy, unless it and the critics that will follow it cannot fit in memory."""
+        self.footprint = Footprint(spec, design, critics)
+        require_room(self.footprint.networks(2 + self.optimizer_factory.moments))
+        return Policy(spec, design)
+
+    def ensure_built(self, spec: EnvSpec) -> None:
+        """Build the networks, or check that those already built fit."""
+        if not hasattr(self, "policy"):
+            return self.build(spec)
+        self.policy.spec.require_fit(spec)
+        for name in (*NORMALIZATIONS, "critic_only", "actor_only"):
+            if (getattr(self.policy.spec, name) or None) != (getattr(spec, name) or None):
+                raise InputError(f"data.{name}: must be as in the model's last run.")
+        return None
+
+    def restore_weights(self, checkpoint: Checkpoint, path: Path) -> None:
+        """Build for the checkpoint's spaces, without an environment, and take its weights."""
+        self.ensure_built(EnvSpec.rebuild(checkpoint[SECTION]["policy"]["spec"]))
+        load_weights(self, checkpoint["state_dict"], path)
+
+    def settings(self) -> dict[str, Any]:
+        """This model as the `model` section of a config."""
+        return {"class_path": name_of(type(self)), "init_args": self.arguments()}
+
+    def setup(self, stage: str) -> None:
+        if not hasattr(self.trainer, "ranks"):
+            raise InputError("Use lightning_rl.Trainer, which counts environment steps.")
+
+    def training_step(self, rollout: Rollout, batch_idx: int) -> None:
+        self.learn(rollout)
+
+    def optimizers(self, use_pl_optimizer: bool = True) -> Any:
+        """The optimizers to give to `optimize`, in the order of `configure_optimizers`."""
+        found = [step.optimizer for step in self.updater.steps]
+        return found[0] if len(found) == 1 else found
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        trainer: Any = self.trainer
+        checkpoint[SECTION] = trainer.checkpoint_section()
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | os.PathLike[str],
+        map_location: str | torch.device = "cpu",
+        trust_checkpoint: bool = False,
+        **overrides: Any,
+    ) -> Self:
+        """Rebuild a model with its weights, from a file or a run folder's `best.ckpt`."""
+        path = locate(checkpoint_path)
+        checkpoint = read_checkpoint(path)
+        saved = checkpoint[SECTION]["settings"]["model"]
+        arguments = {k: v for k, v in saved["init_args"].items() if k not in overrides}
+        if arguments.keys() - default_arguments(cls).keys():
+            raise InputError(f"{path} holds a {saved['class_path']}, not a {cls.__name__}.")
+        given = {"model": overrides, "trust_checkpoint": trust_checkpoint}
+        with distrusting(path, {"model": arguments}, given):
+            vouch_for_names_in(cls)
+            model = cls(**arguments, **overrides)
+            model.restore_weights(checkpoint, path)
+        return model.to(map_location)

@@ -1,0 +1,1 @@
+"""Modules that map tensors to tensors. They know nothing of environments or learning."""

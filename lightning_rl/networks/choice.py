@@ -1,0 +1,97 @@
+"""From `actor_network`, `critic_network` and `net_arch` to a module."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl import checks
+from lightning_rl.errors import InputError, first_line
+from lightning_rl.networks.modes import evaluating
+from lightning_rl.networks.perceptron import MLP, checked_activation, checked_widths
+from lightning_rl.networks.residual import Residual
+from lightning_rl.settings.imports import component
+
+
+@dataclass(frozen=True)
+class NetworkChoice:
+    """What makes an actor's or a critic's network, once its inputs and outputs are known.
+
+    Attributes:
+        setting: Its name in messages.
+        network: The setting's value. None stands for the perceptron of `net_arch`.
+        widths: With `activation` and `weight_init`, the model's own, for a bundled network.
+    """
+
+    setting: str
+    network: Any
+    widths: Sequence[int]
+    activation: Any
+    weight_init: str
+
+    def make(self, inputs: int, outputs: int, output_gain: float = 1.0) -> nn.Module:
+        """A new network from `[batch, inputs]` to `[batch, outputs]`."""
+        shared = {"widths": self.widths, "activation": self.activation, "output_gain": output_gain}
+        shared["weight_init"] = self.weight_init
+        if self.network is None:
+            return MLP(inputs, outputs, **shared)
+        create, arguments = component(self.setting, self.network, "lightning_rl")
+        try:
+            inherited = shared if create in (MLP, Residual) else {}
+            network: nn.Module = create(inputs, outputs, **{**inherited, **arguments})
+            with torch.no_grad(), evaluating(network):
+                output = network(torch.zeros(2, inputs))
+        except Exception as error:
+            raise InputError(
+                f"{self.setting}: {first_line(error).rstrip('.')}. It is built as "
+                f"Network({inputs}, {outputs}, **init_args), and called on [batch, {inputs}]."
+            ) from error
+        if not isinstance(output, Tensor) or output.shape != (2, outputs):
+            got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+            raise InputError(
+                f"{self.setting}: must return [batch, outputs], which for a batch of 2 is "
+                f"(2, {outputs}). It returned {got}."
+            )
+        return network
+
+    def ignores_widths(self) -> bool:
+        """Whether `net_arch` has no say in it."""
+        if self.network is None:
+            return False
+        create, arguments = component(self.setting, self.network, "lightning_rl")
+        return create not in (MLP, Residual) or "widths" in arguments
+
+    def known_widths(self) -> list[int]:
+        """The hidden widths, as far as they are known before a user's own network is built."""
+        if self.network is None:
+            return list(self.widths)
+        create, arguments = component(self.setting, self.network, "lightning_rl")
+        widths = arguments.get("widths", self.widths) if create in (MLP, Residual) else []
+        return checked_widths(f"{self.setting}.init_args.widths", widths)
+
+
+def checked_network(setting: str, network: Any) -> Any:
+    """A network setting whose names have all been imported, so that trust has judged them."""
+    if network is not None:
+        create, arguments = component(setting, network, "lightning_rl")
+        if isinstance(create, type) and issubclass(create, MLP | Residual):
+            checked_activation(arguments.get("activation", "ReLU"))
+    return network
+
+
+def checked_net_arch(net_arch: Any, critic_key: str) -> dict[str, list[int]]:
+    """`model.net_arch`, as the widths that it gives for `pi` and for the critic."""
+    keys = dict.fromkeys(("pi", critic_key))
+    nested = isinstance(net_arch, Mapping)
+    given = (
+        checks.options("model.net_arch", net_arch, keys)
+        if nested
+        else dict.fromkeys(keys, net_arch)
+    )
+    return {
+        key: checked_widths("model.net_arch", widths)
+        for key, widths in given.items()
+        if widths is not None
+    }

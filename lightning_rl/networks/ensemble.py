@@ -1,0 +1,124 @@
+"""Independent copies of a network that are called as one."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl import checks
+from lightning_rl.networks.modes import ELEMENTWISE
+
+
+class Ensemble(nn.Module):
+    """Members with their own weights and statistics, whose outputs are stacked on a first axis.
+
+    In a `Sequential`, each linear layer of all members runs as one batched product. Any other
+    module runs once for each member, and may take several inputs and return a tuple.
+
+    Args:
+        member: A function that makes one member, or a module whose copies are initialized anew.
+        count: How many members.
+    """
+
+    def __init__(self, member: Callable[[], nn.Module] | nn.Module, count: int) -> None:
+        super().__init__()
+        self.count = checks.count("count", count)
+        members = [
+            _fresh_copy(member) if isinstance(member, nn.Module) else member()
+            for _ in range(self.count)
+        ]
+        first: Any = members[0]
+        layered = type(first).forward is nn.Sequential.forward and _is_plain(first)
+        # A layer that stands twice in a member must keep one set of weights.
+        if layered and len(set(first)) == len(first) > 0:
+            self.network = nn.Sequential(*map(_joined, zip(*members, strict=True)))
+        else:
+            self.network = nn.Sequential(EachMember(members))
+
+    def forward(self, *inputs: Tensor) -> Any:
+        """`[batch, ...]` inputs, which all members share, to `[member, batch, ...]`."""
+        x: Any = [one.expand(self.count, *one.shape) for one in inputs]
+        for index, layer in enumerate(self.network):
+            x = layer(x) if index else layer(*x)
+        return x
+
+    def member(self, index: int, *inputs: Tensor) -> Any:
+        """One member's output, at the cost of one."""
+        x: Any = inputs
+        for position, layer in enumerate(self.network):
+            own = layer.members[index] if isinstance(layer, EachMember) else layer
+            given = (x,) if position else x
+            x = layer.member(index, *given) if isinstance(layer, BatchedLinear) else own(*given)
+        return x
+
+
+class Critics(Ensemble):
+    """Independent estimates of an action's value."""
+
+    def forward(self, features: Tensor, action: Tensor) -> Tensor:  # type: ignore[override]
+        """`[critic, batch]`, or `[critic, batch, outputs]` where a critic has several."""
+        values: Tensor = super().forward(torch.cat([features, action], 1))
+        return values.squeeze(2).float()
+
+    def first(self, features: Tensor, action: Tensor) -> Tensor:
+        """The first critic alone, `[batch]` or `[batch, outputs]`."""
+        values: Tensor = self.member(0, torch.cat([features, action], 1))
+        return values.squeeze(1).float()
+
+
+class BatchedLinear(nn.Module):
+    """The members' linear layers as one product, on `[member, batch, ..., features]`."""
+
+    def __init__(self, members: Sequence[Any]) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.stack([layer.weight.detach().T for layer in members]))
+        self.bias = nn.Parameter(torch.stack([layer.bias.detach()[None] for layer in members]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim > 3:
+            return self.forward(x.flatten(1, -2)).unflatten(1, x.shape[1:-1])
+        if self.weight.shape[2] == 1:  # a sum fuses with its neighbours, and a thin product cannot
+            return (x * self.weight.mT).sum(2, keepdim=True) + self.bias
+        return torch.bmm(x, self.weight) + self.bias
+
+    def member(self, index: int, x: Tensor) -> Tensor:
+        """One member's layer."""
+        return x @ self.weight[index] + self.bias[index]
+
+
+class EachMember(nn.Module):
+    """Any other layer: each member's own runs on that member's share of the inputs."""
+
+    def __init__(self, members: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+
+    def forward(self, *inputs: Tensor) -> Any:
+        # Copies, since a layer may work in place on what the members share.
+        outputs = [own(*(x[i].clone() for x in inputs)) for i, own in enumerate(self.members)]
+        if isinstance(outputs[0], Tensor):
+            return torch.stack(outputs)
+        return tuple(torch.stack(parts) for parts in zip(*outputs, strict=True))
+
+
+def _joined(layers: Sequence[nn.Module]) -> nn.Module:
+    first = layers[0]
+    if type(first) is nn.Linear and first.bias is not None and _is_plain(first):
+        return BatchedLinear(layers)
+    return first if type(first) in ELEMENTWISE and _is_plain(first) else EachMember(layers)
+
+
+def _is_plain(module: nn.Module) -> bool:
+    """Whether nothing would be lost if its own call were skipped: no hook, and nothing frozen."""
+    frozen = any(not weight.requires_grad for weight in module.parameters(recurse=False))
+    return not (frozen or module._forward_hooks or module._forward_pre_hooks)
+
+
+def _fresh_copy(module: nn.Module) -> nn.Module:
+    fresh = copy.deepcopy(module)
+    for layer in fresh.modules():
+        if callable(reset := getattr(layer, "reset_parameters", None)):
+            reset()
+    return fresh

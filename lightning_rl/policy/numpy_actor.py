@@ -1,0 +1,163 @@
+"""A shortcut for plain perceptrons. On a few rows, calling modules costs more than the arithmetic.
+
+`Policy.act` defines acting. This computes the same in NumPy, for the policies that it fully
+understands, and for no other.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from lightning_rl.networks.perceptron import MLP
+from lightning_rl.policy import actors
+from lightning_rl.policy.normalizer import CLIP
+from lightning_rl.policy.observations import Preprocessor, Vector
+
+Stage = Callable[[np.ndarray], np.ndarray]
+
+# An array is a quicker operand than a Python number, which NumPy must convert on every call.
+_ZERO, _LOW, _HIGH = (np.array(x, np.float32) for x in (0, -CLIP, CLIP))
+_ACTIVATIONS: dict[type, Stage] = {nn.Tanh: np.tanh, nn.ReLU: lambda x: np.maximum(x, _ZERO)}
+
+
+class NumpyNetwork:
+    """From raw `[batch, ...]` vectors to a perceptron's output.
+
+    It holds views of CPU weights, which follow training, and copies of any others.
+    """
+
+    def __init__(self, preprocessor: Preprocessor, network: Any) -> None:
+        self._sources: list[tuple[Any, str, Tensor, int]] = []
+        self._network, self._layers = network, list(network)
+        self._stages = [
+            self._affine(layer) if isinstance(layer, nn.Linear) else _ACTIVATIONS[type(layer)]
+            for layer in network
+        ]
+        if (normalizer := preprocessor.parts[0].normalizer) is not None:
+            shift, scale = (self.view(normalizer, n).reshape(1, -1) for n in ("shift", "scale"))
+            self._stages.insert(
+                0, lambda x: np.minimum(np.maximum((x - shift) * scale, _LOW), _HIGH)
+            )
+
+    @staticmethod
+    def understands(preprocessor: Preprocessor, encoder: nn.Module, network: Any) -> bool:
+        """Whether the observation is one vector, and the network has only known layers."""
+        return (
+            type(encoder) is nn.Flatten
+            and type(preprocessor.parts[0]) is Vector
+            and type(network) in (MLP, nn.Sequential)
+            and all(type(layer) is nn.Linear or type(layer) in _ACTIVATIONS for layer in network)
+            and not any(map(_is_hooked, (encoder, network, *network)))
+        )
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        output = rows.astype(np.float32, copy=False).reshape(len(rows), -1)
+        for stage in self._stages:
+            output = stage(output)
+        return output
+
+    def view(self, module: Any, name: str) -> np.ndarray:
+        """A module's parameter or buffer as an array, which `has_its_weights` then watches."""
+        table = module._parameters if name in module._parameters else module._buffers
+        self._sources.append((table, name, table[name], table[name].data_ptr()))
+        array: np.ndarray = table[name].numpy(force=True)
+        return array
+
+    def has_its_weights(self) -> bool:
+        """False once a weight, or its `data`, has been replaced by another tensor."""
+        for table, name, tensor, address in self._sources:
+            if table.get(name) is not tensor or tensor.data_ptr() != address:
+                return False
+        return True
+
+    def follows(self, network: Any) -> bool:
+        """Whether it still computes `network`. A copy of a GPU's weights never does for long."""
+        return (
+            network is self._network
+            and list(network._modules.values()) == self._layers
+            and not any(map(_is_hooked, self._layers))
+            and self._sources[0][2].is_cpu
+            and self.has_its_weights()
+        )
+
+    def _affine(self, layer: nn.Linear) -> Stage:
+        weight = self.view(layer, "weight").T
+        if layer.bias is None:
+            return lambda x: x.dot(weight)
+        bias = self.view(layer, "bias")[None]
+        return lambda x: x.dot(weight) + bias
+
+
+class NumpyShortcut:
+    """Keeps a `NumpyNetwork` for a network that may change between uses."""
+
+    def __init__(self) -> None:
+        self._kept: NumpyNetwork | None = None
+
+    def of(
+        self, preprocessor: Preprocessor, encoder: nn.Module, network: Any
+    ) -> NumpyNetwork | None:
+        """One that computes `network` as it is now, or None if it is not a plain perceptron."""
+        if self._kept is None or not self._kept.follows(network):
+            plain = NumpyNetwork.understands(preprocessor, encoder, network)
+            self._kept = NumpyNetwork(preprocessor, network) if plain else None
+        return self._kept
+
+
+class NumpyActor:
+    """`Actor.act` over a `NumpyNetwork`."""
+
+    def __init__(self, preprocessor: Preprocessor, actor: Any) -> None:
+        self.actor = actor
+        self.network = NumpyNetwork(preprocessor, actor.network)
+        self._choose = getattr(self, _CHOOSERS[type(actor)])
+        free = getattr(actor, "log_std", None) is not None
+        self._log_std = self.network.view(actor, "log_std")[None] if free else None
+
+    @staticmethod
+    def understands(preprocessor: Preprocessor, encoder: nn.Module, actor: Any) -> bool:
+        """Whether the actor is one of the package's own, over a plain perceptron."""
+        known = type(actor) in _CHOOSERS
+        return known and NumpyNetwork.understands(preprocessor, encoder, actor.network)
+
+    def act(
+        self, rows: np.ndarray, mask: np.ndarray | None, noise: np.ndarray | None
+    ) -> np.ndarray:
+        """Actions for raw `[batch, ...]` vectors."""
+        action: np.ndarray = self._choose(self.network(rows), mask, noise)
+        return action
+
+    def _deterministic(self, output: np.ndarray, mask: Any, noise: Any) -> Any:
+        return np.tanh(output)
+
+    def _gaussian(self, output: np.ndarray, mask: Any, noise: Any) -> Any:
+        mean, log_std, actor = output, self._log_std, self.actor
+        if log_std is None:
+            mean, log_std = output[:, : actor.size], output[:, actor.size :] + actor.log_std_init
+            log_std = log_std.clip(*actors.LOG_STD_RANGE)
+        return mean if noise is None else mean + np.exp(log_std) * noise
+
+    def _squashed(self, output: np.ndarray, mask: Any, noise: Any) -> Any:
+        return np.tanh(self._gaussian(output, mask, noise))
+
+    def _categorical(self, output: np.ndarray, mask: Any, noise: Any) -> Any:
+        return self.actor.grid.highest(output if noise is None else output + noise, mask)
+
+    def _greedy(self, output: np.ndarray, mask: Any, noise: Any) -> Any:
+        scores = output if noise is None else np.where(np.isnan(noise), output, noise)
+        return self.actor.grid.highest(scores, mask)
+
+
+_CHOOSERS: dict[type, str] = {
+    actors.DeterministicActor: "_deterministic",
+    actors.GaussianActor: "_gaussian",
+    actors.SquashedActor: "_squashed",
+    actors.CategoricalActor: "_categorical",
+    actors.GreedyActor: "_greedy",
+}
+
+
+def _is_hooked(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)

@@ -1,0 +1,138 @@
+"""Joining a model to its environments, its optimizers and its replay, for one run."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import LightningModule
+from torch import nn
+
+from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
+from lightning_rl.algorithms.on_policy import OnPolicyAlgorithm
+from lightning_rl.clock import Clock
+from lightning_rl.data.collector import Collector
+from lightning_rl.data.evaluation import stream_seed
+from lightning_rl.data.exploration import ActionNoise
+from lightning_rl.data.module import EnvDataModule
+from lightning_rl.data.replay import ReplayFiles
+from lightning_rl.data.rewards import RewardScaler
+from lightning_rl.data.stream import TransitionStream
+from lightning_rl.errors import notice
+from lightning_rl.optim.schedules import Schedule
+from lightning_rl.optim.step import GradientStep
+from lightning_rl.optim.updater import Updater
+from lightning_rl.policy.player import Player
+from lightning_rl.runs.chunks import MissingRowsError
+from lightning_rl.training.ranks import Ranks
+
+
+class Wiring:
+    """Gives a model what it runs with, and saves and restores that between launches.
+
+    The networks must be on their device, and Lightning must have made the optimizers.
+
+    Args:
+        model: The algorithm.
+        data: Its open environments.
+        clock: The trainer's.
+        ranks: The run's processes.
+        seed: The run's.
+        horizon: The length of a schedule that gives none.
+        epoch_steps: Steps between evaluations.
+        loss_scale: Gives the factor by which 16-bit training has multiplied the loss.
+    """
+
+    def __init__(
+        self,
+        model: Algorithm,
+        data: EnvDataModule,
+        clock: Clock,
+        ranks: Ranks,
+        seed: int,
+        horizon: int,
+        epoch_steps: int,
+        loss_scale: Callable[[], float] | None,
+    ) -> None:
+        assert data.envs is not None
+        self.model, self.ranks = model, ranks
+        if isinstance(model, OnPolicyAlgorithm):
+            model.freeze_modes()
+        model.clock, model.ranks, model.player = clock, ranks, Player(model.policy)
+        model.rng = np.random.default_rng(stream_seed("exploration", seed, ranks.rank))
+        model.collector = Collector(
+            data.envs, model.player, model.behavior, ranks.count, data.log_info, clock
+        )
+        data.stream = TransitionStream(model.collector, model.steps_per_rollout, epoch_steps)
+        schedules = [module for module in model.modules() if isinstance(module, Schedule)]
+        for schedule in schedules:
+            schedule.horizon = horizon
+        rates = {role: model.rate(role) for role in ("actor", "critic")}
+        model.updater = Updater(_gradient_steps(model, ranks.count, loss_scale), rates, schedules)
+        for module, name in self._carried().values():
+            setattr(module, name, None)
+        self._replay_files = None
+        if isinstance(model, OffPolicyAlgorithm):
+            model.start_replay(data.envs.spec(), data.envs.count)
+            self._replay_files = ReplayFiles(model.replay, ranks.rank)
+
+    def state_dict(self, replay_folder: Path) -> dict[str, Any]:
+        """What this rank needs to go on exactly, besides weights, optimizers and episodes."""
+        model = self.model
+        state: dict[str, Any] = {
+            "rng": model.rng.bit_generator.state,
+            "updater": model.updater.state_dict(),
+            "carried": {key: getattr(*place) for key, place in self._carried().items()},
+        }
+        if isinstance(model, OffPolicyAlgorithm) and self._replay_files is not None:
+            state |= {"updates": model.updates, "warm_up_from": model.warm_up_from}
+            state["replay"] = self._replay_files.save(replay_folder)
+        return state
+
+    def load_state_dict(self, state: dict[str, Any], replay_folder: Path) -> None:
+        """Undo `state_dict`. Without its files, a replay starts empty, with a new warm-up."""
+        model = self.model
+        model.rng.bit_generator.state = state["rng"]
+        model.updater.load_state_dict(state["updater"])
+        for key, (module, name) in self._carried().items():
+            setattr(module, name, state["carried"].get(key))
+        if not isinstance(model, OffPolicyAlgorithm) or self._replay_files is None:
+            return
+        model.updates, model.warm_up_from = state["updates"], state["warm_up_from"]
+        problem = None
+        try:
+            self._replay_files.load(replay_folder, state["replay"])
+        except MissingRowsError as error:
+            problem = str(error)
+        # Every rank must make the same updates, so all wait for one that lost its replay.
+        if problem := next(filter(None, self.ranks.gather(problem)), None):
+            model.warm_up_from = model.steps
+            notice(
+                f"Warning: the replay cannot be restored: {problem}. It fills again from here, "
+                f"with a new warm-up of {model.learning_starts:,} steps."
+            )
+
+    def after_save(self, replay_folder: Path) -> None:
+        """Delete the replay files that the checkpoint now in place does not list."""
+        if self._replay_files is not None:
+            self._replay_files.prune(replay_folder)
+
+    def _carried(self) -> dict[str, tuple[nn.Module, str]]:
+        return {
+            f"{path}.{name}": (module, name)
+            for path, module in self.model.named_modules()
+            if isinstance(module, Algorithm | RewardScaler | ActionNoise)
+            for name in module.carried
+        }
+
+
+def _gradient_steps(
+    model: Algorithm, ranks: int, loss_scale: Callable[[], float] | None
+) -> Sequence[GradientStep]:
+    wrappers: Any = LightningModule.optimizers(model)
+    limits = (model.max_grad_norm, model.max_grad_value, ranks)
+    return [
+        GradientStep(wrapper.optimizer, *limits, model.manual_backward, wrapper.step, loss_scale)
+        for wrapper in (wrappers if isinstance(wrappers, list) else [wrappers])
+    ]

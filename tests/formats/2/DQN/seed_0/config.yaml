@@ -1,0 +1,90 @@
+seed_everything: 0
+model:
+  class_path: lightning_rl.DQN
+  init_args:
+    exploration: null
+    target_update_interval: 1000
+    double: false
+    dueling: false
+    learning_rate: 0.0001
+    batch_size: 4
+    train_freq: 4
+    tau: 1.0
+    max_grad_norm: 10.0
+    value_loss: huber
+    buffer_size: 40
+    learning_starts: 8
+    gradient_steps: 1
+    return_steps: 1
+    prioritized:
+      alpha: 0.6
+      beta:
+        start: 0.4
+        end: 1.0
+        steps: 48
+    random_shift: 0
+    gamma: 0.99
+    net_arch:
+    - 4
+    actor_network: null
+    convolutions: null
+    activation: ReLU
+    weight_init: pytorch
+    encoder: null
+    optimizer: Adam
+    weight_decay: 0.0
+    max_grad_value: null
+data:
+  env: CartPole-v1
+  env_kwargs: null
+  wrappers: null
+  num_envs: 2
+  vectorization: auto
+  max_episode_steps: 10
+  normalize_obs: true
+  normalize_images: false
+  normalize_reward: false
+  frame_stack: 2
+  action_repeat: 1
+  pixels: false
+  atari: null
+  critic_only: null
+  actor_only: null
+  log_info: null
+  step_timeout: null
+  resume_env: null
+  eval_env: null
+  eval_episodes: 1
+  eval_env_kwargs: null
+  eval_seed: null
+  eval_deterministic: true
+  eval_max_steps: null
+trainer:
+  max_steps: 48
+  val_check_interval: 24
+  checkpoint_interval: null
+  log_every_n_steps: 1000
+  stop_reward: null
+  max_episodes: null
+  max_time: null
+  compile: auto
+  threads: null
+  default_root_dir: checkpoints
+  accelerator: auto
+  devices: auto
+  num_nodes: 1
+  strategy: auto
+  precision: 32-true
+  logger: true
+  callbacks: []
+  plugins: null
+  profiler: null
+  max_epochs: null
+  min_epochs: null
+  min_steps: null
+  enable_checkpointing: true
+  enable_progress_bar: true
+  enable_model_summary: false
+  deterministic: null
+  benchmark: null
+  detect_anomaly: false

@@ -1,0 +1,92 @@
+seed_everything: 0
+model:
+  class_path: lightning_rl.PPO
+  init_args:
+    batch_size: 4
+    n_epochs: 10
+    clip_range: 0.2
+    clip_range_vf: null
+    target_kl: null
+    optimizer:
+      class_path: torch.optim.Adam
+      init_args:
+        eps: 1.0e-05
+    n_steps: 8
+    gae_lambda: 0.95
+    ent_coef: 0.0
+    vf_coef: 0.5
+    normalize_advantage: true
+    log_std_init: 0.0
+    state_dependent_std: false
+    squash: false
+    critic_network: null
+    share_encoder: null
+    critic_learning_rate: null
+    critic_weight_decay: null
+    activation: Tanh
+    weight_init: orthogonal
+    max_grad_norm: 0.5
+    learning_rate: 0.0003
+    gamma: 0.99
+    net_arch:
+    - 4
+    actor_network: null
+    convolutions: null
+    encoder: null
+    weight_decay: 0.0
+    max_grad_value: null
+    value_loss: mse
+data:
+  env: Pendulum-v1
+  env_kwargs: null
+  wrappers: null
+  num_envs: 1
+  vectorization: auto
+  max_episode_steps: 10
+  normalize_obs: true
+  normalize_images: false
+  normalize_reward: true
+  frame_stack: null
+  action_repeat: 1
+  pixels: false
+  atari: null
+  critic_only: null
+  actor_only: null
+  log_info: null
+  step_timeout: null
+  resume_env: null
+  eval_env: null
+  eval_episodes: 1
+  eval_env_kwargs: null
+  eval_seed: null
+  eval_deterministic: true
+  eval_max_steps: null
+trainer:
+  max_steps: 48
+  val_check_interval: 24
+  checkpoint_interval: null
+  log_every_n_steps: 1000
+  stop_reward: null
+  max_episodes: null
+  max_time: null
+  compile: auto
+  threads: null
+  default_root_dir: checkpoints
+  accelerator: auto
+  devices: auto
+  num_nodes: 1
+  strategy: auto
+  precision: 32-true
+  logger: true
+  callbacks: []
+  plugins: null
+  profiler: null
+  max_epochs: null
+  min_epochs: null
+  min_steps: null
+  enable_checkpointing: true
+  enable_progress_bar: true
+  enable_model_summary: false
+  deterministic: null
+  benchmark: null
+  detect_anomaly: false
