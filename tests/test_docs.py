@@ -1,5 +1,6 @@
 """The manual's commands and snippets run, with every run cut to a few steps."""
 
+import functools
 import re
 import shlex
 from dataclasses import replace
@@ -68,6 +69,27 @@ def test_a_pages_links_lead_somewhere_and_its_examples_run(page, short_runs, cap
         if anchor:
             titles = re.findall(r"(?m)^#+ (.*)", linked.read_text("utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+    run_examples(text, capsys)
+
+
+def test_the_examples_of_the_first_releases_manual_still_run(short_runs, capsys):
+    run_examples((ROOT / "tests/formats/extending_1.md").read_text("utf-8"), capsys)
+
+
+def test_every_name_that_the_authors_kit_lists_exists():
+    text = (ROOT / "docs/extending.md").read_text("utf-8")
+    models = [small(name) for name in ("SAC", "TD3", "DQN", "PPO")]
+    for model in models:
+        train(model, Walker, 1, {"env_kwargs": {"discrete": model is models[2]}})
+    for name in set(re.findall(r"`self\.([\w.]+)", text)):
+        assert any(
+            functools.reduce(lambda x, part: getattr(x, part, None), name.split("."), model)
+            is not None
+            for model in models
+        ), name
+
+
+def run_examples(text, capsys):
     for language, block in re.findall(r"(?s)```(\w+)\n(.*?)```", text):
         if named := re.match(r"# (\w+\.(py|yaml))\n", block):
             Path(named[1]).write_text(block)

@@ -138,6 +138,7 @@ class Builder:
         return part
 
 
+@functools.cache
 def _declared(cls: Any, name: str) -> tuple[Any, bool]:
     """The annotation of a constructor's argument, and whether this package declares it."""
     for base in cls.__mro__:

@@ -1,12 +1,15 @@
 """Checking cells before any of them starts."""
 
+import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lightning_rl.errors import InputError
-from lightning_rl.settings import presets
+from lightning_rl.settings import layers, presets
 from lightning_rl.settings.config_file import read_config
 from lightning_rl.settings.values import Settings
 from lightning_rl.studies.plan import Cell
@@ -27,10 +30,54 @@ def in_file(path: Path, error: InputError) -> InputError:
     return error if str(error).startswith(str(path)) else InputError(f"{path}: {error}")
 
 
-def check_cell(cell: Cell, processes: int) -> Settings:
-    """Build the cell's environments and networks once, and return all its settings."""
-    from lightning_rl.training.command_line import Job
+@contextlib.contextmanager
+def checking(processes: int = 1) -> Iterator["Checker"]:
+    """A checker, with torch on one thread: for small networks, more would only wait."""
+    from lightning_rl.training.hardware import using_threads
 
-    job = Job(cell.assignments)
-    job.rehearse(processes)
-    return job.settings()
+    with using_threads(1):
+        yield Checker(processes)
+
+
+class Checker:
+    """Builds each cell's trainer, environments and networks, unless an earlier cell had the same.
+
+    Args:
+        processes: How many cells will share this machine's memory.
+    """
+
+    def __init__(self, processes: int = 1) -> None:
+        self._processes = processes
+        self._trainers: dict[str, Any] = {}
+        self._spaces: dict[str, tuple[Any, Any]] = {}
+        self._feasible: set[str] = set()
+
+    def check(self, cell: Cell) -> Settings:
+        """Refuse a cell that cannot run, or return all its settings."""
+        from lightning_rl.training.command_line import Job
+        from lightning_rl.training.feasibility import check_feasible
+
+        with layers.blamed_on(cell.assignments):
+            model, data, trainer = map(repr, map(layers.merge(cell.assignments).get, layers.GROUPS))
+        job = Job(cell.assignments, trainer=self._trainers.get(trainer))
+        self._trainers[trainer] = job.trainer
+        with layers.blamed_on(cell.assignments):
+            if data not in self._spaces:
+                job.data.eval_episodes = min(job.data.eval_episodes, 1)  # one copy shows a fault
+                with contextlib.closing(job.data):
+                    spec = job.data.open(cell.seed)
+                    assert job.data.envs is not None
+                    # Only their shapes matter, and a study may hold thousands of them.
+                    self._spaces[data] = spec, _blank(job.data.envs.obs)
+            spec, obs = self._spaces[data]
+            processes = self._processes * job.trainer.num_devices
+            learner = repr([model, spec.describe(), len(next(iter(obs.values()))), processes])
+            if learner not in self._feasible:
+                job.model.ensure_built(spec)
+                check_feasible(job.model, obs, processes)
+                self._feasible.add(learner)
+        return {**job.settings(), "seed_everything": cell.seed}
+
+
+def _blank(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: np.broadcast_to(np.zeros((), x.dtype), x.shape) for name, x in arrays.items()}

@@ -71,9 +71,10 @@ def plan_study(config: Mapping[str, Any], path: Path) -> list[Cell]:
         label = None if name is None else str(name)
         several = isinstance(bases, list) or isinstance(variants[name], list)
         bases = bases if isinstance(bases, list) else [bases]
-        for base, *values in itertools.product(bases, *grid.values()):
+        read = [(base, base_settings(base, path)) for base in bases]
+        for (base, from_base), *values in itertools.product(read, *grid.values()):
             point = dict(zip(grid, values, strict=True))
-            shared = (*base_settings(base, path), *settings, *assignments_in(point, path))
+            shared = (*from_base, *settings, *assignments_in(point, path))
             parts = [label, Path(base).stem if several and base else None]
             if first_piece.setdefault((label, parts[1]), number) != number:
                 point = {**mapping("set", own["set"]), **point}  # the base alone would not tell

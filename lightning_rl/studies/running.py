@@ -11,7 +11,7 @@ from lightning_rl.progress import progress_bar
 from lightning_rl.runs.run_folder import RunFolder, lock_folder
 from lightning_rl.settings.values import Settings
 from lightning_rl.studies.cell import failure_of, run_cell, write_cell
-from lightning_rl.studies.checking import ConfigLike, check_cell, in_file, read_plan
+from lightning_rl.studies.checking import ConfigLike, checking, in_file, read_plan
 from lightning_rl.studies.executors import Executor, open_executor
 from lightning_rl.studies.growth import find_earlier_runs, keep_earlier_runs
 from lightning_rl.studies.plan import Cell, plan_study
@@ -98,11 +98,14 @@ def study(
 def _check_all(cells: list[Cell], processes: int) -> dict[Path, Settings]:
     """Cells that differ in their seed alone are built once."""
     checked: dict[Path, Settings] = {}
-    with progress_bar(len(cells), unit=" cells checked", leave=False) as bar:
+    with (
+        progress_bar(len(cells), unit=" cells checked", leave=False) as bar,
+        checking(processes) as checker,
+    ):
         for cell in cells:
             if cell.folder.parent not in checked:
                 try:
-                    checked[cell.folder.parent] = check_cell(cell, processes)
+                    checked[cell.folder.parent] = checker.check(cell)
                 except InputError as error:
                     raise InputError(f"{error} (in the cell {cell.folder})") from error.__cause__
             bar.update()

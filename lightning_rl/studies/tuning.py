@@ -15,7 +15,7 @@ from lightning_rl.runs.run_folder import RunFolder, lock_folder
 from lightning_rl.settings import layers
 from lightning_rl.settings.config_file import dump_yaml
 from lightning_rl.studies.cell import failure_of, write_cell
-from lightning_rl.studies.checking import ConfigLike, check_cell, in_file, read_plan
+from lightning_rl.studies.checking import ConfigLike, checking, in_file, read_plan
 from lightning_rl.studies.executors import Executor, open_executor
 from lightning_rl.studies.plan import Cell
 from lightning_rl.studies.running import POLL_SECONDS
@@ -66,7 +66,8 @@ def tune(
     contents, path = read_plan(config)
     try:
         space = SearchSpace(contents, path)
-        checked = [check_cell(space.cells(0, point)[0], 1) for point in space.extremes()]
+        with checking() as checker:
+            checked = [checker.check(space.cells(0, point)[0]) for point in space.extremes()]
         if not all(settings["data"]["eval_episodes"] for settings in checked):
             raise InputError("data.eval_episodes: tuning needs evaluations, so it cannot be 0.")
     except InputError as error:

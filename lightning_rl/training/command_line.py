@@ -1,6 +1,5 @@
 """From layers of settings to a model, a data module and a trainer, through LightningCLI."""
 
-import contextlib
 import inspect
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,7 +22,6 @@ from lightning_rl.settings.imports import resolve
 from lightning_rl.settings.layers import Assignment, blamed_on
 from lightning_rl.settings.learning import code_name
 from lightning_rl.settings.values import ALGORITHMS, Settings
-from lightning_rl.training.feasibility import check_feasible
 from lightning_rl.training.origin import Origin
 from lightning_rl.training.quiet import quiet_lightning
 from lightning_rl.training.trainer import Trainer
@@ -41,8 +39,13 @@ class CommandLine(LightningCLI):
     trainer: Trainer
     config: Any
 
-    def __init__(self, model_class: type[Evaluator], settings: Settings | list[str]) -> None:
-        self._describes = isinstance(settings, list)
+    def __init__(
+        self,
+        model_class: type[Evaluator],
+        settings: Settings | list[str],
+        trainer: Trainer | None = None,
+    ) -> None:
+        self._describes, self._ready = isinstance(settings, list), trainer
         with quiet_lightning():
             super().__init__(
                 model_class,
@@ -57,8 +60,9 @@ class CommandLine(LightningCLI):
                 parser_kwargs={"prog": "lightning-rl fit", "usage": "%(prog)s [options]"},
             )
 
-    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+    def _add_arguments(self, parser: LightningArgumentParser) -> None:
         if self._describes:
+            self.add_default_arguments_to_parser(parser)
             parser.add_class_arguments(self._model_class, "model", fail_untyped=False)
             parser.add_class_arguments(EnvDataModule, "data", fail_untyped=False)
             parser.add_class_arguments(Trainer, "trainer", skip={"seed", "run_dir"})
@@ -72,26 +76,30 @@ class CommandLine(LightningCLI):
                 raise InputError(f"seed_everything: must be below 2**32, got {seed}.")
 
     def instantiate_classes(self) -> None:
-        data, given, builder = self.config["data"], self.config["trainer"], Builder()
+        data, builder = self.config["data"], Builder()
         if data.get("env") is None:
             raise InputError(
                 "data.env: is required. Give an id such as Pendulum-v1, or file.py:Name."
             )
         self.datamodule = builder.build("data", EnvDataModule, data)
         self.model = builder.build("model", self._model_class, self.config["model"]["init_args"])
-        options = dict(given)
+        self.trainer = self._ready or self._build_trainer(self.config["trainer"])
+
+    def _build_trainer(self, given: Settings) -> Trainer:
+        options, builder = dict(given), Builder()
         for key in ("profiler", "strategy"):  # in lower case, these are Lightning's keywords
             if isinstance(given.get(key), str) and given[key] != given[key].lower():
                 options[key] = {"class_path": given[key]}
         if not trust.is_users("default_root_dir", given.get("default_root_dir")):
             options.pop("default_root_dir", None)
-        self.trainer = builder.build("trainer", Trainer, options, self._make_trainer)
-        self.trainer.confined = builder.confined
-        self.trainer.as_written = {
+        trainer: Trainer = builder.build("trainer", Trainer, options, self._make_trainer)
+        trainer.confined = builder.confined
+        trainer.as_written = {
             key: value
             for key, value in given.items()
             if f"trainer.{key}" in trust.STOCK or key not in options
         }
+        return trainer
 
     def _make_trainer(self, **options: Any) -> Any:
         self.config_init: Any = {"trainer": {"callbacks": None, **options}}
@@ -104,9 +112,15 @@ class Job:
     Args:
         assignments: From config files and flags, in rising precedence.
         name: Of the folder under which a new run goes.
+        trainer: One built from the same `trainer` settings, for a job that is only checked.
     """
 
-    def __init__(self, assignments: Sequence[Assignment], name: str | None = None) -> None:
+    def __init__(
+        self,
+        assignments: Sequence[Assignment],
+        name: str | None = None,
+        trainer: Trainer | None = None,
+    ) -> None:
         self.assignments = assignments
         with blamed_on(assignments):
             settings = given = layers.merge(assignments)
@@ -124,7 +138,7 @@ class Job:
                 arguments = settings["model"]["init_args"]
                 names.refuse_unknown("model", arguments, default_arguments(cls), cls.__name__)
                 _complete_optimizer(cls, arguments)
-                cli = CommandLine(cls, settings)
+                cli = CommandLine(cls, settings, trainer)
         self.model: Algorithm = cli.model
         self.data, self.trainer = cli.datamodule, cli.trainer
         self.trainer.run_dir = run_dir and Path(run_dir)
@@ -139,13 +153,6 @@ class Job:
     def settings(self) -> Settings:
         """Every setting, defaults included."""
         return self.trainer.run_settings(self.model, self.data, self.init_from)
-
-    def rehearse(self, processes: int) -> None:
-        """Build the environments and the networks, for the checks that need them."""
-        with blamed_on(self.assignments), contextlib.closing(self.data):
-            self.model.ensure_built(self.data.open(self.trainer.seed))
-            assert self.data.envs is not None
-            check_feasible(self.model, self.data.envs.obs, processes * self.trainer.num_devices)
 
     def fit(self) -> None:
         """Train."""
