@@ -58,7 +58,7 @@ def trim_table(path: Path, step: int) -> None:
     rows = _rows_as_written(data, names)
     if rows is None:
         return _rewrite(path, data, step)
-    kept_lines = 1 + np.count_nonzero(rows[:, 0] <= step)
+    kept_lines = 1 + int(np.count_nonzero(rows[:, 0] <= step))
     size = sum(len(line) for line in islice(io.BytesIO(data), kept_lines) if line.endswith(b"\n"))
     if size < len(data):
         with writing(path):
