@@ -56,3 +56,14 @@ class Batches(Callback):
     def on_train_batch_end(self, trainer, module, outputs, batch, index):
         self.seen.append(batch)
         self.steps.append(trainer.global_step)
+
+
+class FailAt(Callback):
+    """Ends the run without a save, as a crash does."""
+
+    def __init__(self, step: int):
+        self.step = step
+
+    def on_train_batch_end(self, trainer, *_):
+        if trainer.global_step >= self.step:
+            raise ZeroDivisionError

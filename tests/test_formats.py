@@ -1,5 +1,6 @@
 """What a release stored opens in every later one. `python -m tests.test_formats` adds a format."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -11,7 +12,7 @@ import lightning_rl
 from lightning_rl import load_policy, report
 from lightning_rl.runs.checkpoint import read_checkpoint
 from lightning_rl.runs.run_folder import FORMAT, RunFolder
-from tests.runs import ROOT, cli, table
+from tests.runs import ROOT, cli, fingerprint, table
 
 STORED = ROOT / "tests/formats"
 SHARED = {"trainer.max_steps": 48, "trainer.val_check_interval": 24, "model.net_arch": [4]}
@@ -56,6 +57,39 @@ def test_a_stored_run_acts_validates_and_resumes_whole(version, name, capsys):
     assert "Resuming at step 48" in printed and "warm-up" not in printed
     assert table(run / "episodes.csv")[: len(episodes)] == episodes
     assert read_checkpoint(run / "last.ckpt")["global_step"] == 72
+
+
+@pytest.mark.parametrize(
+    ("run", "words"),
+    [
+        ("inside", ("--config", "inside/config.yaml", "--run_dir", "inside")),
+        ("inside", ("--ckpt_path", "inside")),
+        ("outside", ("--config", "outside/config.yaml", "--run_dir", "outside")),
+        ("outside", ("--ckpt_path", "outside")),
+    ],
+)
+def test_a_stored_run_with_callbacks_and_a_logger_resumes(run, words, capsys):
+    """Version 0.1.0 wrote these. The parts of `outside` have folders beside the run's."""
+    shutil.copytree(STORED / "1_with_parts", ".", dirs_exist_ok=True)
+    elsewhere, logged = fingerprint("kept"), Path("logs/csv/version_0/metrics.csv")
+    load_policy(run)
+    assert cli("fit", *words, "--trainer.max_steps", 100) == 0
+    printed = capsys.readouterr().err
+    assert "Resuming at step 20" in printed and "not exactly" not in printed
+    # No evaluation is ever longer than the first, and the patience of 3 has been used once.
+    assert [row.split(",")[0] for row in table(f"{run}/evaluations.csv")[1:]] == [
+        "10",
+        "20",
+        "30",
+        "40",
+    ]
+    assert elsewhere.items() <= fingerprint("kept").items()
+    if run == "inside":
+        assert [path.name for path in Path("inside/checkpoints").iterdir()] == ["step=40.ckpt"]
+    with logged.open() as file:
+        steps = [row["step"] for row in csv.DictReader(file) if row["eval/mean_reward"]]
+    continued = run == "outside" and "--config" in words
+    assert steps == ["10", "20", "30", "40"][: 4 if continued else 2]
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))

@@ -10,9 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-import torch._inductor.exc
 from torch import Tensor
-from torch._dynamo import exc
 
 from lightning_rl.errors import first_line, notice
 from lightning_rl.optim.cuda_graph import CudaGraphs
@@ -31,6 +29,7 @@ class FastPath:
         compiled: Whether functions are compiled. It turns false, with a notice, at the first one
             that cannot be.
         mutable: The tensors that the functions change, which a CUDA graph's warm-up puts back.
+        while_compiling: Makes the context in which the compiler runs.
     """
 
     def __init__(
@@ -42,6 +41,7 @@ class FastPath:
         self._all_agree = all_agree
         self.compiled, self.graphed = compiled, graphed
         self.mutable: Sequence[Tensor] = ()
+        self.while_compiling: Callable[[], Any] = contextlib.nullcontext
         self._functions: dict[Callable[..., Any], Callable[..., Any]] = {}
 
     def give_up(self, reason: str) -> None:
@@ -59,10 +59,10 @@ class FastPath:
             function = self._functions.get(method.__func__)
             if function is not None:
                 return function(method.__self__, *inputs)
-            function = self._functions[method.__func__] = self._compile(method.__func__)
-            with quiet_compiler():
+            with self.while_compiling(), quiet_compiler():
+                function = self._functions[method.__func__] = self._compile(method.__func__)
                 return function(method.__self__, *inputs)
-        except (exc.TorchDynamoException, exc.FailOnRecompileLimitHit) as error:
+        except _compiler_errors() as error:
             # Nothing has run: a graph is whole before its first operation.
             reason = _explain(error)
         result = method(*inputs)  # a plain bug raises here, with its ordinary traceback
@@ -70,7 +70,9 @@ class FastPath:
         return result
 
     def _compile(self, function: Any) -> Callable[..., Any]:
-        torch._dynamo.config.trace_autograd_ops = True
+        from torch._dynamo import config
+
+        config.trace_autograd_ops = True
         graphs: Counter[Any] = Counter()
 
         def backend(graph: Any, examples: list[Any]) -> Any:
@@ -80,7 +82,8 @@ class FastPath:
                 raise _KeepsChangingError
             failure = None
             try:
-                compiled = _compile_graph(graph, examples)
+                with self.while_compiling():  # a new shape compiles in a later call
+                    compiled = _compile_graph(graph, examples)
             except Exception as error:
                 failure = error
             # Ranks that computed differently would drift apart.
@@ -100,20 +103,31 @@ class FastPath:
         return CudaGraphs(compiled, self.mutable) if self.graphed else compiled
 
 
+def _compiler_errors() -> tuple[type[Exception], ...]:
+    from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
+
+    return TorchDynamoException, FailOnRecompileLimitHit
+
+
 def _compile_graph(graph: Any, examples: list[Any]) -> Any:
+    from torch._inductor import compile as compile_graph
+    from torch._inductor.exc import InductorError
+
     on_cpu = all(x.device.type == "cpu" for x in examples if isinstance(x, Tensor))
     # With the first, eager and compiled updates draw the same noise from the global generator.
     options = {"fallback_random": True, "cpp_wrapper": on_cpu}
     with quiet_compiler():
         # Ctrl-C reaches the C++ compiler too, and must not change how the run computes.
-        with contextlib.suppress(torch._inductor.exc.InductorError):
-            return torch._inductor.compile(copy.deepcopy(graph), examples, options)
-        return torch._inductor.compile(graph, examples, options)
+        with contextlib.suppress(InductorError):
+            return compile_graph(copy.deepcopy(graph), examples, options)
+        return compile_graph(graph, examples, options)
 
 
 def _explain(error: BaseException) -> str:
+    from torch._dynamo.exc import FailOnRecompileLimitHit
+
     cause = getattr(error, "inner_exception", error)
-    if isinstance(cause, _KeepsChangingError | exc.FailOnRecompileLimitHit):
+    if isinstance(cause, _KeepsChangingError | FailOnRecompileLimitHit):
         return "it reads a Python value that keeps changing. Hold that value in a tensor"
     if "InvalidCxxCompiler" in f"{type(cause).__name__} {error}":
         return "there is no C++ compiler. Install g++, or set trainer.compile: false"

@@ -13,7 +13,7 @@ from lightning_rl.errors import InputError, first_line
 from lightning_rl.runs.atomic import atomic_write
 from lightning_rl.runs.migrations import migrate
 from lightning_rl.runs.packing import pack, unpack
-from lightning_rl.runs.run_folder import BEST, FORMAT, LAST
+from lightning_rl.runs.run_folder import BEST, FORMAT, LAST, system_name
 from lightning_rl.settings.values import plain
 
 SECTION = "lightning_rl"
@@ -23,7 +23,7 @@ Checkpoint = dict[str, Any]
 
 def locate(path: str | os.PathLike[str], default: str = BEST) -> Path:
     """The checkpoint file that `path` means: itself, or `default` inside a run folder."""
-    found = Path(path).expanduser()
+    found = Path(system_name(os.fspath(path))).expanduser()
     if found.is_dir():
         if not (found / default).is_file():
             others = sorted(found.glob("*.ckpt")) or sorted(found.glob(f"*/{default}"))

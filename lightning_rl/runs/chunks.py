@@ -6,6 +6,7 @@ with all its rows.
 """
 
 import os
+import re
 import secrets
 import zipfile
 from collections.abc import Callable, Iterator
@@ -14,9 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_rl.runs.atomic import atomic_write
+from lightning_rl.runs.atomic import PARTIAL_SUFFIX, atomic_write
 
 Columns = dict[str, np.ndarray]
+
+_NAME = re.compile(r"rank\d+-\d+-\d+-[0-9a-f]+\.npz")
 
 
 class MissingRowsError(Exception):
@@ -69,13 +72,16 @@ class ChunkStore:
     def prune(self, folder: Path) -> None:
         """Delete this rank's files that the last save did not list."""
         for path in folder.glob(f"*{self.prefix}*"):
-            if path.name not in self._paths:
+            name = path.name.removeprefix(".").removesuffix(PARTIAL_SUFFIX)
+            if _NAME.fullmatch(name) and path.name not in self._paths:
                 path.unlink(missing_ok=True)
 
     def load(self, folder: Path, chunks: list[Chunk]) -> Iterator[tuple[Chunk, Columns]]:
         """Read the listed files one at a time."""
         for chunk in chunks:
-            path = folder / Path(chunk.name).name
+            if not _NAME.fullmatch(str(chunk.name)):  # a later save would write under this name
+                raise MissingRowsError(f"{chunk.name!r} is not the name of a replay file")
+            path = folder / chunk.name
             try:
                 with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
                     columns = dict(archive)

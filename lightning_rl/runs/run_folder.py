@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import re
+import secrets
 import shutil
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ import filelock
 
 from lightning_rl.errors import InputError
 from lightning_rl.runs import tables
-from lightning_rl.runs.atomic import PARTIAL_SUFFIX, atomic_write, write_text, writing
+from lightning_rl.runs.atomic import PARTIAL_SUFFIX, atomic_write, retried, write_text, writing
 from lightning_rl.settings.config_file import dump_yaml, read_config
 from lightning_rl.settings.learning import learning_changes, refuse_changes, with_horizon
 from lightning_rl.settings.values import Settings
@@ -23,6 +25,8 @@ LAST = "last.ckpt"
 BEST = "best.ckpt"
 CONFIG = "config.yaml"
 RECORD = "run.json"
+TRACKERS = ("wandb", "mlflow")
+"""The keys of `run.json` that hold the ids of the run in those services."""
 _LOCK = ".lock"
 _LIMITS = ("max_steps", "max_epochs", "max_episodes", "stop_reward")
 _RUN_FILES = (LAST, BEST, CONFIG, tables.EPISODES, tables.EVALUATIONS)
@@ -30,7 +34,21 @@ _RUN_FILES = (LAST, BEST, CONFIG, tables.EPISODES, tables.EVALUATIONS)
 
 def safe_name(text: str) -> str:
     """Text from a config as a single, harmless part of a path."""
-    return re.sub(r"[^\w.=+,-]+", "_", text).strip("._")[:80] or "run"
+    return system_name(re.sub(r"[^\w.=+,-]+", "_", readable_name(text)).strip("._")[:80] or "run")
+
+
+def readable_name(name: str) -> str:
+    """Undo `system_name`, so that a path can stand in a config."""
+    return name.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def system_name(text: str) -> str:
+    """A name that the system takes. Where the locale lacks its letters, it is spelled in UTF-8."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode(errors="surrogateescape"))
+    return text
 
 
 def lock_folder(folder: Path, setting: str, wait: float = 0) -> filelock.BaseFileLock:
@@ -42,7 +60,8 @@ def lock_folder(folder: Path, setting: str, wait: float = 0) -> filelock.BaseFil
     except filelock.Timeout as error:
         raise InputError(
             f"{setting}: another process is working in {folder}. "
-            "Wait for it, stop it, or choose another folder."
+            "Wait for it, stop it, or choose another folder. If it was killed, and the file "
+            f"system has no locks of its own, delete {folder / _LOCK}"
         ) from error
     except OSError as error:
         raise InputError(
@@ -76,9 +95,18 @@ class RunFolder:
                 "Choose another folder, or give --run_dir."
             ) from error
 
-    def lock(self) -> None:
-        """Keep other processes out until `unlock`."""
-        self._lock = self._lock or lock_folder(self.path, "run_dir")
+    def lock(self, holder_is_dead: bool = False) -> None:
+        """Keep other processes out until `unlock`.
+
+        Where the file system has no `flock`, the lock is a file that outlives a killed holder.
+        """
+        try:
+            self._lock = self._lock or lock_folder(self.path, "run_dir")
+        except InputError as error:
+            if not (holder_is_dead and isinstance(error.__cause__, filelock.Timeout)):
+                raise
+            (self.path / _LOCK).unlink(missing_ok=True)
+            self.lock()
 
     def unlock(self) -> None:
         """Let other processes in."""
@@ -90,10 +118,12 @@ class RunFolder:
         """The contents of `run.json`, or nothing if there is none."""
         path = self.path / RECORD
         try:
-            record = json.loads(path.read_text(encoding="utf-8"))
+            record = json.loads(retried(path.read_bytes))
         except (FileNotFoundError, NotADirectoryError):
             return {}
-        except (OSError, ValueError) as error:
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        except ValueError as error:
             raise InputError(f"{path} is damaged ({error}). Delete it to go on.") from error
         if not isinstance(record, dict) or not isinstance(record.get("format"), int):
             raise InputError(f"{path} was not written by lightning_rl. Choose another folder.")
@@ -105,6 +135,24 @@ class RunFolder:
         """Set fields of `run.json`."""
         record = {"format": FORMAT, **self.record(), **fields}
         write_text(self.path / RECORD, json.dumps(record, indent=2) + "\n")
+
+    def identify(self) -> dict[str, Any]:
+        """Give the run an id, which it keeps when it is moved.
+
+        A copy is a new run, so it gets a new id and no tracker's. Its old record is then returned.
+        """
+        record, here = self.record(), os.path.realpath(self.path)
+        home = str(record.get("folder", here))
+        original: dict[str, Any] = {}
+        if os.path.realpath(home) != here:
+            with contextlib.suppress(InputError):
+                original = RunFolder(Path(home)).record()
+        is_copy = "id" in original and original["id"] == record.get("id")
+        if is_copy or not isinstance(record.get("id"), str):
+            self.update_record(id=secrets.token_hex(8), folder=here, **dict.fromkeys(TRACKERS))
+        elif home != here:
+            self.update_record(folder=here)
+        return record if is_copy else {}
 
     def write_config(self, settings: dict[str, Any]) -> None:
         """Write the settings that rerun this run."""
@@ -136,14 +184,26 @@ class RunFolder:
         same = all(saved["trainer"].get(key) == new["trainer"].get(key) for key in _LIMITS)
         return record["status"] == "finished" and same
 
+    def read_tables(self) -> dict[str, Any]:
+        """The columns of each CSV file that is there. One that cannot be read is refused."""
+        paths = (self.path / name for name in tables.COLUMNS)
+        return {p.name: tables.read_columns(p) for p in paths if p.is_file()}
+
     def has_results(self) -> bool:
         """Whether a run that has no `last.ckpt` got far enough to be missed."""
-        evaluations = self.path / tables.EVALUATIONS
-        evaluated = evaluations.exists() and evaluations.read_bytes().count(b"\n") > 1
+        evaluated = len(self.read_tables().get(tables.EVALUATIONS, {}).get("step", ())) > 0
         return evaluated or (self.path / BEST).exists() or self.record().get("status") == "stopped"
 
     def rewind(self, step: int, evaluated: int) -> None:
         """Drop the logs past `step`, the scores past `evaluated`, and what is half written."""
+        for path in (
+            *(self.path / name for name in tables.COLUMNS),
+            *self.path.glob(tables.EVENTS),
+        ):
+            if path.is_symlink():  # these files change in place, and a link's target must not
+                content = path.read_bytes() if path.is_file() else b""
+                with atomic_write(path) as file:
+                    file.write(content)
         for name in tables.COLUMNS:
             tables.trim_table(self.path / name, evaluated if name == tables.EVALUATIONS else step)
             tables.append_rows(self.path / name, [])

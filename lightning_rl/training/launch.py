@@ -1,24 +1,30 @@
 """One call of `fit`: from settings to a claimed folder and a running loop."""
 
 import contextlib
+import math
 import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import OnExceptionCheckpoint
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.errors import InputError, RunError, notice
 from lightning_rl.policy.loading import load_weights
+from lightning_rl.runs.atomic import writing
 from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
 from lightning_rl.runs.run_folder import BEST, RunFolder, safe_name
-from lightning_rl.settings.learning import with_horizon
+from lightning_rl.settings.learning import learning_changes, with_horizon
 from lightning_rl.settings.values import Settings
-from lightning_rl.training import hardware, provenance
+from lightning_rl.training import hardware, parts, places, provenance
+from lightning_rl.training.callbacks import corrected
+from lightning_rl.training.cluster import slurm_job, slurm_restarts
 from lightning_rl.training.feasibility import check_feasible
+from lightning_rl.training.loggers import open_loggers
 from lightning_rl.training.loops import Pause
 from lightning_rl.training.origin import (
     Origin,
@@ -29,19 +35,24 @@ from lightning_rl.training.origin import (
 )
 from lightning_rl.training.random_streams import seed_streams
 from lightning_rl.training.saving import Saver
-from lightning_rl.training.signals import slurm_job
+from lightning_rl.training.signals import Interrupted
 from lightning_rl.training.storage import RunFolderLogger
 from lightning_rl.training.unused import unused_settings
 from lightning_rl.training.wiring import Wiring
 
 
 class Launch:
-    """Nothing is written until every check has passed.
+    """One call of `fit`. Nothing is written until every check has passed.
 
     Attributes:
         batch_steps: Steps in one batch.
         epoch_steps: Steps between evaluations, in whole batches.
         paused_by: The signal that stopped the launch, 0 for `max_time`, or None.
+        deadline: When the launch pauses, on the clock of `time.monotonic`.
+        in_place: Whether it resumes the latest checkpoint of its own folder.
+        has_best: Whether the resumed run has a `best.ckpt` that loads.
+        run_id: Marks the files that the run writes outside its folder.
+        parent_record: The `run.json` of the run that this one is a fork or a copy of.
     """
 
     def __init__(self, trainer: Any, model: Algorithm, cleanup: contextlib.ExitStack) -> None:
@@ -52,11 +63,24 @@ class Launch:
         self.paused_by: int | None = None
         self.batch_steps = self.epoch_steps = 1
         self.horizon: int = trainer.max_steps
-        self.started = self._claimed = False
+        self.deadline = time.monotonic() + (
+            math.inf if trainer.max_time is None else trainer.max_time
+        )
+        self.started = self.in_place = self.has_best = self._claimed = False
+        self.run_id = ""
+        self.parent_record: dict[str, Any] = {}
         self.saver = Saver(self)
         self._init_from: Any = None
         self._before: dict[str, bytes] | None = None
-        self._began = time.monotonic()
+
+    @property
+    def first_step(self) -> int:
+        """Where this launch begins."""
+        return self.resume.steps if self.resume else 0
+
+    def is_comparable(self, tag: str | None) -> bool:
+        """Whether a metric's values from earlier launches can be ranked with new ones."""
+        return not (self.resume and self.resume.rescored and (tag or "").startswith("eval/"))
 
     def settings(self) -> Settings:
         """Every setting, as `config.yaml` and the checkpoints hold them."""
@@ -69,7 +93,9 @@ class Launch:
         """Check, build and claim the folder. False if the run is already finished."""
         trainer, model, ranks = self.trainer, self.model, self.trainer.ranks
         self._init_from = init_from
+        places.check_folders(trainer)
         origin = ranks.from_first(lambda: self._find_origin(ckpt_path))
+        self.in_place = origin.in_place
         with ranks.refusing_together():
             checkpoint = origin.checkpoint and read_checkpoint(origin.checkpoint)
             if checkpoint:
@@ -77,6 +103,7 @@ class Launch:
                 earlier = checkpoint[SECTION]["settings"].get("init_from")
                 self._init_from = init_from or earlier
                 self.resume = Resume.check(origin, checkpoint, self._given_settings())
+        self.has_best = ranks.from_first(self._check_history)
         if checkpoint and origin.checkpoint and self._is_finished(origin):
             model.restore_weights(checkpoint, origin.checkpoint)  # for a script that goes on
             return False
@@ -92,6 +119,7 @@ class Launch:
                 model.ensure_built(spec)
             assert self.data.envs is not None
             check_feasible(model, self.data.envs.obs, trainer.num_devices)
+            parts.check_callbacks(trainer.callbacks, model)
             if checkpoint and origin.checkpoint:
                 load_weights(model, checkpoint["state_dict"], origin.checkpoint)
             elif init_from is not None:
@@ -100,11 +128,30 @@ class Launch:
         self.batch_steps = model.steps_per_rollout * self.data.envs.count * ranks.count
         self.epoch_steps = self.whole_batches(trainer.eval_interval)
         self._choose_hardware(self.data.envs.count)
-        trainer.run_dir = ranks.from_first(lambda: self._claim(origin))
+        self._compare_ranks()
+        trainer.run_dir, self.run_id = ranks.from_first(lambda: self._claim(origin))
         self._claimed = True
         trainer.journal.clear()
-        self._adapt_lightning()
+        trainer.limit_val_batches = 1.0 if self.data.eval_envs is not None else 0
+        if trainer.logs_to_run_dir:
+            trainer.loggers = [RunFolderLogger(trainer.run_dir)]
         return True
+
+    def open_parts(self) -> None:
+        """Fit Lightning's callbacks, loggers and profiler to this run, before any of them runs."""
+        trainer = self.trainer
+        places.check_folders(trainer)
+        for message in (
+            *parts.check_callbacks(trainer.callbacks, self.model),
+            places.settle(trainer),
+        ):
+            if message:
+                self.say(message)
+        for callback in trainer.callbacks:
+            self.cleanup.enter_context(corrected(callback, self))
+        if self.folder is not None:
+            with writing("the files of trainer.logger"):
+                open_loggers(self, self.folder)
 
     def start(self) -> None:
         """Connect the learner and restore its progress. Lightning has restored the rest."""
@@ -127,6 +174,8 @@ class Launch:
             graphed = model.device.type == "cuda" and trainer.world_size == 1
             weights = [*model.parameters(), *model.buffers()]
             model.updater.compile(weights, graphed, trainer.ranks.all, self._obstacle)
+            if trainer.world_size == 1:  # ranks can agree to stop only between batches
+                model.updater.fast_path.while_compiling = trainer.signals.interrupting
         envs = model.collector.envs
         place = "workers" if self.data.workers and not envs.came_as_vector else "process"
         self.say(
@@ -140,13 +189,18 @@ class Launch:
         for key, (old, new) in self.resume.changes.items() if self.resume else ():
             self.say(f"{key} changes from {old!r} to {new!r}.")
 
+    def stop_reason(self, in_evaluation: bool = False) -> int | None:
+        """This rank's signal, 0 if the time is up, or None.
+
+        An evaluation with which a launch begins is played to its end, or no launch might pass it.
+        """
+        exempt = in_evaluation and self.model.steps == self.first_step
+        late = time.monotonic() > self.deadline and not exempt
+        return self.trainer.signals.received or (0 if late else None)
+
     def pause_if_asked(self, in_evaluation: bool = False) -> None:
-        """Raise `Pause` on every rank if any has had a signal or has used up `max_time`."""
-        trainer = self.trainer
-        late = (
-            trainer.time_limit is not None and time.monotonic() - self._began > trainer.time_limit
-        )
-        reason = trainer.signals.received or (0 if late and not in_evaluation else None)
+        """Raise `Pause` on every rank if any has had a signal or has used up its time."""
+        trainer, reason = self.trainer, self.stop_reason(in_evaluation)
         if trainer.ranks.count > 1 and trainer.ranks.sum(np.array([int(reason is not None)]))[0]:
             reason = max(own or 0 for own in trainer.ranks.gather(reason))
         if reason is not None:
@@ -158,10 +212,14 @@ class Launch:
         if self.folder is None or not self._claimed:
             return None
         steps, best = self.trainer.steps, self.trainer.journal.best
-        if error is not None:
-            if isinstance(error, InputError) and not (
-                self.resume or self.trainer.journal.learned_at
-            ):
+        if isinstance(error, Interrupted):
+            self.paused_by, steps = self.trainer.signals.received, self.saver.saved_at
+            self.folder.update_record(status="stopped", step=steps)
+            self.say(f"Stopped while compiling. The same command goes on from step {steps:,}.")
+        elif error is not None:
+            learned = self.trainer.journal.learned_at > self.first_step
+            refused = isinstance(error, InputError | MisconfigurationException)
+            if refused and not (self.in_place or learned):
                 return self.folder.discard()
             status = "failed" if isinstance(error, Exception) else "stopped"
             with contextlib.suppress(RunError):
@@ -188,6 +246,7 @@ class Launch:
 
     def _find_origin(self, ckpt_path: Any) -> Origin:
         run_dir = self.trainer.run_dir
+        ckpt_path = ckpt_path or self._saved_on_exception()
         if run_dir is None and ckpt_path is None:
             run_dir = requeued_folder(self._parent_folder(), self._given_settings())
         origin = Origin.find(ckpt_path, run_dir)
@@ -200,10 +259,48 @@ class Launch:
                 refuse_other_run(folder, self._given_settings())
         return origin
 
+    def _saved_on_exception(self) -> Path | None:
+        """The file from which an `OnExceptionCheckpoint` resumes a run that has no fixed folder."""
+        for callback in self.trainer.callbacks if self.trainer.run_dir is None else ():
+            if isinstance(callback, OnExceptionCheckpoint):
+                path = Path(callback.ckpt_path)
+                if path.is_file() and "progress" in read_checkpoint(path)[SECTION]:
+                    return path
+        return None
+
+    def _check_history(self) -> bool:
+        """Read the tables and the `best.ckpt` that a resume builds on. True if it keeps that."""
+        source = self.resume and self.resume.source_folder()
+        if self.resume is not None and self.in_place:
+            source = self.resume.path.parent
+        if not source:
+            return False
+        self.parent_record = {} if self.in_place else RunFolder(source).record()
+        RunFolder(source).read_tables()
+        if not (source / BEST).exists():
+            return False
+        try:
+            step = read_checkpoint(source / BEST)[SECTION]["steps"]
+        except InputError as error:
+            if not self.in_place:
+                raise InputError(f"{error} To fork without {BEST}, delete it.") from error
+            self.say(f"{source / BEST} is damaged, so the choice of the best starts again.")
+            return False
+        return self.in_place or step <= self.first_step
+
+    def _compare_ranks(self) -> None:
+        first, *others = self.trainer.ranks.gather(self._given_settings())
+        if changes := [key for other in others for key in learning_changes(first, other)]:
+            self.say(
+                f"Warning: {changes[0]} differs between processes that train one agent together. "
+                "For separate runs, set trainer.devices: 1."
+            )
+
     def _lock(self, folder: RunFolder) -> RunFolder:
-        folder.lock()
+        record = folder.record()
+        same_job = slurm_job() and record.get("slurm_job") == slurm_job()
+        folder.lock(holder_is_dead=bool(same_job and record.get("restarts", 0) < slurm_restarts()))
         self.cleanup.callback(folder.unlock)
-        folder.record()
         self.folder = folder
         return folder
 
@@ -247,7 +344,7 @@ class Launch:
         hardware.keep_freed_memory()
         self.cleanup.enter_context(hardware.using_threads(self.threads))
 
-    def _claim(self, origin: Origin) -> Path:
+    def _claim(self, origin: Origin) -> tuple[Path, str]:
         folder, resume, trainer = self.folder, self.resume, self.trainer
         if folder is None:
             named = RunFolder(origin.folder) if origin.folder else None
@@ -255,6 +352,7 @@ class Launch:
             folder.check_free()
         step, evaluated = (resume.steps, resume.evaluated) if resume else (0, 0)
         self._before = folder.snapshot() if origin.in_place else None
+        self.parent_record = folder.identify() or self.parent_record
         launch = provenance.describe_launch(step)
         if resume is not None:
             changes = {key: {"from": old, "to": new} for key, (old, new) in resume.changes.items()}
@@ -268,30 +366,14 @@ class Launch:
             step=step,
             horizon=self.horizon,
             slurm_job=slurm_job(),
+            restarts=slurm_restarts(),
             launches=[*folder.record().get("launches", []), launch],
         )
         folder.write_config(self.settings())
         if resume is not None and not origin.in_place and (source := resume.source_folder()):
-            best = source / BEST
-            folder.inherit(
-                source, best.exists() and read_checkpoint(best)[SECTION]["steps"] <= step
-            )
+            folder.inherit(source, self.has_best)
         folder.rewind(step, evaluated)
-        return folder.path
-
-    def _adapt_lightning(self) -> None:
-        trainer = self.trainer
-        trainer.limit_val_batches = 1.0 if self.data.eval_envs is not None else 0
-        if trainer.logs_to_run_dir:
-            trainer.loggers = [RunFolderLogger(trainer.run_dir)]
-        for callback in trainer.callbacks:
-            if isinstance(callback, ModelCheckpoint):
-                callback.dirpath = callback.dirpath or str(trainer.run_dir / "checkpoints")
-                # It saves where the count is a multiple, which the count must be able to hit.
-                if callback._every_n_train_steps:
-                    callback._every_n_train_steps = self.whole_batches(
-                        callback._every_n_train_steps
-                    )
+        return folder.path, folder.record()["id"]
 
     def whole_batches(self, steps: int) -> int:
         """The nearest count on which a batch ends."""

@@ -9,6 +9,8 @@ from typing import Any
 
 from lightning.pytorch.loops import _FitLoop, _TrainingEpochLoop
 from lightning.pytorch.profilers import PassThroughProfiler
+from lightning.pytorch.trainer.connectors.callback_connector import _CallbackConnector
+from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
 from lightning.pytorch.trainer.connectors.logger_connector.logger_connector import _LoggerConnector
 from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
 
@@ -106,6 +108,8 @@ class FitLoop(_FitLoop):
     def on_advance_end(self) -> None:
         super().on_advance_end()
         self._set_epoch()
+        if not self.done:
+            self.trainer.launch.pause_if_asked()
         self.trainer.launch.saver.save_if_due(finished=self.done)
 
     def _set_epoch(self) -> None:
@@ -126,6 +130,24 @@ class LoggerConnector(_LoggerConnector):
     def should_update_logs(self) -> bool:
         trainer: Any = self.trainer
         return bool(trainer.is_log_due) if trainer.training else super().should_update_logs
+
+
+class CallbackConnector(_CallbackConnector):
+    """Hands the callbacks to the launch, once those from `configure_callbacks` have joined."""
+
+    trainer: Any
+
+    def _attach_model_callbacks(self) -> None:
+        super()._attach_model_callbacks()
+        if self.trainer.state.fn == "fit":
+            self.trainer.launch.open_parts()
+
+
+class CheckpointConnector(_CheckpointConnector):
+    """Lightning would search a callback's folder for a checkpoint that nobody has asked for."""
+
+    def _parse_ckpt_path(self, state_fn: Any, ckpt_path: Any, *args: Any, **kwargs: Any) -> Any:
+        return ckpt_path and super()._parse_ckpt_path(state_fn, ckpt_path, *args, **kwargs)
 
 
 class SignalConnector(_SignalConnector):

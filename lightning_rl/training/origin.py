@@ -1,6 +1,5 @@
 """Where a launch starts: which folder, from which checkpoint, and whether its settings allow it."""
 
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,10 +9,18 @@ from lightning_rl.errors import InputError
 from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate
 from lightning_rl.runs.run_folder import CONFIG, LAST, RECORD, RunFolder
 from lightning_rl.settings.config_file import read_config
-from lightning_rl.settings.learning import learning_changes, refuse_changes, with_horizon
+from lightning_rl.settings.learning import (
+    learning_changes,
+    learning_settings,
+    refuse_changes,
+    scoring_settings,
+    with_horizon,
+)
 from lightning_rl.settings.values import Settings
-from lightning_rl.training.signals import slurm_job
+from lightning_rl.training.cluster import slurm_job, slurm_restarts
+from lightning_rl.training.places import local_folder
 
+TASK = ("env", "env_kwargs", "wrappers", "max_episode_steps", "action_repeat", "atari")
 _FIXED_MODEL = (
     *("net_arch", "convolutions", "activation", "weight_init", "dueling", "log_std_init"),
     *("squash", "state_dependent_std", "lstm_hidden_size", "n_lstm_layers", "shared_lstm"),
@@ -49,9 +56,9 @@ class Origin:
     @classmethod
     def find(cls, ckpt_path: Any, run_dir: Any) -> "Origin":
         """Only `last.ckpt` resumes in place. An earlier file forks, so no later result is lost."""
-        folder = None if run_dir is None else Path(run_dir).expanduser()
+        folder = None if run_dir is None else local_folder("run_dir", run_dir).expanduser()
         if ckpt_path is not None:
-            checkpoint = locate(ckpt_path, LAST)
+            checkpoint = locate(local_folder("ckpt_path", ckpt_path), LAST)
             if folder is not None and (folder / LAST).is_file():
                 first: dict[str, Any] = next(
                     iter(RunFolder(folder).record().get("launches", ())), {}
@@ -65,7 +72,7 @@ class Origin:
 
 def requeued_folder(parent: Path, settings: Settings) -> Path | None:
     """The folder in which this Slurm job had this run before it was requeued."""
-    if not (job := slurm_job()) or os.environ.get("SLURM_RESTART_COUNT", "0") == "0":
+    if not (job := slurm_job()) or not slurm_restarts():
         return None
     for path in sorted(parent.glob("version_*")):
         record = RunFolder(path).record()
@@ -82,11 +89,13 @@ class Resume:
 
     Attributes:
         evaluated: The step of its last evaluation. One on its own step may still be due.
+        rescored: Whether scores are measured differently from now on.
     """
 
     path: Path
     section: dict[str, Any]
     evaluated: int
+    rescored: bool
     changes: dict[str, tuple[Any, Any]] = field(default_factory=dict)
 
     @property
@@ -133,7 +142,15 @@ class Resume:
                     f"{key}: cannot change from {old!r} to {new!r} in a run that has started. "
                     "Start a new run, with --init_from to keep weights that still fit."
                 )
-        return cls(path, section, checkpoint["callbacks"]["Journal"]["closed_at"], changes)
+        rescored = _scoring(section["settings"]) != _scoring(settings)
+        evaluated = checkpoint["callbacks"]["Journal"]["closed_at"]
+        return cls(path, section, evaluated, rescored, changes)
+
+
+def _scoring(settings: Settings) -> list[Any]:
+    """All that must be equal for two scores to be comparable."""
+    task = [learning_settings(settings)[f"data.{key}"] for key in TASK]
+    return [task, scoring_settings(settings), bool(settings["data"]["eval_episodes"])]
 
 
 def _kind(optimizer: Any) -> Any:

@@ -1,5 +1,6 @@
 """What `run.json` says about where a run came from."""
 
+import functools
 import platform
 import shlex
 import subprocess
@@ -17,14 +18,19 @@ _PACKAGES = ("torch", "lightning", "gymnasium", "numpy", "mujoco", "ale-py")
 
 def describe_machine(device: torch.device) -> dict[str, Any]:
     """Package versions, the device, and the commit of the working folder."""
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    return {"versions": _versions(), "device": name, "commit": _commit()}
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version(), "lightning_rl": __version__}
     for package in _PACKAGES:
         try:
             versions[package] = metadata.version(package)
         except metadata.PackageNotFoundError:
             continue
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    return {"versions": versions, "device": name, "commit": _commit()}
+    return versions
 
 
 def describe_launch(step: int) -> dict[str, Any]:

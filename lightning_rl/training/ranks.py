@@ -14,6 +14,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
 from lightning_rl.errors import InputError, RunError, first_line
+from lightning_rl.training.cluster import SrunStep
 
 T = TypeVar("T")
 
@@ -32,8 +33,9 @@ class GradientAveraging(DDPStrategy):
 
     def setup_distributed(self) -> None:
         """On one machine, listen on loopback alone."""
-        cluster = self.cluster_environment
-        if dist.is_initialized() or self.num_nodes > 1 or type(cluster) is not LightningEnvironment:
+        cluster: Any = self.cluster_environment
+        is_local = self.num_nodes == 1 and type(cluster) in (LightningEnvironment, SrunStep)
+        if dist.is_initialized() or not is_local:
             return super().setup_distributed()
         self.set_world_ranks()
         if sys.platform == "linux":

@@ -10,16 +10,11 @@ from lightning_rl.errors import RunError, notice
 from lightning_rl.runs.atomic import atomic_write, writing
 from lightning_rl.runs.chunks import folder_beside
 from lightning_rl.runs.run_folder import BEST, LAST
-from lightning_rl.settings.learning import learning_settings
-from lightning_rl.settings.values import Settings
-from lightning_rl.training.origin import Resume
+from lightning_rl.training.origin import TASK, Resume
 from lightning_rl.training.random_streams import restore_streams, seed_streams, stream_states
-from lightning_rl.training.storage import RunFolderLogger
 
 if TYPE_CHECKING:
     from lightning_rl.training.launch import Launch
-
-_TASK = ("env", "env_kwargs", "wrappers", "max_episode_steps", "action_repeat", "atari")
 
 
 class Saver:
@@ -27,7 +22,7 @@ class Saver:
 
     def __init__(self, launch: "Launch") -> None:
         self.launch, self.trainer, self.model = launch, launch.trainer, launch.model
-        self._saved_at = 0
+        self.saved_at = 0
         self._finished = False
         self._last_episodes: dict[str, Any] | None = None
         self._streams: dict[str, Any] | None = None
@@ -40,8 +35,9 @@ class Saver:
     def save_if_due(self, finished: bool = False) -> None:
         """Write `last.ckpt` once in each checkpoint interval, and at the end."""
         self._finished = finished
-        interval = self.launch.whole_batches(self.trainer.checkpoint_interval)
-        if finished or self.model.steps // interval > self._saved_at // interval:
+        trainer = self.trainer
+        interval = self.launch.whole_batches(trainer.checkpoint_interval or trainer.eval_interval)
+        if finished or self.model.steps // interval > self.saved_at // interval:
             self.save()
 
     def save(self) -> None:
@@ -50,14 +46,14 @@ class Saver:
         trainer.journal.flush(trainer, sync=True)
         with writing(trainer.run_dir):
             for logger in trainer.loggers:
-                logger.flush() if isinstance(logger, RunFolderLogger) else logger.save()
-        self._saved_at = self.model.steps
+                logger.save()
+        self.saved_at = self.model.steps
         if self._finished or launch.paused_by is not None:  # for a save_checkpoint() after fit()
             self._last_episodes = self.model.collector.state_dict()
         if trainer.saves:
             trainer.save_checkpoint(trainer.run_dir / LAST, weights_only=False)
             if launch.folder is not None:
-                launch.folder.update_record(saved_step=self._saved_at)
+                launch.folder.update_record(saved_step=self.saved_at)
 
     def progress(self, path: Path) -> dict[str, Any]:
         """All that an exact resume needs. Replay goes into files beside `path`."""
@@ -82,19 +78,19 @@ class Saver:
     def restore(self, resume: Resume) -> None:
         """Undo `progress`, as far as the new settings allow, and say where they do not."""
         trainer, model, collector = self.trainer, self.model, self.model.collector
-        step = trainer.clock.steps = self._saved_at = resume.steps
+        step = trainer.clock.steps = self.saved_at = resume.steps
         self._review_best(resume)
         if model.rate("actor").at(step) == 0 and step < trainer.max_steps:
             self.launch.say("Warning: model.learning_rate has decayed to 0. Give a new one.")
         saved, rank = resume.progress["ranks"], trainer.global_rank
         own = saved[rank % len(saved)]
-        changed = [key for key in resume.changes if key.removeprefix("data.") in _TASK]
+        changed = [key for key in resume.changes if key.removeprefix("data.") in TASK]
         reason: str | None
         if len(saved) != trainer.world_size:
             reason = f"the run had {len(saved)} rank(s) and now has {trainer.world_size}"
         else:
             reason = f"{changed[0]} has changed" if changed else collector.restore(own["collector"])
-        self.launch.wiring.load_state_dict(own["learner"], folder_beside(resume.path))
+        self.launch.wiring.load_state_dict(own["learner"], folder_beside(resume.path.resolve()))
         if rank < len(saved):
             self._streams = own["streams"]
         else:
@@ -111,22 +107,13 @@ class Saver:
             restore_streams(self._streams, self.model.device)
 
     def _review_best(self, resume: Resume) -> None:
-        """Forget the best score if its checkpoint is gone, or if new ones are not comparable."""
+        """Forget the best score if its checkpoint is lost, or if new ones are not comparable."""
         trainer, best = self.trainer, self.trainer.run_dir / BEST
-        if not trainer.ranks.from_first(best.exists):
+        if resume.rescored or not self.launch.has_best:
             trainer.journal.best = None
-        elif _yardstick(resume.section["settings"]) != _yardstick(self.launch.settings()):
-            trainer.journal.best = None
-            if trainer.is_global_zero:
-                kept = best.with_name(f"best_until_{self.model.steps}.ckpt")
+        if resume.rescored and self.launch.has_best and trainer.is_global_zero:
+            kept = best.with_name(f"best_until_{self.model.steps}.ckpt")
+            if not kept.exists():  # or else a launch from this step has replaced best.ckpt
                 with atomic_write(kept) as file:
                     file.write(best.read_bytes())
-                notice(
-                    f"Scores are now measured differently. The best so far stays as {kept.name}."
-                )
-
-
-def _yardstick(settings: Settings) -> list[Any]:
-    data, learning = settings["data"], learning_settings(settings)
-    judged = [data[key] for key in ("eval_env", "eval_env_kwargs", "eval_deterministic")]
-    return [*(learning[f"data.{key}"] for key in _TASK), *judged, bool(data["eval_episodes"])]
+            notice(f"Scores are now measured differently. The best so far stays as {kept.name}.")

@@ -1,23 +1,18 @@
-"""Signals only raise a flag. The loop saves at the next batch boundary."""
+"""A signal raises a flag, and the loop saves at the next batch boundary."""
 
 import contextlib
-import os
 import signal
-import subprocess
 import threading
 from collections.abc import Iterator
 from typing import Any
 
-from lightning_rl.errors import notice
+import psutil
 
-_REQUEUE = getattr(signal, "SIGUSR1", None)
+_STOPS = ("SIGINT", "SIGTERM", "SIGBREAK")  # the last is what Windows can send to a process
 
 
-def slurm_job() -> str | None:
-    """This process's Slurm job, if it is in one."""
-    if "SLURM_ARRAY_JOB_ID" in os.environ:
-        return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ.get('SLURM_ARRAY_TASK_ID')}"
-    return os.environ.get("SLURM_JOB_ID")
+class Interrupted(BaseException):
+    """Leaves a batch half done. It is no `Exception`, so that the compiler lets it through."""
 
 
 class Signals:
@@ -25,30 +20,48 @@ class Signals:
 
     def __init__(self) -> None:
         self.received = 0
+        self._earlier_children: set[psutil.Process] | None = None
 
     @contextlib.contextmanager
-    def caught(self) -> Iterator[None]:
-        """Catch Ctrl-C and SIGTERM, and under Slurm also SIGUSR1."""
-        numbers = [signal.SIGINT, signal.SIGTERM, *([_REQUEUE] if _REQUEUE and slurm_job() else [])]
+    def caught(self, requeue_signal: int | None) -> Iterator[None]:
+        """Catch Ctrl-C, SIGTERM and the signal that asks for a requeue."""
+        numbers = {getattr(signal, name, None) for name in _STOPS} | {requeue_signal}
         on_main = threading.current_thread() is threading.main_thread()
-        previous = {number: signal.signal(number, self._handle) for number in numbers if on_main}
+        previous = {n: signal.signal(n, self._handle) for n in numbers if n and on_main}
         try:
             yield
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler or signal.SIG_DFL)
 
+    @contextlib.contextmanager
+    def interrupting(self) -> Iterator[None]:
+        """A signal ends the processes that the block has started, and raises `Interrupted`."""
+        outer = self._earlier_children
+        self._earlier_children = _children() if outer is None else outer
+        try:
+            if not self.received:
+                yield
+        finally:
+            self._earlier_children = outer
+            if self.received:  # also where the block has turned it into an error of its own
+                raise Interrupted
+
     def _handle(self, number: int, frame: Any) -> None:
         if self.received == number == signal.SIGINT:
             raise KeyboardInterrupt  # a second Ctrl-C does not wait for a stuck environment
         self.received = self.received or number
+        if self._earlier_children is not None:
+            for child in _children() - self._earlier_children:  # Python's exit would wait for them
+                with contextlib.suppress(psutil.Error):
+                    child.terminate()
+            raise Interrupted
 
 
-def leave(number: int, first_rank: bool) -> BaseException:
-    """What ends the program once the run is saved. Slurm's signal requeues the job first."""
-    if number == _REQUEUE and first_rank and (job := slurm_job()):
-        try:
-            subprocess.run(["scontrol", "requeue", job], check=True)
-        except (OSError, subprocess.CalledProcessError) as error:
-            notice(f"The run is saved, but Slurm job {job} was not requeued: {error}")
+def _children() -> set[psutil.Process]:
+    return set(psutil.Process().children(recursive=True))
+
+
+def exit_for(number: int) -> BaseException:
+    """What ends the program after a signal."""
     return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)

@@ -1,6 +1,7 @@
 """Lightning's Trainer, in environment steps, with a run folder and exact resume."""
 
 import contextlib
+import functools
 import os
 import signal
 from datetime import timedelta
@@ -8,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import lightning.pytorch as pl
-from lightning.fabric.plugins import CheckpointIO, ClusterEnvironment
+from lightning.fabric.plugins import ClusterEnvironment
 from lightning.pytorch.callbacks import Callback, Checkpoint, ModelSummary, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import Precision
 from lightning.pytorch.profilers import Profiler
 from lightning.pytorch.strategies import Strategy
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_rl import __version__, checks
@@ -22,22 +24,30 @@ from lightning_rl.clock import Clock
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.errors import InputError, first_line
 from lightning_rl.learner.evaluator import Evaluator
+from lightning_rl.runs.atomic import full_disk_explained
 from lightning_rl.runs.checkpoint import locate, read_checkpoint
 from lightning_rl.runs.chunks import folder_beside
-from lightning_rl.runs.run_folder import BEST, FORMAT, LAST
+from lightning_rl.runs.run_folder import BEST, FORMAT, LAST, readable_name
 from lightning_rl.settings.arguments import RemembersArguments
 from lightning_rl.settings.unnamed import PLACEHOLDER
-from lightning_rl.training import loops, options
+from lightning_rl.settings.values import plain
+from lightning_rl.training import loops, options, parts
+from lightning_rl.training.callbacks import use_averaged_weights
+from lightning_rl.training.cluster import Requeuing, slurm_job
 from lightning_rl.training.hardware import using_threads
 from lightning_rl.training.journal import Journal
 from lightning_rl.training.launch import Launch
+from lightning_rl.training.options import Assignable
+from lightning_rl.training.places import is_inside, local_folder
 from lightning_rl.training.progress import StepBar
 from lightning_rl.training.quiet import quiet_lightning
 from lightning_rl.training.ranks import Ranks, lost_ranks_explained
-from lightning_rl.training.signals import Signals, leave
+from lightning_rl.training.signals import Interrupted, Signals, exit_for
 from lightning_rl.training.storage import AtomicCheckpointIO
 
 PathLike = str | os.PathLike[str]
+
+_from_zero = functools.partial(checks.optional_count, low=0)
 
 
 class Trainer(RemembersArguments, pl.Trainer):
@@ -76,7 +86,23 @@ class Trainer(RemembersArguments, pl.Trainer):
         detect_anomaly: Find the operation that gives NaN. It is slow.
     """
 
+    callbacks: list[Callback]
     log_every_n_steps: int
+    max_steps: Any = Assignable("fit_loop.epoch_loop.max_steps", checks.count)
+    min_steps: Any = Assignable("fit_loop.epoch_loop.min_steps", _from_zero)
+    max_epochs: Any = Assignable(
+        "fit_loop.max_epochs", lambda name, value: checks.optional_count(name, value) or -1
+    )
+    min_epochs: Any = Assignable("fit_loop.min_epochs", lambda *given: _from_zero(*given) or 0)
+    max_episodes: Any = Assignable("_max_episodes", checks.optional_count)
+    stop_reward: Any = Assignable(
+        "_stop_reward", lambda name, value: None if value is None else checks.number(name, value)
+    )
+    checkpoint_interval: Any = Assignable("_checkpoint_interval", checks.optional_count)
+    max_time: Any = Assignable("time_limit", options.seconds_in)
+    default_root_dir: Any = Assignable(
+        "_default_root_dir", lambda *given: os.path.expanduser(local_folder(*given))
+    )
 
     def __init__(
         self,
@@ -114,66 +140,56 @@ class Trainer(RemembersArguments, pl.Trainer):
         **refused: Any,
     ) -> None:
         self._refuse_unknown("trainer", refused)
-        if isinstance(val_check_interval, float) and val_check_interval <= 1:
-            raise InputError("trainer.val_check_interval: counts steps, such as 10_000.")
-        self.eval_interval = checks.count("trainer.val_check_interval", val_check_interval)
-        interval = checks.optional_count("trainer.checkpoint_interval", checkpoint_interval)
-        self.checkpoint_interval = interval or self.eval_interval
-        self.stop_reward = (
-            None if stop_reward is None else checks.number("trainer.stop_reward", stop_reward)
-        )
-        self.max_episodes = checks.optional_count("trainer.max_episodes", max_episodes)
-        self.time_limit = options.seconds_in(max_time)
         if not isinstance(compile, bool):
             compile = checks.choice("trainer.compile", compile, ("auto", "true", "false"))
         self.compile = {"true": True, "false": False}.get(str(compile), compile)
         self.threads = checks.optional_count("trainer.threads", threads)
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         self.seed = checks.count("seed_everything", seed, 0)
-        self.run_dir: Any = None if run_dir is None else Path(run_dir)
+        self.run_dir: Any = None if run_dir is None else local_folder("run_dir", run_dir)
         self.run_name: str | None = None
         self.saves = checks.flag("trainer.enable_checkpointing", enable_checkpointing)
         self.logs_to_run_dir = logger is True or logger is None
         self.detects_anomalies = detect_anomaly
         self.as_written: dict[str, Any] = {}
+        self.assigned: dict[str, Any] = {}
         self.confined: list[Any] = []  # parts that an untrusted checkpoint has configured
         self.ranks, self.signals, self.journal = Ranks(), Signals(), Journal()
         self.clock = Clock()
         self.launch: Launch | None = None
         self._init_from: PathLike | None = None
-        self._saving_to: Path | None = None
-        given = callbacks if isinstance(callbacks, list) else [callbacks] if callbacks else []
+        self._saving: tuple[Path, bool] = (Path(), False)
+        given = parts.checked("callbacks", callbacks)
+        if not isinstance(profiler, str):
+            parts.checked("profiler", profiler)
         if enable_progress_bar and not any(isinstance(one, ProgressBar) for one in given):
             given = [*given, StepBar()]
         if enable_model_summary and not any(isinstance(one, ModelSummary) for one in given):
             given = [*given, ModelSummary()]
-        extensions: list[Any] = (
-            plugins if isinstance(plugins, list) else [plugins] if plugins else []
-        )
-        if any(isinstance(plugin, CheckpointIO) for plugin in extensions):
-            raise InputError("trainer.plugins: a CheckpointIO cannot keep saves atomic. Remove it.")
+        extensions = parts.checked("plugins", plugins)
+        holders = [*extensions, getattr(strategy, "cluster_environment", None)]
+        self.requeuing = Requeuing(next((p for p in holders if hasattr(p, "auto_requeue")), None))
         own_precision = any(isinstance(plugin, Precision) for plugin in extensions)
         chosen: Any = None if own_precision else options.checked_precision(precision)
-        place = options.placement(
-            accelerator, strategy, devices, checks.count("trainer.num_nodes", num_nodes)
-        )
-        if chosen == "16-mixed" and place["accelerator"] == "cpu":
-            raise InputError("trainer.precision: 16-mixed needs a GPU. On a CPU use bf16-mixed.")
+        nodes = checks.count("trainer.num_nodes", num_nodes)
         try:
             with quiet_lightning():
+                place = options.placement(
+                    accelerator, strategy, devices, nodes, [*extensions, AtomicCheckpointIO()]
+                )
+                if chosen == "16-mixed" and place["accelerator"] == "cpu":
+                    raise InputError(
+                        "trainer.precision: 16-mixed needs a GPU. On a CPU use bf16-mixed."
+                    )
                 pl.Trainer.__init__(
                     self,
                     **place,
-                    max_steps=checks.count("trainer.max_steps", max_steps),
-                    max_epochs=checks.optional_count("trainer.max_epochs", max_epochs) or -1,
-                    min_epochs=checks.optional_count("trainer.min_epochs", min_epochs, 0) or 0,
-                    min_steps=checks.optional_count("trainer.min_steps", min_steps, 0),
                     log_every_n_steps=checks.count("trainer.log_every_n_steps", log_every_n_steps),
-                    default_root_dir=default_root_dir,
                     precision=chosen,
-                    logger=False if self.logs_to_run_dir else logger,
+                    logger=False
+                    if self.logs_to_run_dir
+                    else parts.checked("logger", logger) or False,
                     callbacks=[self.journal, *given],
-                    plugins=[*extensions, AtomicCheckpointIO()],
                     profiler=profiler or loops.NoProfiler(),
                     enable_checkpointing=self.saves
                     and any(isinstance(c, Checkpoint) for c in given),
@@ -185,15 +201,23 @@ class Trainer(RemembersArguments, pl.Trainer):
                     num_sanity_val_steps=0,
                     inference_mode=False,
                     use_distributed_sampler=False,
+                    enable_autolog_hparams=False,
                 )
         except InputError:
             raise
-        except (MisconfigurationException, ValueError) as error:
+        except (MisconfigurationException, ValueError, RuntimeError) as error:
             raise InputError(f"trainer: {first_line(error)}") from error
-        self.fit_loop = loops.FitLoop(self, self.min_epochs, self.max_epochs)
-        self.fit_loop.epoch_loop = loops.EpochLoop(
-            self, min_steps and int(min_steps), int(max_steps)
-        )
+        self.fit_loop = loops.FitLoop(self)
+        self.fit_loop.epoch_loop = loops.EpochLoop(self)
+        self.max_steps, self.min_steps = max_steps, min_steps
+        self.max_epochs, self.min_epochs = max_epochs, min_epochs
+        self.max_episodes, self.stop_reward, self.max_time = max_episodes, stop_reward, max_time
+        self.checkpoint_interval = checkpoint_interval
+        self.default_root_dir = default_root_dir or "."
+        self.eval_interval = options.steps_between_evaluations(val_check_interval)
+        self.assigned.clear()
+        self._callback_connector = loops.CallbackConnector(self)
+        self._checkpoint_connector = loops.CheckpointConnector(self)
         self._logger_connector = loops.LoggerConnector(self)
         self._signal_connector = loops.SignalConnector(self)
 
@@ -217,12 +241,16 @@ class Trainer(RemembersArguments, pl.Trainer):
         self._init_from, self.launch = init_from, None
         try:
             self._call(super().fit, model, datamodule=datamodule, ckpt_path=self._named(ckpt_path))
+        except Interrupted:
+            pass
         except InputError:
             if self.launch is not None:
                 self.launch.undo()  # only now, because Lightning closes the logs on its way out
             raise
         if self.launch is not None and self.launch.paused_by:
-            raise leave(self.launch.paused_by, self.is_global_zero)
+            if self.is_global_zero:
+                self.requeuing.after(self.launch.paused_by)
+            raise exit_for(self.launch.paused_by)
 
     def validate(  # type: ignore[override]
         self,
@@ -252,11 +280,20 @@ class Trainer(RemembersArguments, pl.Trainer):
         self, filepath: Any, weights_only: bool | None = None, storage_options: Any = None
     ) -> None:
         """Save atomically. Unless `weights_only`, replay goes into a folder beside the file."""
+        launch = self.launch
+        if self.interrupted and not (launch and launch.started and self.run_dir.exists()):
+            return  # a callback that saves on an exception, in a launch that was refused
+        path = local_folder("save_checkpoint()", filepath)
         whole = not weights_only and self.journal.learned_at == self.steps > 0
-        self._saving_to = Path(filepath) if whole else None
-        super().save_checkpoint(filepath, not whole, storage_options)
-        if whole and self.launch is not None:
-            self.launch.wiring.after_save(folder_beside(Path(filepath)))
+        self._saving = (path, whole)
+        # Lightning puts averaged weights into a checkpoint only if it is whole.
+        before = use_averaged_weights(self.callbacks, self.lightning_module, not whole)
+        try:
+            super().save_checkpoint(path, not whole, storage_options)
+        finally:
+            use_averaged_weights(self.callbacks, self.lightning_module, before)
+        if whole and launch is not None:
+            launch.wiring.after_save(folder_beside(path))
 
     def checkpoint_section(self) -> dict[str, Any]:
         """This package's part of the checkpoint that is being saved."""
@@ -271,15 +308,16 @@ class Trainer(RemembersArguments, pl.Trainer):
             "settings": launch.settings(),
             "policy": launch.model.policy.describe(),
         }
-        return (
-            {**section, "progress": launch.saver.progress(self._saving_to)}
-            if self._saving_to
-            else section
-        )
+        path, whole = self._saving
+        if not is_inside(path, self.run_dir):
+            section["run_id"] = launch.run_id
+        return {**section, "progress": launch.saver.progress(path)} if whole else section
 
     def run_settings(self, model: Algorithm, data: EnvDataModule, init_from: Any) -> dict[str, Any]:
         """A whole config. The trainer's options that were passed as objects are left out."""
-        found = {**self.arguments(), **self.as_written, "max_steps": self.max_steps}
+        found = {**self.arguments(), **self.as_written, **plain(self.assigned)}
+        found["max_steps"] = self.max_steps
+        found["default_root_dir"] = readable_name(str(found["default_root_dir"] or "."))
         found["precision"] = self.precision
         own = {
             k: v
@@ -292,11 +330,21 @@ class Trainer(RemembersArguments, pl.Trainer):
             "trainer": own,
         }
         if init_from is not None:
-            source = Path(init_from).expanduser().resolve()
-            groups["init_from"] = str(
-                source if source.suffix == ".ckpt" or source.is_file() else source / BEST
-            )
+            source = local_folder("init_from", init_from).expanduser().resolve()
+            is_file = source.suffix == ".ckpt" or source.is_file()
+            groups["init_from"] = readable_name(str(source if is_file else source / BEST))
         return {"seed_everything": self.seed, **groups}
+
+    @property
+    def val_check_interval(self) -> float:
+        """To Lightning, which reads this, an evaluation ends every epoch."""
+        return 1.0
+
+    @val_check_interval.setter
+    def val_check_interval(self, steps: Any) -> None:
+        if hasattr(self, "eval_interval"):  # or else Lightning is setting its own default
+            self.eval_interval = options.steps_between_evaluations(steps)
+            self.assigned["val_check_interval"] = steps
 
     @property
     def steps(self) -> int:
@@ -310,14 +358,17 @@ class Trainer(RemembersArguments, pl.Trainer):
         return self.steps % self.log_every_n_steps < self.launch.batch_steps
 
     def on_evaluation_step(self, finished: int) -> bool:
-        """Called between the steps of an evaluation. True abandons it, for a signal."""
-        if self.state.fn != "fit" and isinstance(bar := self.progress_bar_callback, StepBar):
+        """Called between the steps of an evaluation. True abandons it, for a signal or the time."""
+        if self.state.fn == "fit" and self.launch is not None:
+            return self.launch.stop_reason(in_evaluation=True) is not None
+        if isinstance(bar := self.progress_bar_callback, StepBar):
             bar.on_episodes_played(finished)
-        return bool(self.signals.received)
+        return False
 
     def abandon_evaluation(self) -> None:
         """Leave the loops. The evaluation is repeated when the run resumes."""
         assert self.launch is not None
+        use_averaged_weights(self.callbacks, self.lightning_module, False)
         self.launch.pause_if_asked(in_evaluation=True)
 
     def _named(self, ckpt_path: Any) -> Any:
@@ -328,7 +379,7 @@ class Trainer(RemembersArguments, pl.Trainer):
         self.signals = Signals()
         on_ctrl_c = signal.getsignal(signal.SIGINT)
         try:
-            with quiet_lightning(), lost_ranks_explained():
+            with quiet_lightning(), lost_ranks_explained(), full_disk_explained():
                 return method(*args, **kwargs)
         except (MisconfigurationException, RuntimeError) as error:
             if isinstance(error, RuntimeError) and not str(error).startswith("Early stopping"):
@@ -346,6 +397,8 @@ class Trainer(RemembersArguments, pl.Trainer):
         self.strategy.connect(model)
         self.strategy.setup_environment()
         self.ranks = Ranks(self.world_size, self.global_rank)
+        # A task of srun that trains alone must log as rank 0.
+        rank_zero_only.rank = self.global_rank  # type: ignore[attr-defined]
         data: Any = getattr(self, "datamodule")  # noqa: B009
         with contextlib.ExitStack() as cleanup:
             if self.state.fn != "fit":
@@ -359,7 +412,7 @@ class Trainer(RemembersArguments, pl.Trainer):
             launch = self.launch = Launch(self, model, cleanup)
             try:
                 if launch.prepare(ckpt_path, self._init_from):
-                    with self.signals.caught():
+                    with self.signals.caught(self.requeuing.signal if slurm_job() else None):
                         super()._run(model, launch.resume.path if launch.resume else None, True)
             except BaseException as error:
                 launch.close(error)

@@ -1,14 +1,17 @@
 """Trains on two CPU ranks. Each rank writes down what it saw, for `test_ranks.py`."""
 
+import contextlib
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import ClassVar
 
 import torch
 from lightning.pytorch import Callback
 
 import lightning_rl
+from lightning_rl.runs.checkpoint import read_checkpoint
 from tests.runs import SMALL, train
 
 
@@ -55,7 +58,8 @@ def run(name, folder, *callbacks, **options):
         "max_episode_steps": 9,
         "eval_episodes": 3,
     }
-    options |= {"devices": 2, "val_check_interval": 64, "callbacks": list(callbacks)}
+    options |= {"devices": "auto" if "SLURM_STEP_ID" in os.environ else 2}
+    options |= {"val_check_interval": 64, "callbacks": list(callbacks)}
     trainer = train(model, "Pendulum-v1", 192, data, run_dir=folder, **options)
     seen = {
         **Witness.seen,
@@ -69,6 +73,11 @@ def run(name, folder, *callbacks, **options):
 if __name__ == "__main__":
     name, folder, action = sys.argv[1:]
     extra = {"witness": [Witness()], "stop": [Stop(signal.SIGTERM)], "kill": [Stop(signal.SIGKILL)]}
+    if action == "witness":  # the same processes also stop and resume, which saves their start
+        with contextlib.suppress(SystemExit):
+            run(name, "parts", Stop(signal.SIGTERM))
+        assert read_checkpoint(Path("parts/last.ckpt"))["global_step"] < 192
+        run(name, "parts")
     try:
         run(name, folder, *extra.get(action, ()), compile=action == "compile")
     except SystemExit:

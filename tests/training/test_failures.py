@@ -11,10 +11,15 @@ import psutil
 import pytest
 import torch
 from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import LambdaCallback, LearningRateMonitor
+from lightning.pytorch.loggers import TensorBoardLogger
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from lightning_rl import InputError, RunError
+from lightning_rl.optim import fast_path
 from lightning_rl.runs.checkpoint import read_checkpoint
 from lightning_rl.runs.run_folder import RunFolder
+from tests.parts import FailAt
 from tests.runs import (
     QUICK_SAC,
     TOYS,
@@ -29,6 +34,7 @@ from tests.runs import (
     wait_until,
 )
 from tests.toys import Faulty
+from tests.training.short import fit, record
 
 
 def workers():
@@ -47,7 +53,10 @@ def workers():
         ("raise", "sync", 'raise KeyError("the arm fell off")'),
         ("raise", "async", 'raise KeyError("the arm fell off")'),
         ("die", "async", "worker of environment 0 died in step (killed by SIGKILL)"),
-        ("hang", "async", "worker of environment 0 hangs in step: no answer in 3 s"),
+        pytest.param(
+            *("hang", "async", "worker of environment 0 hangs in step: no answer in 3 s"),
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_a_failing_environment_exits_1_with_its_cause(fault, mode, message, capsys):
@@ -88,8 +97,8 @@ def test_a_full_disk_leaves_the_previous_checkpoint_whole(failing, monkeypatch):
         train(
             small("SAC"),
             "Pendulum-v1",
-            90,
-            val_check_interval=30,
+            36,
+            val_check_interval=12,
             run_dir=folder,
             callbacks=list(callbacks),
         )
@@ -103,7 +112,7 @@ def test_a_full_disk_leaves_the_previous_checkpoint_whole(failing, monkeypatch):
 
     class Fill(Callback):
         def on_train_batch_end(self, trainer, *_):
-            if trainer.global_step == 45:
+            if trainer.global_step == 28:
                 monkeypatch.setattr(os, "fsync", full)
 
     run("whole")
@@ -167,6 +176,28 @@ def test_a_bad_checkpoint_exits_2_and_changes_nothing(damage, message, capsys):
     assert fingerprint(".") == before
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_a_second_launch_on_the_folder_is_refused(number, capsys):
+    def interrupt(*_):
+        with pytest.raises(InputError, match="another process is working in run"):
+            fit(20)
+        signal.raise_signal(number)
+
+    with pytest.raises(KeyboardInterrupt if number == signal.SIGINT else SystemExit):
+        fit(20, LambdaCallback(on_train_batch_start=interrupt))
+    assert "Stopped at step 5. Resume with: fit --ckpt_path run" in capsys.readouterr().err
+    assert (record()["status"], record()["saved_step"]) == ("stopped", 5)
+
+
+def test_a_crash_between_saves_loses_nothing():
+    fit(40, run_dir="whole", checkpoint_interval=20)
+    with pytest.raises(ZeroDivisionError):
+        fit(40, FailAt(35), checkpoint_interval=20)
+    fit(40, checkpoint_interval=20)
+    assert_same_run("whole", "run")
+
+
+@pytest.mark.slow
 def test_signals_save_a_kill_loses_nothing_and_a_second_process_is_refused(capsys):
     words = [*QUICK_SAC, "--trainer.max_steps", 900, "--data.vectorization", "async", "--run_dir"]
     assert cli("fit", *words, "whole") == 0
@@ -196,21 +227,76 @@ def test_signals_save_a_kill_loses_nothing_and_a_second_process_is_refused(capsy
     assert_same_run("whole", "run")
 
 
-class Requeue(Callback):
-    def on_train_batch_end(self, trainer, *_):
-        if trainer.global_step == 25:
-            signal.raise_signal(signal.SIGUSR1)
+@pytest.mark.parametrize("own", [True, False])
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_full_disk_while_tensorboard_writes_is_named(own, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    fill = LambdaCallback(
+        on_train_start=lambda *_: monkeypatch.setattr(RecordWriter, "write", full)
+    )
+    with pytest.raises(RunError, match=r"Cannot write .*: No space left on device"):
+        fit(20, fill, logger=own or TensorBoardLogger("logs"))
+    assert record()["status"] == "failed"
 
 
-def test_under_slurm_sigusr1_saves_requeues_and_the_job_finds_its_folder(monkeypatch, tmp_path):
-    scontrol = tmp_path / "scontrol"
-    scontrol.write_text('#!/bin/sh\necho "$@" > requeued\n')
-    scontrol.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("SLURM_JOB_ID", "77")
+def test_a_rename_waits_for_a_reader_as_windows_requires(monkeypatch):
+    refusals = iter([True, True])
+
+    def replace(source, target, replace=Path.replace):
+        if target.name == "run.json" and next(refusals, False):
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    fit(10)
+    assert record()["status"] == "finished" and next(refusals, None) is None
+
+
+def test_a_damaged_best_refuses_a_fork_and_is_replaced_by_a_resume(capsys):
+    fit(10)
+    Path("run/best.ckpt").write_bytes(b"PK")
+    with pytest.raises(InputError, match=r"best\.ckpt is damaged.*To fork without"):
+        fit(20, ckpt_path="run", run_dir="fork")
+    assert not Path("fork").exists()
+    fit(20)
+    assert "best.ckpt is damaged, so the choice" in capsys.readouterr().err
+    assert read_checkpoint(Path("run/best.ckpt"))["global_step"] == 20
+
+
+@pytest.mark.parametrize("place", ["run", "fork"])
+def test_an_unreadable_table_is_refused_before_anything_is_written(place):
+    fit(10)
+    Path("run/evaluations.csv").write_text("notes\n")
+    before = fingerprint(".")
+    with pytest.raises(InputError, match=r"evaluations\.csv is damaged"):
+        fit(20, ckpt_path="run", run_dir=place)
+    assert fingerprint(".") == before
+
+
+def test_a_fork_that_is_refused_at_its_start_leaves_no_folder():
+    fit(10)
+    with pytest.raises(InputError, match="has no logger"):
+        fit(20, LearningRateMonitor(), logger=False, ckpt_path="run", run_dir="fork")
+    assert not Path("fork").exists()
+
+
+def test_a_signal_does_not_wait_for_the_compiler_and_the_run_resumes_exactly(monkeypatch):
+    waited = []
+
+    def signalled(graph, examples):
+        signal.raise_signal(signal.SIGTERM)
+        waited.append(True)
+        return graph.forward
+
+    def run(folder, compiler):
+        monkeypatch.setattr(fast_path, "_compile_graph", compiler)
+        fit(30, name="DQN", data={"env_kwargs": {"discrete": True}}, run_dir=folder, compile=True)
+
     with pytest.raises(SystemExit) as stop:
-        train(small("SAC"), "Pendulum-v1", 40, callbacks=[Requeue()])
-    assert (stop.value.code, Path("requeued").read_text()) == (128 + signal.SIGUSR1, "requeue 77\n")
-    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
-    trainer = train(small("SAC"), "Pendulum-v1", 40, callbacks=[Requeue()])
-    assert (trainer.run_dir.name, trainer.global_step) == ("version_0", 40)
+        run("run", signalled)
+    assert (stop.value.code, waited, record()["status"]) == (143, [], "stopped")
+    for folder in ("run", "whole"):
+        run(folder, lambda graph, examples: graph.forward)
+    assert_same_run("whole", "run")

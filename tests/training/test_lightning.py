@@ -2,6 +2,7 @@
 
 import csv
 import json
+from datetime import timedelta
 from pathlib import Path
 
 import lightning.pytorch as pl
@@ -169,6 +170,29 @@ def test_every_lightning_option_is_taken_or_refused_with_advice():
         Trainer(gradient_clip_val=1.0)
 
 
+def test_a_limit_can_be_assigned_and_is_saved_with_the_settings():
+    model, data = small("A2C"), EnvDataModule(Counter, eval_episodes=1)
+    trainer = Trainer(max_steps=10, run_dir="run")
+    trainer.fit(model, data)
+    trainer.max_steps, trainer.val_check_interval, trainer.max_epochs = 200, 20, 2
+    trainer.fit(model, data)
+    assert [row.split(",")[0] for row in table("run/evaluations.csv")[1:]] == ["10", "20", "40"]
+    saved = read_checkpoint(Path("run/last.ckpt"))["lightning_rl"]["settings"]["trainer"]
+    assert [saved[key] for key in ("max_steps", "val_check_interval", "max_epochs")] == [200, 20, 2]
+    trainer.max_epochs, trainer.max_time = None, 1e-6
+    trainer.fit(model, data)
+    assert trainer.global_step == 45
+    with pytest.raises(InputError, match=r"trainer\.max_steps: must be at least 1"):
+        trainer.max_steps = 0
+
+
+@pytest.mark.parametrize(
+    "day", ["1:00:00:00", "01:00:00:00", "24:00:00", "1440:00", 86400, {"days": 1}, timedelta(1)]
+)
+def test_max_time_takes_each_form_of_a_day(day):
+    assert Trainer(max_time=day).max_time == 24 * 60 * 60
+
+
 def test_the_stock_trainer_is_refused():
     with pytest.raises(InputError, match=r"lightning_rl\.Trainer"):
         pl.Trainer(logger=False, max_steps=1).fit(small("SAC"), EnvDataModule(Counter))
@@ -181,6 +205,8 @@ def test_the_private_hooks_that_are_overridden_still_exist():
         (loops.EpochLoop, stock.fit_loop.epoch_loop),
         (loops.FitLoop, stock.fit_loop),
         (loops.LoggerConnector, _LoggerConnector),
+        (loops.CallbackConnector, stock._callback_connector),
+        (loops.CheckpointConnector, stock._checkpoint_connector),
         (loops.SignalConnector, _SignalConnector),
     ):
         assert [

@@ -1,6 +1,7 @@
 """Two real CPU ranks, on loopback."""
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -33,9 +34,27 @@ def ranks(*words, status=0):
     return [torch.load(f"{words[1]}{rank}.pt") for rank in range(2)] if status == 0 else None
 
 
-@pytest.mark.parametrize("name", ["PPO", pytest.param("SAC", marks=pytest.mark.slow)])
-def test_ranks_share_weights_and_gradients_but_not_experience_and_resume_exactly(name):
-    one, other = ranks(name, "whole", "witness")
+def srun(*words):
+    """Two tasks with the variables of `srun --ntasks 2`, which start no process themselves."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        shared = {"MASTER_PORT": str(free.getsockname()[1]), "PYTHONPATH": str(ROOT)}
+    step = {"JOB_ID": 7, "JOB_NAME": "j", "NTASKS": 2, "STEP_ID": 0, "NNODES": 1, "NODEID": 0}
+    tasks = []
+    for rank in range(2):
+        own = {f"SLURM_{k}": str(v) for k, v in {**step, "PROCID": rank, "LOCALID": rank}.items()}
+        command = [sys.executable, ROOT / "tests/training/ranks_script.py", *words]
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        tasks.append(subprocess.Popen(command, env={**os.environ, **shared, **own}, **output))
+    for task in tasks:
+        finish(task)
+    return [torch.load(f"{words[1]}{rank}.pt") for rank in range(2)]
+
+
+@pytest.mark.parametrize(
+    ("name", "launcher"), [("PPO", srun), pytest.param("SAC", ranks, marks=pytest.mark.slow)]
+)
+def test_ranks_share_weights_and_gradients_but_not_experience_and_resume_exactly(name, launcher):
+    one, other = launcher(name, "whole", "witness")
     assert_identical(dict(one["after"]), dict(other["after"]))
     assert one["after"]["policy.preprocessor.parts.0.normalizer.count"] == pytest.approx(
         192, rel=1e-4
@@ -61,6 +80,13 @@ def test_ranks_share_weights_and_gradients_but_not_experience_and_resume_exactly
     alone.update((Transitions if name == "SAC" else Minibatch)(**joined))
     torch.testing.assert_close(one["gradient"], list(gradients[0]))
 
+    assert_same_run("whole", "parts")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["PPO", "SAC"])
+def test_a_signal_to_one_rank_stops_all_and_new_processes_resume_exactly(name):
+    ranks(name, "whole", "none")
     ranks(name, "parts", "stop", status=143)
     ranks(name, "parts", "none")
     assert_same_run("whole", "parts")
@@ -76,6 +102,7 @@ def test_the_average_over_ranks_compiles():
     )
 
 
+@pytest.mark.slow
 def test_when_one_rank_dies_the_other_exits_1_and_the_run_resumes():
     process = spawn(
         "fit", *QUICK_SAC, "--trainer.max_steps", 9000, "--trainer.devices", 2, "--run_dir", "run"

@@ -77,6 +77,7 @@ CASES = {
     ),
 }
 LOOP = {"val_check_interval": 64, "log_every_n_steps": 24}
+BRIEF = {"val_check_interval": 24, "log_every_n_steps": 9}
 
 
 def stopped(*arguments, at, in_evaluation=False, **options):
@@ -85,7 +86,12 @@ def stopped(*arguments, at, in_evaluation=False, **options):
     assert stop.value.code == 143
 
 
-@pytest.mark.parametrize("case", CASES)
+QUICK = ("SAC", "DQN with masks", "A2C", "RecurrentPPO", "own state")
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=() if case in QUICK else pytest.mark.slow) for case in CASES]
+)
 def test_resumed_equals_unbroken(case, capsys):
     name, env, settings, data = CASES[case]
 
@@ -132,9 +138,9 @@ def test_evaluation_does_not_change_training():
 
 
 def test_extending_a_run_equals_a_longer_one():
-    train(*sac(), 192, SHORT, run_dir="whole", **LOOP)
-    train(*sac(), 128, SHORT, run_dir="parts", **LOOP)
-    train(*sac(), 192, SHORT, ckpt_path="parts", **LOOP)
+    train(*sac(), 48, SHORT, run_dir="whole", **BRIEF)
+    train(*sac(), 24, SHORT, run_dir="parts", **BRIEF)
+    train(*sac(), 48, SHORT, ckpt_path="parts", **BRIEF)
     assert_same_run("whole", "parts")
 
 
@@ -145,12 +151,12 @@ def test_extending_never_revives_a_decayed_value():
     assert "steps: 50" in Path("run/config.yaml").read_text()
 
 
-@pytest.mark.parametrize("at", [40, 100])  # before and after there is a best.ckpt
+@pytest.mark.parametrize("at", [22, 30])  # before and after there is a best.ckpt
 def test_a_fork_continues_exactly_and_leaves_its_source_alone(at):
-    train(*sac(), 192, SHORT, run_dir="whole", **LOOP)
-    stopped(*sac(), 192, SHORT, at=at, run_dir="source", **LOOP)
+    train(*sac(), 48, SHORT, run_dir="whole", **BRIEF)
+    stopped(*sac(), 48, SHORT, at=at, run_dir="source", **BRIEF)
     before = fingerprint("source")
-    train(*sac(), 192, SHORT, ckpt_path="source", run_dir="fork", **LOOP)
+    train(*sac(), 48, SHORT, ckpt_path="source", run_dir="fork", **BRIEF)
     assert fingerprint("source") == before
     shutil.rmtree("source")
     assert_same_run("whole", "fork")
@@ -158,9 +164,9 @@ def test_a_fork_continues_exactly_and_leaves_its_source_alone(at):
 
 def test_a_checkpoint_from_just_before_an_evaluation_does_not_repeat_it():
     data = {**SHORT, "eval_episodes": 1}
-    every = ModelCheckpoint(filename="{step}", every_n_train_steps=64, save_top_k=-1)
-    train(*sac(), 128, data, run_dir="whole", callbacks=[every], **LOOP)
-    train(*sac(), 128, data, ckpt_path="whole/checkpoints/step=64.ckpt", run_dir="fork", **LOOP)
+    every = ModelCheckpoint(filename="{step}", every_n_train_steps=24, save_top_k=-1)
+    train(*sac(), 48, data, run_dir="whole", callbacks=[every], **BRIEF)
+    train(*sac(), 48, data, ckpt_path="whole/checkpoints/step=24.ckpt", run_dir="fork", **BRIEF)
     assert table("fork/evaluations.csv") == table("whole/evaluations.csv")
     whole, fork = scalars("whole"), scalars("fork")
     assert all(fork[tag] == whole[tag] for tag in whole.keys() - {"time/fps"})
