@@ -52,10 +52,12 @@ def n_step_returns(
     Returns the discounted sum, the discount of the value to bootstrap from (0 after
     termination), and the position in the window of the last step used. Each is `[batch]`.
     """
-    offsets = torch.arange(reward.shape[1], device=reward.device)
-    position = torch.where(terminated | last, offsets, offsets[-1]).amin(1, keepdim=True)
-    total = (reward * gamma ** offsets.to(reward.dtype) * (offsets <= position)).sum(1)
-    discount = gamma ** (position + 1).to(reward.dtype) * ~terminated.gather(1, position)
+    steps = reward.shape[1]
+    offsets = torch.arange(steps, device=reward.device)
+    powers = gamma ** torch.arange(steps + 1, dtype=reward.dtype, device=reward.device)
+    position = torch.where(terminated | last, offsets, steps - 1).min(1, keepdim=True).values
+    total = (reward * powers[:-1]).masked_fill(offsets > position, 0).sum(1)
+    discount = powers[1:].take(position).masked_fill(terminated.gather(1, position), 0)
     return total, discount.squeeze(1), position.squeeze(1)
 
 

@@ -7,11 +7,25 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv, VectorWrapper
+from gymnasium.wrappers import RescaleAction
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from lightning_rl import EnvSpec, Rollout, RunError, machine
-from lightning_rl.data.replay import Replay, ReplayFiles, finals, transforms
+from lightning_rl.data.replay import (
+    Field,
+    Replay,
+    ReplayFiles,
+    Transform,
+    UniformSampler,
+    buffer,
+    finals,
+    transforms,
+)
 from lightning_rl.envs.spaces import MASK
 from lightning_rl.runs import chunks
+from tests.runs import small, train
+from tests.toys import Counter
 
 CPU = torch.device("cpu")
 
@@ -110,19 +124,32 @@ class World:
                 assert np.array_equal(obs[key][row], listed[index]["obs"][key])
                 assert np.array_equal(next_obs[key][row], last["next_obs"][key])
 
+    def assert_indexed_like_list(self, replay, capacity):
+        by_time = zip(*(listed[-capacity:] for listed in self.listed), strict=True)
+        listed, stored = [step for row in by_time for step in row], replay[:]
+        assert stored.action.ravel().tolist() == [step["action"] for step in listed]
+        assert stored.reward == pytest.approx([step["reward"] for step in listed], abs=1e-6)
+        assert stored.terminated.tolist() == [step["terminated"] for step in listed]
+        assert stored.truncated.tolist() == [s["done"] and not s["terminated"] for s in listed]
+        assert np.array_equal(stored.action_mask, [step["obs"][MASK] for step in listed])
+        for field in ("obs", "next_obs"):
+            assert list(getattr(stored, field)) == ["eye", "joint"]
+            for key, x in getattr(stored, field).items():
+                assert np.array_equal(x, [step[field][key] for step in listed])
+
 
 @pytest.mark.parametrize("case", range(60))
 def test_replay_equals_a_list_through_wraps_restarts_and_saves(case, tmp_path, monkeypatch):
     if case % 2:  # as for images, whose ring of final observations has to grow
         monkeypatch.setattr(finals, "_RESERVE", 1)
-    if case % 3 == 0:  # as on a GPU
-        monkeypatch.setattr(transforms, "_reads_only_ends", lambda _: False)
     rng = np.random.default_rng(case)
     envs, depth, steps, capacity = (int(rng.integers(1, top)) for top in (4, 5, 5, 25))
     world, alpha = World(rng, envs, depth), rng.choice([None, 0.6])
 
     def empty():
-        return world.replay(capacity, return_steps=steps, alpha=alpha)
+        replay = world.replay(capacity, return_steps=steps, alpha=alpha)
+        replay.storage.on_host = case % 3 > 0  # otherwise it computes in tensors, as on a GPU
+        return replay
 
     files = ReplayFiles(empty(), rank=0)
     for _ in range(12):
@@ -135,6 +162,7 @@ def test_replay_equals_a_list_through_wraps_restarts_and_saves(case, tmp_path, m
                 files = ReplayFiles(empty(), rank=0)
                 files.load(tmp_path, state)
         world.assert_sampled_from_list(files.replay, capacity, steps)
+        world.assert_indexed_like_list(files.replay, capacity)
         assert len(files.replay.storage.finals._rows) <= capacity * envs
         if rng.random() < 0.2:
             world.restart()
@@ -227,3 +255,164 @@ def test_sampling_frequencies_and_weights_follow_the_priorities():
     assert counts / 100_000 == pytest.approx(np.array([1, 2, 3, 4, 10]) / 20, abs=1e-3)
     assert weights[drawn == 1500] == pytest.approx(4**-0.5, rel=1e-5)
     assert replay.sampler.highest == pytest.approx(10)
+
+
+def counting(ends, rewards=None, **options):
+    """A replay of one environment that observes its step's number, and 100 more at an end."""
+    steps = len(ends)
+    count = np.arange(steps + 1, dtype=np.float32).reshape(-1, 1, 1)
+    start, never = np.array([True, *ends], bool)[:, None], np.zeros((steps, 1), bool)
+    last = {(t, 0): {"at": count[t, 0] + 100, "goal": -np.ones(1)} for t in np.flatnonzero(ends)}
+    obs = {"at": count, "goal": -np.ones_like(count)}
+    reward = np.array(rewards or [0.0] * steps)[:, None]
+    rollout = Rollout(obs, start, np.zeros((steps, 1, 1), int), reward, never, ~never, last)
+    space = spaces.Dict(dict.fromkeys(obs, spaces.Box(-1, 200, (1,))))
+    return Replay(EnvSpec(space, spaces.Discrete(2)), 1, 20, gamma=0.5, **options), rollout.to(CPU)
+
+
+def test_the_replay_is_indexed_like_a_list():
+    replay, experience = counting([0, 0, 1, 0, 0])
+    assert replay[:].obs["at"].shape == (0, 1)
+    replay.add(experience)
+    assert (replay[np.int64(1)].obs["at"].tolist(), replay[-1].obs["at"].tolist()) == ([1], [4])
+    assert (replay[2].next_obs["at"].tolist(), replay[2].truncated) == ([102], True)
+    assert replay[::-2].obs["at"].tolist() == [[4], [2], [0]]
+    assert replay[3:99].obs["at"].tolist() == [[3], [4]]
+    assert [step.obs["at"].item() for step in replay] == [0, 1, 2, 3, 4]
+    replay[:].obs["at"][:] = 9
+    assert replay[0].obs["at"] == 0
+    for index in (5, -6):
+        with pytest.raises(IndexError, match="holds 5 transitions"):
+            replay[index]
+
+
+def test_after_fit_the_replay_holds_the_environments_actions_and_no_autoreset_step():
+    taken = []
+
+    class Recorded(RescaleAction):
+        def step(self, action):
+            taken.append(action.tolist())
+            return super().step(action)
+
+    model = small("SAC", learning_starts=12)
+    vector = VectorWrapper(SyncVectorEnv([lambda: Recorded(Counter(), 10, 20)]))
+    train(model, vector, 12, {"eval_episodes": 0})
+    stored = model.replay[:]
+    assert len(model.replay) == 9 and stored.action.tolist() == taken
+    assert stored.obs.ravel().tolist() == [0, 1, 2] * 3
+    assert stored.next_obs.ravel().tolist() == [1, 2, 3] * 3
+
+
+class FinalGoal(Transform):
+    """Makes the place where an episode ended its goal, and rewards the step that reaches it."""
+
+    def attach(self, storage):
+        super().attach(storage)
+        self.end = storage.new_column(Field(np.int64))
+
+    def added(self, rows):
+        slots = torch.from_numpy(self.storage.slots(self.storage.rows))
+        ended = transforms.episode_ended(self.storage, slots)
+        self.end.view(-1)[slots] = torch.where(ended, slots, slots[-1]).flip(0).cummin(0)[0].flip(0)
+
+    def __call__(self, window, rng):
+        end = self.end.take(window.slots[:, 0])
+        goal = transforms.next_observations(self.storage, end, ["at"])["at"]
+        reached = window.slots == end[:, None]
+        return window._replace(reward=reached * 8.0, terminated=reached, replaced={"goal": goal})
+
+
+def test_a_transform_from_outside_relabels_before_returns_are_summed(tmp_path):
+    (saved, experience), (replay, _) = (
+        counting([0, 0, 1, 0, 0], return_steps=2, transforms=[FinalGoal()]) for _ in range(2)
+    )
+    saved.add(experience)
+    ReplayFiles(replay, 0).load(tmp_path, ReplayFiles(saved, 0).save(tmp_path))
+    for each in (saved, replay):
+        s = each.sample(100, np.random.default_rng(0))
+        fields = [s.obs["at"], s.next_obs["at"], s.obs["goal"], s.reward, s.discount]
+        assert torch.column_stack(fields).unique(dim=0).tolist() == [
+            [0, 2, 102, 0, 0.25],
+            [1, 102, 102, 4, 0],
+            [2, 102, 102, 8, 0],
+            [3, 5, 5, 4, 0],
+            [4, 5, 5, 8, 0],
+        ]
+        assert torch.equal(s.obs["goal"], s.next_obs["goal"])
+        assert (each[:].obs["goal"] == -1).all()
+
+
+class HalfFrom(UniformSampler):
+    """Takes half of each batch from another replay."""
+
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def sample(self, read, size, rng, beta):
+        own = super().sample(read, size // 2, rng, beta)
+        other = self.dataset.sample(size - size // 2, rng)
+        tensors = (sample._replace(weight=(), slots=()) for sample in (own, other))
+        return tree_map(lambda *x: torch.cat(x), *tensors)._replace(weight=None, slots=own.slots)
+
+
+def test_a_sampler_from_outside_mixes_in_a_dataset():
+    dataset, demonstrations = counting([0, 1], rewards=[7.0, 7.0])
+    replay, experience = counting([0, 0, 0], sampler=HalfFrom(dataset))
+    dataset.add(demonstrations)
+    replay.add(experience)
+    sample = replay.sample(100, np.random.default_rng(0))
+    assert sample.reward.tolist() == [0] * 50 + [7] * 50
+    assert sample.next_obs["at"][50:].unique().tolist() == [1, 101]
+
+
+def test_a_replay_whose_files_are_damaged_stays_empty_and_fills_again(tmp_path):
+    world = World(np.random.default_rng(0), 2, 3)
+    files = ReplayFiles(world.replay(10), rank=0)
+    for _ in range(4):
+        files.replay.add(world.experience(4))
+        state = files.save(tmp_path)
+    (tmp_path / state["chunks"][-1][0]).write_bytes(b"")
+    files, world = ReplayFiles(world.replay(10, alpha=0.6), rank=0), World(world.rng, 2, 3)
+    with pytest.raises(chunks.MissingRowsError, match="damaged"):
+        files.load(tmp_path, state)
+    assert len(files.replay) == 0
+    for _ in range(4):
+        files.replay.add(world.experience(4))
+        world.assert_sampled_from_list(files.replay, 10, 1)
+
+
+def test_a_replay_that_would_crowd_the_gpu_stays_on_the_host(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1000, 8000))
+    gpu = torch.device("cuda", 1)
+    assert [buffer._storage_device(gpu, size) for size in (250, 251)] == [gpu, CPU]
+
+
+def test_samples_from_the_host_arrive_on_the_learners_device():
+    replay, experience = counting([0, 1, 0], alpha=0.6, device="meta")
+    replay.add(experience)
+    *tensors, _ = replay.sample(4, np.random.default_rng(0))
+    assert {x.device.type for x in tree_leaves(tensors)} == {"meta"}
+    assert replay[0].obs["at"] == 0
+
+
+def test_sampling_on_a_device_never_waits_for_its_values(monkeypatch):
+    """The meta device has no values, so it refuses whatever would make a GPU wait."""
+    monkeypatch.setattr(buffer, "_storage_device", lambda learner, _: learner)
+    replay = World(np.random.default_rng(0), 2, 3).replay(10, return_steps=3, device="meta")
+    replay.storage.head = 5
+    assert replay.sample(4, np.random.default_rng(0)).next_obs["eye"].shape == (4, 3, 2, 2)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_a_replay_on_a_gpu_samples_and_saves_what_one_on_the_host_does(tmp_path):
+    gpu, samples = torch.device("cuda", 0), []
+    for device in (CPU, gpu):
+        world = World(np.random.default_rng(0), 2, 3)
+        saved, replay = (world.replay(10, return_steps=3, alpha=0.6, device=device) for _ in "ab")
+        for _ in range(5):
+            saved.add(tree_map_only(torch.Tensor, lambda x, d=device: x.to(d), world.experience(4)))
+        ReplayFiles(replay, 0).load(tmp_path, ReplayFiles(saved, 0).save(tmp_path))
+        assert replay.storage.device == device
+        world.assert_indexed_like_list(replay, 10)
+        samples.append(replay.sample(64, world.rng, 0.5).to(CPU))
+    torch.testing.assert_close(*samples, rtol=0, atol=0)

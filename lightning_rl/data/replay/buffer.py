@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lightning_rl.data.replay.records import Sample, StoredSteps
 from lightning_rl.data.replay.samplers import PrioritizedSampler, Sampler, UniformSampler
-from lightning_rl.data.replay.storage import Storage, take
+from lightning_rl.data.replay.storage import Storage
 from lightning_rl.data.replay.sum_tree import SumTree
 from lightning_rl.data.replay.transforms import (
     Transform,
@@ -20,6 +20,8 @@ from lightning_rl.data.replay.transforms import (
     n_step_window,
     next_observations,
     observations,
+    one_step_returns,
+    step_values,
 )
 from lightning_rl.data.rollout import Experience
 from lightning_rl.envs.spaces import MASK
@@ -97,13 +99,11 @@ class Replay:
 
     def __len__(self) -> int:
         """The number of transitions. A step that was spent on an autoreset is not one."""
-        storage = self.storage
-        return len(self._all_slots()) if storage.has_skips else len(storage.rows) * storage.envs
+        return len(self._steps())
 
     def __getitem__(self, index: SupportsIndex | slice) -> StoredSteps:
         """Copies of single steps as they happened: oldest first, and then by environment."""
-        storage = self.storage
-        steps = self._all_slots() if storage.has_skips else self._all_steps()
+        steps = self._steps()
         if isinstance(index, slice):
             return self._stored(np.array(steps[index], np.int64), slice(None))
         if not -len(steps) <= (position := operator.index(index)) < len(steps):
@@ -112,32 +112,38 @@ class Replay:
 
     def _read(self, chosen: np.ndarray, rng: np.random.Generator) -> Sample:
         storage = self.storage
-        slots = torch.from_numpy(chosen).to(storage.device)
-        window = n_step_window(storage, slots, self.return_steps)
-        for transform in self.transforms:
-            window = transform(window, rng)
-        reward, discount, last = n_step_sum(storage, window, self.gamma)
+        slots = storage.array(chosen)
+        if self.return_steps == 1 and not self.transforms:
+            reward, discount = one_step_returns(storage, slots, self.gamma)
+            last, replaced = slots, {}
+        else:
+            window = n_step_window(storage, slots, self.return_steps)
+            for transform in self.transforms:
+                window = transform(window, rng)
+            reward, discount, last = n_step_sum(storage, window, self.gamma)
+            replaced = window.replaced
         obs, next_obs = observations(storage, slots), next_observations(storage, last)
-        action, replaced = take(storage.columns["action"], slots), window.replaced
+        action = step_values(storage, "action", slots)
         sample = Sample(obs | replaced, action, reward, discount, next_obs | replaced, None, chosen)
         return sample if storage.device == self.device else sample.to(self.device)
 
-    def _all_steps(self) -> range:
-        return range(self.storage.first * self.storage.envs, self.storage.head * self.storage.envs)
-
-    def _all_slots(self) -> np.ndarray:
-        slots = self.storage.slots(self.storage.rows)
-        return slots[self.storage.valid.take(slots)]
+    def _steps(self) -> range | np.ndarray:
+        """The number of each transition, counted from the first step that was ever added."""
+        storage = self.storage
+        first, stop = storage.first * storage.envs, storage.head * storage.envs
+        if not storage.has_skips:
+            return range(first, stop)
+        return first + np.flatnonzero(storage.valid.take(storage.slots(storage.rows)))
 
     def _stored(self, steps: np.ndarray, part: int | slice) -> StoredSteps:
         storage = self.storage
-        slots = torch.from_numpy(steps % storage.slot_count).to(storage.device)
+        slots = steps % storage.slot_count
         obs, next_obs = (
             {name: x.numpy(force=True)[part] for name, x in read(storage, slots).items()}
             for read in (observations, next_observations)
         )
         action, reward, terminated = (
-            take(storage.columns[name], slots).numpy(force=True)
+            step_values(storage, name, slots).numpy(force=True)
             for name in ("action", "reward", "terminated")
         )
         truncated = episode_ended(storage, slots).numpy(force=True) & ~terminated

@@ -1,4 +1,4 @@
-"""The shapes of a replay's columns, and their allocation."""
+"""The shapes of a replay's columns, and their allocation and reading."""
 
 import math
 from typing import Any, NamedTuple
@@ -9,6 +9,9 @@ from torch import Tensor
 
 from lightning_rl.envs.spaces import MASK, Layout, action_choices, storage_dtype
 from lightning_rl.envs.spec import EnvSpec
+
+Array = Any
+"""A tensor, or a NumPy view of one on the host, where a small operation costs a third as much."""
 
 
 class Field(NamedTuple):
@@ -27,6 +30,15 @@ class Field(NamedTuple):
         if device.type == "cpu":
             return torch.from_numpy(np.zeros((*leading, *self.shape), self.dtype))
         return self.zeros((), torch.device("cpu")).to(device).expand(*leading, *self.shape).clone()
+
+
+def take(column: Tensor, index: Array, leading: int = 2) -> Array:
+    """The values at flat indices into a column's `leading` axes, in the type of `index`."""
+    if isinstance(index, np.ndarray):
+        values = column.numpy()
+        return values.reshape(-1, *values.shape[leading:]).take(index, 0)
+    flat = column.flatten(0, leading - 1)
+    return flat.index_select(0, index.flatten()).unflatten(0, index.shape)
 
 
 def frame_fields(spec: EnvSpec) -> dict[str, Field]:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rl.data.replay.columns import Field
+from lightning_rl.data.replay.columns import Array, Field, take
 
 _RESERVE = 160
 """The most bytes set aside for each step: 38 floats, or an Atari frame for every 45 steps."""
@@ -66,9 +66,9 @@ class FinalObservations:
         for name, column in self._frames.items():
             column.index_copy_(0, index, frames[name][-count:].to(column))
 
-    def at(self, name: str, slots: Tensor) -> Tensor:
+    def at(self, name: str, slots: Array) -> Array:
         """One leaf of the frames that are kept under `slots`. Any other slot gives some frame."""
-        return self._frames[name].index_select(0, self._places.index_select(0, slots))
+        return take(self._frames[name], take(self._places, slots, 1), 1)
 
     def clear(self) -> None:
         """Free every place."""

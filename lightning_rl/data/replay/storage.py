@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rl.data.replay.columns import Field, frame_fields, step_fields
+from lightning_rl.data.replay.columns import Array, Field, frame_fields, step_fields, take
 from lightning_rl.data.replay.finals import FinalObservations
 from lightning_rl.data.rollout import Experience
 from lightning_rl.envs.spaces import MASK
@@ -37,6 +37,7 @@ class Storage:
 
     def __init__(self, spec: EnvSpec, envs: int, size: int, device: torch.device) -> None:
         self.envs, self.depth, self.device = envs, spec.frame_stack, device
+        self.on_host = device.type == "cpu"
         self.capacity = max(1, size // envs)
         self.length = self.capacity + self.depth  # with the oldest stack's frames and the open row
         self.slot_count = self.length * envs
@@ -65,14 +66,20 @@ class Storage:
         return range(self.first, self.head)
 
     def new_column(self, field: Field) -> Tensor:
-        """Zeros, `[row, env, ...]`."""
+        """Zeros, `[row, env, ...]`, on the storage's device."""
         return field.zeros((self.length, self.envs), self.device)
 
     def slots(self, rows: range) -> np.ndarray:
         """The slots of consecutive rows, by row and then by environment."""
         return np.arange(rows.start * self.envs, rows.stop * self.envs) % self.slot_count
 
-    def shifted(self, slots: Tensor, steps: Tensor | int) -> Tensor:
+    def array(self, values: Tensor | np.ndarray) -> Array:
+        """`values` where the storage lies: a NumPy array on the host, and a tensor on a GPU."""
+        if not self.on_host:
+            return torch.as_tensor(values, device=self.device)
+        return values if isinstance(values, np.ndarray) else values.numpy(force=True)
+
+    def shifted(self, slots: Array, steps: Array | int) -> Array:
         """The slots that lie `steps` later in the same environments."""
         return (slots + steps * self.envs) % self.slot_count
 
@@ -81,31 +88,34 @@ class Storage:
         # Episode ends and skipped steps are the only values that a GPU sends to the host.
         start, valid = experience.start.numpy(force=True), experience.valid.numpy(force=True)
         row, columns = self.head, self.columns
-        frames = self._newest_frames(experience.obs)
+        frames = {name: self.array(x) for name, x in self._newest_frames(experience.obs).items()}
         if row == 0 or all(start[0].tolist()):
             self._restart(frames)
-        age = _ages(columns["age"].select(0, row % self.length).numpy(force=True), start[1:])
-        self.write(columns["age"], row + 1, torch.from_numpy(age))
+        age = _ages(self._open_age(), start[1:])
+        self.write(columns["age"], row + 1, age)
         for name, x in frames.items():
             self.write(self.frames[name], row + 1, x[1:])
         self.write(columns["action"], row, experience.action)
         self.write(columns["reward"], row, experience.reward)
         self.write(columns["terminated"], row, experience.terminated)
-        self.write(torch.from_numpy(self.valid), row, torch.from_numpy(valid))
+        self.write(self.valid, row, valid)
         self.has_skips |= bool(np.count_nonzero(valid) < valid.size)
         self.head += len(valid)
         self.first = max(self.first, self.head - self.capacity)
         if len(ends := start[1:].ravel().nonzero()[0]):
             self._keep_finals(row + 1, ends, self._newest_frames(experience.final_obs))
 
-    def write(self, column: Tensor, row: int, values: Tensor) -> None:
+    def write(self, column: Array, row: int, values: Array) -> None:
         """Write `[time, env, ...]` from `row` on, around the ring."""
+        if isinstance(column, Tensor):
+            column, values = self.array(column), self.array(values)
         place, count = row % self.length, values.shape[0]
-        if place + count <= self.length:
+        if count <= (fitting := self.length - place):
             column[place : place + count] = values
+        elif (overwritten := count - self.length) > 0:
+            self.write(column, row + overwritten, values[overwritten:])
         else:
-            places = torch.arange(place, place + count, device=column.device) % self.length
-            column.index_copy_(0, places[-self.length :], values[-self.length :].to(column))
+            column[place:], column[: count - fitting] = values[:fitting], values[fitting:]
 
     def clear(self) -> None:
         """Forget every step."""
@@ -113,16 +123,19 @@ class Storage:
         self.has_skips = False
         self.finals.clear()
 
-    def _restart(self, frames: dict[str, Tensor]) -> None:
+    def _open_age(self) -> np.ndarray:
+        age = self.array(self.columns["age"])[self.head % self.length]
+        return age if isinstance(age, np.ndarray) else np.asarray(age.cpu())
+
+    def _restart(self, frames: dict[str, Array]) -> None:
         """Put first observations into the open row, whose own become final ones."""
-        place = self.head % self.length
-        age = self.columns["age"][place]
-        if len(cut := age.numpy(force=True).nonzero()[0]):
+        if len(cut := self._open_age().nonzero()[0]):
+            place = self.head % self.length
             open_row = {name: column[place : place + 1] for name, column in self.frames.items()}
             self._keep_finals(self.head, cut, open_row)
-            age.zero_()
+            self.columns["age"][place] = 0
         for name, x in frames.items():
-            self.frames[name][place] = x[0]
+            self.write(self.frames[name], self.head, x[:1])
 
     def _keep_finals(self, row: int, ends: np.ndarray, frames: dict[str, Tensor]) -> None:
         """`ends` are flat indices into `frames`, which are `[time, env, ...]` from `row` on."""
@@ -148,14 +161,9 @@ class Storage:
             )
 
 
-def take(column: Tensor, slots: Tensor) -> Tensor:
-    """The values of a `[row, env, ...]` column at a vector of slots."""
-    return column.flatten(0, 1).index_select(0, slots)
-
-
 def _ages(age: np.ndarray, start: np.ndarray) -> np.ndarray:
     """The ages of the `[time, env]` observations that follow those whose ages are `age`."""
-    time = np.arange(1, len(start) + 1)[:, None]
-    began = np.maximum.accumulate(np.where(start, time, -age))
-    ages: np.ndarray = np.minimum(time - began, _MAX_AGE)
-    return ages
+    ages: np.ndarray = age + np.arange(1, len(start) + 1)[:, None]
+    if np.count_nonzero(start):
+        ages -= np.maximum.accumulate(ages * start)
+    return np.minimum(ages, _MAX_AGE).astype(np.int16)

@@ -1,6 +1,6 @@
 """From stored steps to transitions: frame stacks, n-step returns, and changes to what was stored.
 
-Every function takes a vector of slots on the storage's device.
+Slots are a tensor or a NumPy array. Results are tensors on the storage's device.
 """
 
 from collections.abc import Collection
@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_rl.data.replay.columns import Array, take
 from lightning_rl.data.replay.records import Window
-from lightning_rl.data.replay.storage import Storage, take
+from lightning_rl.data.replay.storage import Storage
 from lightning_rl.functional import n_step_returns
 
 
@@ -33,50 +34,58 @@ class Transform:
         raise NotImplementedError
 
 
-def observations(storage: Storage, slots: Tensor, names: Collection[str] = ()) -> dict[str, Tensor]:
+def observations(storage: Storage, slots: Array, names: Collection[str] = ()) -> dict[str, Tensor]:
     """The observations at which the steps' actions were chosen: all leaves, or those named."""
-    return _stacks(storage, slots, slots, names or storage.frames)
+    slots = storage.array(slots)
+    return _tensors(_stacks(storage, slots, slots, names or storage.frames))
 
 
 def next_observations(
-    storage: Storage, slots: Tensor, names: Collection[str] = ()
+    storage: Storage, slots: Array, names: Collection[str] = ()
 ) -> dict[str, Tensor]:
     """The true observations that followed the steps, also where an episode ended."""
+    slots = storage.array(slots)
     following = storage.shifted(slots, 1)
     obs = _stacks(storage, following, slots, names or storage.frames, later=1)
-    newest = {name: x.select(1, -1) if name in storage.stacked else x for name, x in obs.items()}
-    ended = storage.columns["age"].take(following).logical_not()
-    if not _reads_only_ends(storage):
+    newest = {name: x[:, -1] if name in storage.stacked else x for name, x in obs.items()}
+    ended = take(storage.columns["age"], following) == 0
+    if not storage.on_host:  # a GPU would have to wait for the number of episode ends
         for name, x in newest.items():
             final = storage.finals.at(name, following)
             x.copy_(torch.where(ended.view(-1, *[1] * (x.ndim - 1)), final, x))
-    elif (ends := ended.nonzero().view(-1)).numel():
+    elif len(ends := ended.nonzero()[0]):
         for name, x in newest.items():
-            x.index_copy_(0, ends, storage.finals.at(name, following.take(ends)))
-    return obs
+            x[ends] = storage.finals.at(name, following[ends])
+    return _tensors(obs)
 
 
-def episode_ended(storage: Storage, slots: Tensor) -> Tensor:
-    """True for a step that was the last of its episode. `slots` may have any shape."""
-    return storage.columns["age"].take(storage.shifted(slots, 1)).logical_not()
+def step_values(storage: Storage, name: str, slots: Array) -> Tensor:
+    """The steps' values in one of the storage's `columns`."""
+    return _tensor(take(storage.columns[name], storage.array(slots)))
 
 
-def n_step_window(storage: Storage, slots: Tensor, steps: int) -> Window:
+def episode_ended(storage: Storage, slots: Array) -> Tensor:
+    """True for a step that was the last of its episode."""
+    return _tensor(take(storage.columns["age"], storage.shifted(storage.array(slots), 1)) == 0)
+
+
+def one_step_returns(storage: Storage, slots: Array, gamma: float) -> tuple[Tensor, Tensor]:
+    """The steps' rewards, and the discounts of what follows, in fewer operations than a window."""
+    goes_on = ~take(storage.columns["terminated"], storage.array(slots))
+    return step_values(storage, "reward", slots), _tensor(goes_on * np.float32(gamma))
+
+
+def n_step_window(storage: Storage, slots: Array, steps: int) -> Window:
     """The steps at `slots`, each with the `steps - 1` that follow it."""
-    slots = slots.unsqueeze(1)
-    if steps > 1:
-        slots = storage.shifted(slots, torch.arange(steps, device=slots.device))
-    columns = storage.columns
-    return Window(slots, columns["reward"].take(slots), columns["terminated"].take(slots), {})
+    slots = storage.shifted(storage.array(slots)[:, None], _offsets(storage, 0, steps))
+    reward, terminated = (step_values(storage, name, slots) for name in ("reward", "terminated"))
+    return Window(_tensor(slots), reward, terminated, {})
 
 
 def n_step_sum(storage: Storage, window: Window, gamma: float) -> tuple[Tensor, Tensor, Tensor]:
     """Each window's discounted reward, the discount of what follows, and its last step's slot."""
     slots, reward, terminated, _ = window
-    if slots.shape[1] == 1:
-        discount = torch.full_like(reward, gamma).masked_fill_(terminated, 0)
-        return reward.view(-1), discount.view(-1), slots.view(-1)
-    newest = slots // storage.envs == (storage.head - 1) % storage.length
+    newest = _tensor(storage.array(slots) // storage.envs == (storage.head - 1) % storage.length)
     last = episode_ended(storage, slots) | newest
     # In double precision, the order in which a device adds does not show in the result.
     total, discount, position = n_step_returns(reward.double(), terminated, last, gamma)
@@ -84,25 +93,32 @@ def n_step_sum(storage: Storage, window: Window, gamma: float) -> tuple[Tensor, 
 
 
 def _stacks(
-    storage: Storage, newest: Tensor, slots: Tensor, names: Collection[str], later: int = 0
-) -> dict[str, Tensor]:
+    storage: Storage, newest: Array, slots: Array, names: Collection[str], later: int = 0
+) -> dict[str, Array]:
     """The observations that end on the frames at `newest`, which lie `later` steps after `slots`.
 
     A stack that would reach back past the start of its episode repeats the first frame.
     """
-    if not storage.stacked:
-        return {name: take(storage.frames[name], newest) for name in names}
-    offsets = torch.arange(later + 1 - storage.depth, later + 1, device=slots.device)
-    slots = slots.unsqueeze(1)
-    stacks = storage.shifted(slots, torch.maximum(offsets, -storage.columns["age"].take(slots)))
+    stacks = newest
+    if storage.stacked:
+        offsets = _offsets(storage, later + 1 - storage.depth, later + 1)
+        age = take(storage.columns["age"], slots[:, None])
+        stacks = storage.shifted(slots[:, None], (offsets + age).clip(0) - age)
     return {
-        name: take(storage.frames[name], stacks.view(-1)).unflatten(0, stacks.shape)
-        if name in storage.stacked
-        else take(storage.frames[name], newest)
+        name: take(storage.frames[name], stacks if name in storage.stacked else newest)
         for name in names
     }
 
 
-def _reads_only_ends(storage: Storage) -> bool:
-    """Finding the few episode ends saves a CPU from copying frames, but makes a GPU wait."""
-    return storage.device.type == "cpu"
+def _offsets(storage: Storage, start: int, stop: int) -> Array:
+    if storage.on_host:
+        return np.arange(start, stop)
+    return torch.arange(start, stop, device=storage.device)
+
+
+def _tensor(values: Array) -> Tensor:
+    return values if isinstance(values, Tensor) else torch.from_numpy(values)
+
+
+def _tensors(leaves: dict[str, Array]) -> dict[str, Tensor]:
+    return {name: _tensor(x) for name, x in leaves.items()}
