@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+from urllib.parse import quote
 
 from lightning_rl.errors import InputError, RunError, notice, require
 from lightning_rl.progress import progress_bar
@@ -92,7 +93,9 @@ class _Search:
 
         self.optuna, self.space, self.root, self.threads = optuna, space, root, threads
         self.states = optuna.trial.TrialState
-        url = URL.create("sqlite", database=str(root.resolve() / DATABASE)).render_as_string()
+        # SQLAlchemy takes only UTF-8 text, but SQLite's own URIs can spell any path.
+        uri = f"file:{quote(os.fsencode(root.resolve() / DATABASE), safe='')}"
+        url = URL.create("sqlite", database=uri, query={"uri": "true"}).render_as_string()
         try:
             self.storage = optuna.storages.RDBStorage(url)
         except DatabaseError as error:
