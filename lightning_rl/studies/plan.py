@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import json
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError
-from lightning_rl.runs.run_folder import safe_name
+from lightning_rl.runs.run_folder import safe_name, system_name
 from lightning_rl.settings import layers
 from lightning_rl.settings.layers import Assignment
 from lightning_rl.settings.presets import find_config
@@ -99,7 +98,7 @@ def base_settings(base: Any, path: Path) -> list[Assignment]:
         return []
     if not isinstance(base, str):
         raise InputError(f"base: expected a config file or a preset, got {base!r}.")
-    return layers.from_file(find_config(_as_file_name(base), path.parent))
+    return layers.from_file(find_config(system_name(base), path.parent))
 
 
 def assignments_in(settings: Mapping[str, Any], path: Path) -> list[Assignment]:
@@ -137,11 +136,6 @@ def shown(value: Any) -> str:
 
 def _folder_name(text: str) -> str:
     """A name that had to be altered gets a digest, so that two never meet."""
-    name = _as_file_name(safe_name(text))
-    is_altered = name != _as_file_name(text)
+    name = safe_name(text)
+    is_altered = name != system_name(text)
     return f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:6]}" if is_altered else name
-
-
-def _as_file_name(text: str) -> str:
-    """Text from a study's file stands for its UTF-8 bytes, also where the locale is ASCII."""
-    return os.fsdecode(text.encode(errors="surrogateescape"))
