@@ -132,9 +132,7 @@ class Collector:
         rows = done.nonzero()[0]
         for name, x in step.final_obs.items():
             rollout.final_obs[name][t][rows] = x.take(rows, 0)
-        if rollout.totals is None:
-            rollout.totals = EpisodeTotals.zeros(*rollout.reward.shape)
-        totals = rollout.totals
-        totals.step[t], totals.success[t] = self.clock.steps, step.success
-        totals.reward[t], totals.length[t] = self._returns, self._vector_steps - self._began
+        returns, lengths = self._returns.copy(), self._vector_steps - self._began
+        totals = EpisodeTotals(self.clock.steps, done & step.valid, returns, lengths, step.success)
+        rollout.totals.append(totals)
         self._returns[rows], self._began[rows] = 0.0, self._vector_steps

@@ -60,20 +60,21 @@ class Episode(NamedTuple):
 
 
 class EpisodeTotals(NamedTuple):
-    """The fields of `Episode`, each `[time, env]`. They count only where an episode ended.
+    """Every environment's episode so far, at a vector step that ended some.
 
-    `success` is NaN where the environment reported none.
+    Attributes:
+        step: The step count.
+        finished: `[env]`, true where an episode ended. The other rows mean nothing.
+        reward: `[env]`, raw returns.
+        length: `[env]`.
+        success: `[env]`, NaN where the environment reported none.
     """
 
-    step: np.ndarray
+    step: int
+    finished: np.ndarray
     reward: np.ndarray
     length: np.ndarray
     success: np.ndarray
-
-    @classmethod
-    def zeros(cls, *shape: int) -> "EpisodeTotals":
-        """Totals to be filled in."""
-        return cls(np.zeros(shape, int), np.zeros(shape), np.zeros(shape, int), np.zeros(shape))
 
 
 @dataclass(init=False)
@@ -93,7 +94,7 @@ class Rollout:
         states: `[time, env, 2, layer, size]`, the LSTM state from which each action was chosen.
         final_obs: Raw leaves, `[time, env, ...]`: the last observation of each episode that ended,
             and zeros elsewhere.
-        totals: The returns and lengths of the episodes. It may be None if none ended.
+        totals: Those of each vector step that ended an episode.
         logged: `[time, env]` for each key in `data.log_info`, with NaN where there was no value.
     """
 
@@ -105,7 +106,7 @@ class Rollout:
     valid: np.ndarray
     states: np.ndarray | None
     final_obs: Leaves
-    totals: EpisodeTotals | None
+    totals: list[EpisodeTotals]
     logged: dict[str, np.ndarray]
 
     def __init__(
@@ -122,12 +123,12 @@ class Rollout:
         info: dict[str, list[float]] | None = None,
         *,
         final_obs: Leaves | None = None,
-        totals: EpisodeTotals | None = None,
+        totals: list[EpisodeTotals] | None = None,
         logged: dict[str, np.ndarray] | None = None,
     ) -> None:
         self.obs, self.start, self.action, self.reward = obs, start, action, reward
         self.terminated, self.valid, self.states = terminated, valid, states
-        self.totals, self.logged = totals, logged or {}
+        self.totals, self.logged = totals or [], logged or {}
         if final_obs is None or finals is not None:
             final_obs = {name: _lazy_zeros_like(x[1:]) for name, x in obs.items()}
         self.final_obs = final_obs
@@ -157,13 +158,10 @@ class Rollout:
         """The episodes that finished, in order."""
         if self._episodes is None:
             self._episodes = []
-            if self.totals is not None:
-                finished = self.done & self.valid
-                columns = [column[finished].tolist() for column in self.totals]
-                self._episodes = [
-                    Episode(step, reward, length, None if math.isnan(success) else success)
-                    for step, reward, length, success in zip(*columns, strict=True)
-                ]
+            for step, finished, reward, length, success in self.totals:
+                for env in finished.nonzero()[0].tolist():
+                    won = None if math.isnan(success.item(env)) else success.item(env)
+                    self._episodes.append(Episode(step, reward.item(env), length.item(env), won))
         return self._episodes
 
     @episodes.setter

@@ -9,7 +9,7 @@ from gymnasium.vector.utils import batch_space
 
 from lightning_rl import checks
 from lightning_rl.envs.step import LIFE_LOST
-from lightning_rl.errors import require
+from lightning_rl.errors import InputError, require
 from lightning_rl.machine import usable_cores
 
 _DEFAULTS = {
@@ -62,6 +62,13 @@ def emulator_arguments(options: dict[str, Any]) -> dict[str, Any]:
 def wrap_atari(env: gym.Env[Any, Any], options: dict[str, Any]) -> gym.Env[Any, Any]:
     """No-op starts, frame skip with max pooling, resizing, FIRE and life loss."""
     require("cv2", "Atari", "atari", "opencv-python-headless")
+    game: Any = env.unwrapped
+    fire = options["fire_reset"] and game.get_action_meanings()[1:2] == ["FIRE"]
+    if isinstance(env.action_space, gym.spaces.Box) and (fire or options["noop_max"]):
+        raise InputError(
+            "data.env_kwargs.continuous: the Atari pipeline starts a game by pressing NOOP and "
+            "FIRE, which are discrete actions. Set data.atari: {noop_max: 0, fire_reset: false}."
+        )
     env = gym.wrappers.AtariPreprocessing(
         env,
         noop_max=options["noop_max"],

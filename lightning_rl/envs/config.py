@@ -56,11 +56,13 @@ class EnvConfig:
             raise InputError(f"data.env_kwargs: expected a mapping, got {env_kwargs!r}.")
         if not isinstance(wrappers or [], list | tuple):
             raise InputError(f"data.wrappers: expected a list, got {wrappers!r}.")
+        frames = None if pixels is None or pixels is False else pixel_options(pixels)
+        if frames:
+            prepare_rendering()  # before the user's module imports a renderer
         for wrapper in wrappers or ():
             _wrapper(wrapper)
         source = _source(env)
         game = _game_options(source, atari, env_kwargs or {})
-        frames = None if pixels is None or pixels is False else pixel_options(pixels)
         if game and frames:
             raise InputError("data.pixels: an Atari game already gives frames. Use data.atari.")
         if game:
@@ -196,8 +198,8 @@ def _source(env: Any) -> Any:
         if not PLACEHOLDER.fullmatch(env) and is_id(env):
             return find_registered(env.strip())
         found = resolve("data.env", env)
-        # A name travels to a worker better than the class that a file defines.
-        return env if callable(found) else found
+        # A name travels to a worker better than a file's class, but no worker runs the script.
+        return env if callable(found) and not env.startswith("__main__") else found
     if not callable(env) and not isinstance(env, VectorEnv | EnvSpec):
         if env is None or isinstance(env, int | float | list | dict):
             raise InputError(f"data.env: expected an id such as Pendulum-v1, got {env!r}.")

@@ -1,6 +1,8 @@
 """Rendering without a display."""
 
+import contextlib
 import ctypes.util
+import importlib
 import os
 import sys
 from pathlib import Path
@@ -15,6 +17,11 @@ _NO_OPENGL = (
     "Rendering MuJoCo without a display needs OpenGL. Install it with: apt-get install libosmesa6 "
     "(or libegl1 on a machine with a GPU). MUJOCO_GL=osmesa or egl chooses between them."
 )
+_BACK_END_MODULES = (
+    "mujoco.rendering.classic.gl_context",
+    "mujoco.gl_context",
+    "dm_control._render",
+)
 
 
 def has_display() -> bool:
@@ -23,7 +30,7 @@ def has_display() -> bool:
 
 
 def prepare_rendering() -> None:
-    """Choose back ends that work headless. MuJoCo reads its choice when it is imported."""
+    """Choose back ends that work headless."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
@@ -35,7 +42,18 @@ def prepare_rendering() -> None:
         for library in ("EGL", "OSMesa") if gpu else ("OSMesa", "EGL"):
             if ctypes.util.find_library(library):
                 os.environ["MUJOCO_GL"] = library.lower()
+                _choose_again()
                 break
+
+
+def _choose_again() -> None:
+    """MuJoCo and dm_control read `MUJOCO_GL` at their import, which may have come earlier."""
+    for name in _BACK_END_MODULES:
+        if name in sys.modules:
+            with contextlib.suppress(Exception):  # the first frame will report what is missing
+                module = importlib.reload(sys.modules[name])
+                if hasattr(module, "GLContext"):
+                    vars(sys.modules["mujoco"])["GLContext"] = module.GLContext
 
 
 def render_frame(env: gym.Env[Any, Any]) -> np.ndarray:

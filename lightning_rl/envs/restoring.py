@@ -1,6 +1,7 @@
 """Putting one environment back in the middle of its episode."""
 
 import copy
+import os
 from collections import deque
 from typing import Any
 
@@ -38,6 +39,10 @@ class Restorer:
 
     def restore(self, state: dict[str, Any]) -> Any:
         """Return to the saved state and give its observation."""
+        for wrapper in self._wrappers:
+            if isinstance(wrapper, gym.wrappers.RecordVideo):
+                # The launch's own reset began a clip that would replace the run's first video.
+                wrapper.recording, wrapper.recorded_frames = False, []
         try:
             return self._continue(state)
         finally:  # a new episode, too, needs what wrappers carry between episodes
@@ -52,13 +57,13 @@ class OwnState(Restorer):
     """Through the environment's `state_dict`, and the plain attributes of the wrappers above it."""
 
     def save(self, observation: Any) -> dict[str, Any]:
-        generator = self.env.unwrapped.np_random.bit_generator.state
+        generator = _generator_state(self.env)
         return {"method": "state_dict", "layers": _saved(_layers(self.env)), "generator": generator}
 
     def _continue(self, state: dict[str, Any]) -> Any:
         if state["method"] != "state_dict":
             raise CannotRestoreError("the checkpoint holds no state_dict of this environment")
-        self.env.unwrapped.np_random.bit_generator.state = state["generator"]
+        _set_generator_state(self.env, state["generator"])
         _load(_layers(self.env), state["layers"])
         return None
 
@@ -79,7 +84,7 @@ class ActionReplay(Restorer):
         if self._remembering:
             self._origin["wrappers"] = _saved(self._remembering)
         if seed is None:
-            self._origin["generator"] = self.env.unwrapped.np_random.bit_generator.state
+            self._origin["generator"] = _generator_state(self.env)
             if self._emulator is not None:
                 self._origin["emulator"] = self._emulator.cloneState(include_rng=True).serialize()
 
@@ -103,7 +108,7 @@ class ActionReplay(Restorer):
             raise CannotRestoreError("the checkpoint does not hold the episode's actions")
         origin = state["origin"]
         if "generator" in origin:
-            self.env.unwrapped.np_random.bit_generator.state = origin["generator"]
+            _set_generator_state(self.env, origin["generator"])
         if "emulator" in origin and self._emulator is not None:
             from ale_py import ALEState
 
@@ -138,6 +143,21 @@ def choose_restorer(env: gym.Env[Any, Any], resume_env: str | None) -> Restorer:
     )
 
 
+def _generator_state(env: gym.Env[Any, Any]) -> Any:
+    """Older code, and dm_control, keep a `RandomState` where Gymnasium has a `Generator`."""
+    rng: Any = env.unwrapped.np_random
+    is_older = isinstance(rng, np.random.RandomState)
+    return rng.get_state(legacy=False) if is_older else rng.bit_generator.state
+
+
+def _set_generator_state(env: gym.Env[Any, Any], state: Any) -> None:
+    rng: Any = env.unwrapped.np_random
+    if isinstance(rng, np.random.RandomState):
+        rng.set_state(state)
+    else:
+        rng.bit_generator.state = state
+
+
 def _layers(env: Any) -> list[Any]:
     return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
@@ -164,8 +184,27 @@ def _load(layers: list[Any], states: list[Any]) -> None:
         for name, value in saved.items():
             if isinstance(getattr(layer, name, None), RunningMeanStd):
                 vars(getattr(layer, name)).update(value)
-            elif name in vars(layer):
+            elif name in vars(layer) and _may_restore(layer, name, value):
                 setattr(layer, name, value)
+
+
+def _may_restore(layer: Any, name: str, saved: Any) -> bool:
+    """A checkpoint must not choose where files are written, so Gymnasium's wrappers take no text.
+
+    That holds for the attributes that a subclass adds, too. A path object is never replaced.
+    """
+    current = getattr(layer, name)
+    if isinstance(layer, gym.wrappers.RecordVideo) and name in ("recording", "recorded_frames"):
+        return False  # a clip cannot go on without its name
+    if any(base.__module__.startswith("gymnasium.wrappers") for base in type(layer).__mro__):
+        return _is_numeric(saved) and not isinstance(current, str | os.PathLike)
+    return not isinstance(current, os.PathLike)
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, list | tuple | deque | dict):
+        return all(map(_is_numeric, value.values() if isinstance(value, dict) else value))
+    return value is None or np.asarray(value).dtype.kind in "biuf"
 
 
 def saves_itself(layer: Any) -> bool:

@@ -46,18 +46,22 @@ class Screen:
             _require_finite(step.reward, "the reward")
         self.check_obs(step.obs, None if resetting is None else ~resetting)
         if step.any_ended:
+            self._check_floats(step.final_obs)
             # Nothing is learned from a terminal state, so it may lie one step off the board.
-            self._check_values(step.final_obs, step.done & ~step.terminated)
+            for leaf in self._categories:
+                leaf.check_categories(step.final_obs[leaf.name], step.done & ~step.terminated)
 
     def check_obs(self, obs: Leaves, used: np.ndarray | None = None) -> None:
         """`used` marks the rows that an action will be chosen from. By default that is all."""
-        self._check_values(obs, used)
+        self._check_floats(obs)
+        for leaf in self._categories:
+            leaf.check_categories(obs[leaf.name], used)
         if MASK in obs:
             legal = np.logical_or.reduceat(obs[MASK], self._part_starts, axis=1).all(1)
             if not legal.all():
                 raise NoLegalActionError(int(legal.argmin()))
 
-    def _check_values(self, obs: Leaves, used: np.ndarray | None) -> None:
+    def _check_floats(self, obs: Leaves) -> None:
         if floats := self._floats:
             if len(floats) == 1:
                 values = obs[floats[0].name]
@@ -65,8 +69,6 @@ class Screen:
                 values = np.concatenate([obs[leaf.name] for leaf in floats], axis=None)
             if not _all_below(values, self._limit):
                 self._explain(obs)
-        for leaf in self._categories:
-            leaf.check_categories(obs[leaf.name], used)
 
     def _explain(self, obs: Leaves) -> None:
         for leaf in self._floats:
@@ -88,7 +90,7 @@ def _all_below(values: np.ndarray, limit: float) -> bool:
     # For a few numbers, Python is quicker than two calls of NumPy.
     if values.size <= 64 and math.hypot(*values.ravel().tolist()) < limit:
         return True
-    return bool(np.abs(values).max() < limit)
+    return bool(np.abs(values).max(initial=0) < limit)
 
 
 def _require_finite(values: np.ndarray, place: str) -> None:

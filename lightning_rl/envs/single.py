@@ -11,7 +11,7 @@ from lightning_rl.envs.masks import MASK_KEY, flat_mask
 from lightning_rl.envs.restoring import CannotRestoreError, choose_restorer
 from lightning_rl.envs.spaces import MASK, Leaf
 from lightning_rl.envs.step import LIFE_LOST, SUCCESS
-from lightning_rl.envs.values import SCALARS, MisfitError, info_number, one_number
+from lightning_rl.envs.values import MisfitError, info_number, one_number
 from lightning_rl.errors import InputError, RunError
 
 
@@ -78,19 +78,16 @@ class SingleEnv:
             own = action.copy() if isinstance(action, np.ndarray) else action  # it may be rewritten
             self._observation, reward, terminated, truncated, info = self.env.step(own)
             buffers.reward[index] = (
-                reward if type(reward) in SCALARS else one_number(reward, "reward")
+                reward if type(reward) is float else one_number(reward, "reward")
             )
-            if type(terminated) not in SCALARS or type(truncated) not in SCALARS:
-                terminated = one_number(terminated, "terminated")
-                truncated = one_number(truncated, "truncated")
             if info or buffers.info:
                 self._write_info(info or {})
-            if not (terminated or truncated):
-                self._write(self._obs)
+            if (terminated is False and truncated is False) or not self._end(terminated, truncated):
+                for leaf, row in self._obs:
+                    row[...] = leaf.read(self._observation)
                 if info or self._masked:
                     self._write_mask(self._mask, info)
                 return
-            buffers.ends[0, index], buffers.ends[1, index] = terminated, truncated
             buffers.success[index] = info_number(info.get(SUCCESS), SUCCESS) if info else np.nan
             self._write(self._final_obs)
             self._write_mask(self._final_mask, info)
@@ -118,6 +115,13 @@ class SingleEnv:
     def close(self) -> None:
         """Close the environment."""
         self.env.close()
+
+    def _end(self, terminated: Any, truncated: Any) -> bool:
+        """Write the flags if one of them ends the episode, and say whether it does."""
+        flags = (one_number(terminated, "terminated flag"), one_number(truncated, "truncated flag"))
+        if ended := any(flags):
+            self._buffers.ends[0, self._index], self._buffers.ends[1, self._index] = flags
+        return ended
 
     def _write(self, rows: list[tuple[Leaf, np.ndarray]]) -> None:
         for leaf, row in rows:

@@ -58,8 +58,8 @@ class UserVector:
         """Step every environment."""
         observation, reward, terminated, truncated, info = self._vector.step(actions)
         reward = self._row(reward, "reward", np.float64)
-        terminated = self._row(terminated, "terminated", bool)
-        truncated = self._row(truncated, "truncated", bool)
+        terminated = self._row(terminated, "terminated flag", bool)
+        truncated = self._row(truncated, "truncated flag", bool)
         obs = final_obs = self._obs(observation, info)
         ended = done = terminated | truncated
         logged = {key: self._numbers(info, key) for key in self._log_info}

@@ -6,7 +6,7 @@ import numpy as np
 
 from lightning_rl.errors import InputError
 
-SCALARS = frozenset({bool, int, float, np.bool_, np.int64, np.float32, np.float64})
+_SCALARS = frozenset({bool, int, float, np.bool_, np.int64, np.float32, np.float64})
 """The usual types of a single number, which need no closer look."""
 
 
@@ -46,7 +46,9 @@ def numbers(value: Any, place: str) -> np.ndarray:
 
 
 def one_number(value: Any, name: str) -> Any:
-    """A reward or a flag as a Python number."""
+    """A reward or a flag as a scalar."""
+    if type(value) in _SCALARS:
+        return value
     array = numbers(value, f"the {name}")
     if array.size != 1:
         raise MisfitError(value, f"the {name}", f"step() must return a single {name} value")
@@ -55,7 +57,7 @@ def one_number(value: Any, name: str) -> Any:
 
 def info_number(value: Any, key: str) -> float:
     """The mean of one value of `info`. It is NaN for None, which says that there is no value."""
-    if type(value) in SCALARS:
+    if type(value) in _SCALARS:
         return float(value)
     if value is None:
         return np.nan

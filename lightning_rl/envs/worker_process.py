@@ -122,7 +122,8 @@ def _build(job: Job, index: int, memory: Any) -> SingleEnv:
     env = config.build()
     if not had_torch and (torch := sys.modules.get("torch")):
         torch.manual_seed(_seed_from(entropy))
-    return _WorkerEnv(env, index, StepBuffers(*buffers, allocate=lambda size: memory), *options)
+    arguments = (*buffers, lambda size: memory)
+    return _WorkerEnv(env, index, StepBuffers(*arguments), *options)
 
 
 def _seed_from(entropy: list[int]) -> int:
@@ -140,7 +141,8 @@ def _seed_globals(entropy: list[int]) -> None:
 def _portable(source: Any) -> Any:
     """A worker does not run the user's script, so an entry point in it must go by value."""
     if isinstance(source, EnvSpec) and str(source.entry_point).startswith("__main__:"):
-        return replace(source, entry_point=load_env_creator(str(source.entry_point)))
+        create: Any = load_env_creator(str(source.entry_point))
+        return replace(source, entry_point=create)
     return source
 
 

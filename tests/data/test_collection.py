@@ -1,13 +1,18 @@
 """What is stored, in every kind of vector."""
 
+import dataclasses
 import functools
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
+import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from lightning_rl import InputError, evaluate
+from lightning_rl.data.rollout import Rollout
 from tests.parts import Batches
 from tests.runs import built, scalars, small, table, train
 from tests.toys import Counter, Masked, Rewriting, Toy, Walker
@@ -129,3 +134,56 @@ def test_an_episode_that_never_ends_is_cut_at_a_stated_cap(capsys):
     train(model, functools.partial(Lasting, np.inf), 5, {"eval_episodes": 1})
     assert model.scores.lengths == [30_000]
     assert "cut 1 of 1 episodes at 30,000 steps" in capsys.readouterr().err
+
+
+def counted(steps, env=Counter, **data):
+    batches = Batches()
+    train(small("A2C", n_steps=steps), env, 2 * steps, {"num_envs": 2, **data}, callbacks=[batches])
+    return batches.seen[0]
+
+
+def test_a_rollout_shows_its_episode_ends_densely_and_as_objects():
+    rollout = counted(4, frame_stack=2)
+    expected = np.zeros((4, 2, 2, 1))
+    expected[2] = [[2], [3]]
+    np.testing.assert_array_equal(rollout.final_obs["obs"], expected)
+    np.testing.assert_array_equal(rollout.to(torch.device("cpu")).final_obs["obs"], expected)
+    finals = {place: final["obs"].tolist() for place, final in rollout.finals.items()}
+    assert finals == {(2, 0): [[2], [3]], (2, 1): [[2], [3]]}
+    assert rollout.episodes == [(6, 3.0, 3, None)] * 2
+
+
+def test_a_rollout_can_be_built_from_its_views_and_replaced():
+    old = counted(4)
+    arrays = (old.obs, old.start, old.action, old.reward, old.terminated, old.valid)
+    rebuilt = Rollout(*arrays, old.finals, None, old.episodes, {"cost": [1.0]})
+    for new in (rebuilt, dataclasses.replace(old, reward=2 * old.reward)):
+        np.testing.assert_array_equal(new.final_obs["obs"], old.final_obs["obs"])
+        assert new.episodes == old.episodes
+    assert rebuilt.info == {"cost": [1.0]}
+
+
+def test_only_the_final_observations_that_exist_travel_to_a_device():
+    moved = []
+
+    class Transfers(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func is torch.ops.aten._to_copy.default and args[0].dtype == torch.float32:
+                moved.append(tuple(args[0].shape))
+            return func(*args, **(kwargs or {}))
+
+    rollout = counted(4, frame_stack=3)
+    with Transfers():
+        experience = rollout.to(torch.device("meta"))
+    assert experience.final_obs["obs"].shape == (4, 2, 3, 1)
+    assert (2, 3, 1) in moved and (4, 2, 3, 1) not in moved
+
+
+def test_final_frames_take_memory_only_where_an_episode_ended():
+    frames = np.broadcast_to(np.uint8(1), (129, 8, 4, 84, 84))
+    flags = np.zeros((129, 8), bool)
+    finals = {(t, 0): {"obs": frames[0, 0]} for t in range(0, 128, 8)}
+    before = psutil.Process().memory_info().rss
+    rollout = Rollout({"obs": frames}, flags, *[flags[1:]] * 4, finals)
+    assert psutil.Process().memory_info().rss - before < rollout.final_obs["obs"].nbytes / 10
+    assert rollout.final_obs["obs"].sum() == 16 * 4 * 84 * 84

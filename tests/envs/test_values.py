@@ -1,0 +1,208 @@
+"""What environments really return: taken if it fits its space, and refused if not."""
+
+import functools
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+from lightning_rl import EnvDataModule, InputError, RunError
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.vector import Environments
+from tests.runs import built, scalars, small, train
+from tests.toys import Toy
+
+BYTES, FLOATS = spaces.Box(0, 255, (3,), np.uint8), spaces.Box(-1, 1, (3,))
+FIVE, PAIR = spaces.Discrete(5), spaces.MultiDiscrete([2, 3], start=[1, 0])
+IMAGE, NESTED = spaces.Box(0, 255, (36, 36, 1), np.uint8), spaces.Dict(a=FIVE, b=FLOATS)
+PUSH = np.zeros((2, 1), np.float32)
+
+
+class Scripted(Toy):
+    """From step `at` on, the environment with the seed 1 returns `odd` in place of its results."""
+
+    def __init__(self, space=FLOATS, at=0, limit=99, **odd):
+        self.observation_space, self.at, self.limit, self.odd = space, at, limit, odd
+        self.usual = space.sample()
+
+    def reset(self, *, seed=None, options=None):
+        self.is_odd = self.is_odd if seed is None else seed == 1
+        return super().reset(seed=seed)
+
+    def result(self, name, usual):
+        return self.odd.get(name, usual) if self.is_odd and self.t >= self.at else usual
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        results = (self.result("reward", reward), self.result("terminated", terminated))
+        return observation, *results, truncated, info
+
+    def observe(self):
+        return self.result("obs", self.usual)
+
+    def info(self):
+        return self.result("info", {})
+
+
+def last_step(steps, *arguments, **odd):
+    envs = Environments(EnvConfig.from_settings(lambda: Scripted(*arguments, **odd)), 2)
+    envs.reset(0)
+    return [envs.step(PUSH, at + 1) for at in range(steps)][-1]
+
+
+@pytest.mark.parametrize(
+    ("space", "value", "expected"),
+    [
+        (BYTES, [1, 2, 3], [1, 2, 3]),
+        (BYTES, np.float64([0, 7, 255]), [0, 7, 255]),
+        (IMAGE, np.zeros((36, 36, 1)), 0),
+        (PAIR, np.float32([2, 0]), [2, 0]),
+        (FIVE, 4.0, 4),
+        (FIVE, np.array([True]), 1),
+        (spaces.MultiBinary(2), (True, 0.0), [1, 0]),
+        (spaces.Box(0, 1, (2,), bool), [0, 1], [False, True]),
+        (FLOATS, torch.ones(3, requires_grad=True), 1),
+        (FLOATS, np.array([1, 0.5, True], object), [1, 0.5, 1]),
+        (FLOATS, np.ones((1, 3), int), 1),
+        (spaces.Box(-1, 1, (1,)), 0.5, 0.5),
+        (FLOATS, [1.25, -3, 0], [1.25, -3, 0]),
+        (spaces.Box(0, 9, (1,), np.int32), [10], 10),
+    ],
+    ids=range(14),
+)
+def test_a_value_that_fits_is_taken_in_any_type(space, value, expected):
+    step = last_step(2, space, limit=2, obs=value)
+    for obs in (step.obs["obs"], step.final_obs["obs"]):
+        assert (obs.shape, obs.dtype) == ((2, *space.shape), space.dtype)
+        np.testing.assert_array_equal(obs[1], expected)
+
+
+@pytest.mark.parametrize("limit", [99, 15], ids=["in an episode", "at its time limit"])
+@pytest.mark.parametrize(
+    ("space", "value", "message"),
+    [
+        (BYTES, [0, 0.7, 0], "0.7 in the observation 'obs' at step 15: .* uint8"),
+        (BYTES, [0, 300, 0], "300 in the observation 'obs' at step 15: .* uint8"),
+        (BYTES, np.int8([0, -1, 0]), "-1 in the observation 'obs' at step 15: .* uint8"),
+        (BYTES, [0, np.nan, 0], "nan in the observation 'obs' at step 15: .* uint8"),
+        (spaces.Box(0, 1, (1,), bool), [2], "2 in the observation 'obs' at step 15: .* bool"),
+        (FIVE, 7, r"7 in the observation 'obs' at step 15: .* Discrete\(5\)"),
+        (FIVE, 1.5, "1.5 in the observation 'obs' at step 15"),
+        (PAIR, [0, 0], "0 in the observation 'obs' at step 15: .* MultiDiscrete"),
+        (FLOATS, np.zeros(2), r".* at step 15: it has shape \(2,\), but .* says \(3,\)"),
+        (FLOATS, np.zeros(1), r".* at step 15: it has shape \(1,\), but .* says \(3,\)"),
+        (FLOATS, 0.0, r".* at step 15: it has shape \(\), but .* says \(3,\)"),
+        (FLOATS, None, "None in the observation 'obs' at step 15"),
+        (FLOATS, ["1", "2", "3"], r"\['1', '2', '3'\] in the observation 'obs' at step 15"),
+        (FLOATS, [1, [2, 3]], r"\[1, \[2, 3\]\] in the observation 'obs' at step 15"),
+        (NESTED, {"a": 1}, "{'a': 1} in the observation at step 15: it has no 'b'"),
+        (NESTED, {"a": -1, "b": [0, 0, 0]}, "-1 in the observation 'a' at step 15"),
+        (NESTED, {"a": 1, "b": [0, np.inf, 0]}, "inf in the observation 'b' at step 15"),
+    ],
+    ids=range(17),
+)
+def test_a_value_that_does_not_fit_is_refused_where_it_occurs(space, value, message, limit):
+    with pytest.raises(RunError, match=f"^Environment 1 returned {message}"):
+        last_step(15, space, at=15, limit=limit, obs=value)
+
+
+@pytest.mark.parametrize(
+    ("odd", "message"),
+    [
+        ({"reward": [1, 2]}, r"\[1, 2\] in the reward at step 15"),
+        ({"reward": None}, "None in the reward at step 15"),
+        ({"terminated": np.zeros(2, bool)}, r"\[False False\] in the terminated flag at step 15"),
+        ({"info": {"is_success": "yes"}}, r"'yes' in info at step 15: info\['is_success'\] must"),
+    ],
+    ids=range(4),
+)
+def test_the_other_results_are_checked_at_every_step_too(odd, message):
+    with pytest.raises(RunError, match=f"^Environment 1 returned {message}"):
+        last_step(15, at=15, limit=15, **odd)
+
+
+def test_a_reward_and_a_flag_are_taken_in_any_type():
+    step = last_step(1, reward=torch.tensor([2.5]), terminated=np.uint8([1]))
+    assert (step.reward.tolist(), step.terminated.tolist()) == ([1, 2.5], [False, True])
+
+
+def test_a_first_value_that_does_not_fit_is_a_mistake_in_the_input():
+    with pytest.raises(
+        InputError, match=r"data.env: Environment 1 returned 0.7 .* step 0: .*uint8"
+    ):
+        last_step(1, BYTES, obs=[0.7] * 3)
+
+
+class Corridor(Toy):
+    """Ends by stepping off the last of its three places."""
+
+    observation_space = spaces.Discrete(3)
+
+    def observe(self):
+        return self.t
+
+    def is_over(self):
+        return self.t == 3
+
+
+@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+def test_a_terminal_state_may_lie_off_the_board(mode):
+    env = mode and gym.vector.VectorWrapper(SyncVectorEnv([Corridor], autoreset_mode=mode))
+    assert train(small("A2C"), env or Corridor, 10).journal.mean_reward == 3
+
+
+@pytest.mark.parametrize(
+    ("space", "value", "message"),
+    [(FIVE, 99, "99"), (FIVE, [0, -1], "-1"), (PAIR, [1, 3], "3"), (BYTES, [0, 0.7, 0], "0.7")],
+)
+def test_predict_refuses_what_training_would(space, value, message):
+    policy = built(small("A2C"), functools.partial(Scripted, space)).policy
+    with pytest.raises(InputError, match=f"holds {message}: observation_space says"):
+        policy.predict(value)
+
+
+def test_an_entry_too_large_for_float32_is_named_once(capsys):
+    space = spaces.Dict(clock=spaces.Box(0, np.inf, (2,), np.float64))
+    last_step(5, space, at=2, obs={"clock": np.array([1e6, 1.7e9 + 10])})
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert "entry [1] of the observation 'clock' is 1.7e+09" in warning and "below 128" in warning
+
+
+class TwoGoals(Toy):
+    limit = 4
+
+    def pay(self, action):
+        return np.array([1.0, 10.0])
+
+
+@pytest.mark.parametrize("action_repeat", [1, 2])
+def test_a_wrapper_may_make_one_reward_of_several(action_repeat):
+    def weighed(env):
+        return gym.wrappers.TransformReward(env, lambda rewards: rewards @ [1, 0.5])
+
+    data = {"wrappers": [weighed], "action_repeat": action_repeat}
+    assert train(small("A2C"), TwoGoals, 10, data).journal.mean_reward == 4 * 6
+
+
+class Undecided(Toy):
+    def info(self):
+        return {"is_success": True if self.t == 3 else None, "cost": 4 if self.t == 2 else None}
+
+
+@pytest.mark.parametrize("as_vector", [False, True])
+def test_none_in_info_means_that_there_is_no_value_yet(as_vector):
+    env = (lambda: SyncVectorEnv([Undecided] * 2)) if as_vector else Undecided
+    data = {"log_info": ["cost"], "eval_episodes": 1}
+    curves = scalars(train(small("A2C"), env, 20, data).run_dir)
+    tags = ("rollout/success_rate", "eval/success_rate", "info/cost")
+    assert [curves[tag] for tag in tags] == [[(20, 1)], [(20, 1)], [(20, 4)]]
+
+
+def test_environments_with_different_spaces_are_refused():
+    sizes = iter([2, 3])
+    data = EnvDataModule(lambda: Scripted(spaces.Discrete(next(sizes))), num_envs=2)
+    with pytest.raises(InputError, match=r"observation_space of environment 1 is Discrete\(3\)"):
+        data.open(0)

@@ -1,0 +1,127 @@
+"""What an environment can do in the trainer's process, it can do in a worker."""
+
+import contextlib
+import multiprocessing
+import os
+import random
+import subprocess
+import sys
+import time
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from lightning_rl import InputError, RunError
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.vector import Environments
+from tests.toys import Counter, Toy
+
+PUSH = np.zeros((2, 1), np.float32)
+
+
+def in_workers(env, count=1, **options):
+    return contextlib.closing(Environments(EnvConfig.from_settings(env), count, True, **options))
+
+
+def rewards(envs):
+    return [envs.step(PUSH[: envs.count], 0).reward.tolist() for _ in range(2)]
+
+
+def gambler():
+    class Gambler(Toy):
+        """Draws from the global generators, when it is built and at each step."""
+
+        def __init__(self):
+            self.stake = np.random.random()
+
+        def pay(self, action):
+            return self.stake + np.random.random() + random.random()
+
+        def state_dict(self):
+            return {"t": self.t}
+
+        def load_state_dict(self, state):
+            self.t = state["t"]
+
+    return Gambler
+
+
+def test_global_generators_follow_the_seed_differ_between_workers_and_resume():
+    runs = []
+    for seed, count in ((0, 2), (0, 2), (1, 1)):
+        np.random.seed(seed)
+        with in_workers(gambler(), count) as envs:
+            envs.reset(0)
+            runs.append(rewards(envs))
+            saved, later = envs.state_dict(), rewards(envs)
+            assert envs.restore(saved) is None and rewards(envs) == later
+    assert runs[0] == runs[1]
+    assert len({*np.ravel(runs[0]), *np.ravel(runs[2])}) == 6
+
+
+def test_each_evaluation_in_workers_draws_the_same_numbers():
+    with in_workers(gambler(), single_episode=True) as envs:
+        first, other, again = [(envs.reset(seed), rewards(envs))[1] for seed in (5, 6, 5)]
+    assert first == again != other
+
+
+def test_ids_that_a_script_registers_are_known_in_workers():
+    script = """
+import gymnasium as gym, numpy as np
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.vector import Environments
+class Mine(gym.Env):
+    observation_space = action_space = gym.spaces.Discrete(2)
+    def reset(self, *, seed=None, options=None): return 1, {}
+gym.register("ByClass-v0", Mine)
+gym.register("ByName-v0", "__main__:Mine")
+for env in (lambda: gym.make("ByClass-v0") and gym.make("ByName-v0"), "ByName-v0", "__main__:Mine"):
+    envs = Environments(EnvConfig.from_settings(env), workers=True)
+    print(envs.reset(0)["obs"], end="")
+    envs.close()
+"""
+    assert subprocess.check_output([sys.executable, "-"], input=script, text=True) == "[1]" * 3
+
+
+def test_an_environment_may_start_and_stop_a_process():
+    class Launcher(Toy):
+        def pay(self, action):
+            simulator = multiprocessing.Process(target=time.sleep, args=(600,))
+            simulator.start()
+            while simulator.is_alive():
+                simulator.terminate()
+                simulator.join(0.05)
+            return -simulator.exitcode
+
+    with in_workers(Launcher, timeout=60) as envs:
+        envs.reset(0)
+        assert envs.step(PUSH[:1], 0).reward.tolist() == [15]  # the number of SIGTERM
+
+
+def test_an_error_in_a_workers_start_up_reaches_the_message():
+    trainer = os.getpid()
+
+    def single_seat():
+        if os.getpid() != trainer:
+            raise OSError("the licence is in use")
+        return Counter()
+
+    with pytest.raises(InputError, match="OSError: the licence is in use"):
+        in_workers(single_seat)
+    assert not multiprocessing.active_children()
+
+
+def test_a_value_that_does_not_fit_is_refused_in_a_worker():
+    class Shrinking(Toy):
+        observation_space = gym.spaces.Box(-1, 1, (3,))
+
+        def observe(self):
+            return [0] * (1 if self.t == 2 and self.np_random_seed == 1 else 3)
+
+    with in_workers(Shrinking, 2) as envs:
+        envs.reset(0), envs.step(PUSH, 2)
+        with pytest.raises(
+            RunError, match=r"Environment 1 returned \[0\] .* step 4: .*\(1,\).*\(3,"
+        ):
+            envs.step(PUSH, 4)
