@@ -24,12 +24,14 @@ FORMAT = 2
 LAST = "last.ckpt"
 BEST = "best.ckpt"
 CONFIG = "config.yaml"
+CONFIG_EVENTS = "config.tfevents"
+"""The settings for TensorBoard, which reads every file with that word in its name."""
 RECORD = "run.json"
 TRACKERS = ("wandb", "mlflow")
 """The keys of `run.json` that hold the ids of the run in those services."""
 _LOCK = ".lock"
 _LIMITS = ("max_steps", "max_epochs", "max_episodes", "stop_reward")
-_RUN_FILES = (LAST, BEST, CONFIG, tables.EPISODES, tables.EVALUATIONS)
+_RUN_FILES = (LAST, BEST, CONFIG, CONFIG_EVENTS, tables.EPISODES, tables.EVALUATIONS)
 
 
 def safe_name(text: str) -> str:
@@ -222,7 +224,7 @@ class RunFolder:
 
     def snapshot(self) -> dict[str, bytes]:
         """The files that a launch may rewrite before its first `last.ckpt`."""
-        paths = [self.path / name for name in (CONFIG, RECORD, BEST)]
+        paths = [self.path / name for name in (CONFIG, CONFIG_EVENTS, RECORD, BEST)]
         return {path.name: path.read_bytes() for path in paths if path.exists()}
 
     def roll_back(self, snapshot: dict[str, bytes], step: int, evaluated: int) -> None:

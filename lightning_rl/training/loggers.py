@@ -15,6 +15,7 @@ from lightning_rl.errors import notice
 from lightning_rl.runs.run_folder import RunFolder
 from lightning_rl.settings.values import Settings
 from lightning_rl.text import open_text
+from lightning_rl.training.storage import RunFolderLogger
 
 if TYPE_CHECKING:
     from lightning_rl.training.launch import Launch
@@ -32,15 +33,16 @@ def open_loggers(launch: "Launch", folder: RunFolder) -> None:
     settings["trainer"] = {k: v for k, v in settings["trainer"].items() if k != "logger"}
     settings = {**launch.model.hparams_initial, **settings}
     for logger in launch.trainer.loggers:
-        if isinstance(logger, WandbLogger | MLFlowLogger):
+        if isinstance(logger, RunFolderLogger):
+            logger.write_settings(settings)
+        elif isinstance(logger, MLFlowLogger):
             _open_tracker(logger, launch, folder)
-        elif (
-            isinstance(logger, CSVLogger | TensorBoardLogger) and not launch.trainer.logs_to_run_dir
-        ):
-            _open_version(logger, launch)
-        if isinstance(logger, MLFlowLogger):
             _log_to_mlflow(logger, settings)
         else:
+            if isinstance(logger, WandbLogger):
+                _open_tracker(logger, launch, folder)
+            elif isinstance(logger, CSVLogger | TensorBoardLogger):
+                _open_version(logger, launch)
             logger.log_hyperparams(settings)
         logger.log_graph(launch.model)
         logger.save()

@@ -8,15 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from lightning.fabric.plugins import CheckpointIO
+from lightning.fabric.utilities.logger import _flatten_dict
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.loggers.logger import rank_zero_experiment
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import FileWriter, SummaryWriter
+from torch.utils.tensorboard.summary import hparams
 
-from lightning_rl.runs.atomic import writing
+from lightning_rl.runs.atomic import atomic_write, writing
 from lightning_rl.runs.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from lightning_rl.runs.chunks import folder_beside
+from lightning_rl.runs.run_folder import CONFIG_EVENTS, readable_name
 
 
 class AtomicCheckpointIO(CheckpointIO):
@@ -54,6 +57,17 @@ class RunFolderLogger(TensorBoardLogger):
         if self._experiment is None:
             self._experiment = _DirectSummaryWriter(self.log_dir)
         return self._experiment
+
+    def write_settings(self, settings: dict[str, Any]) -> None:
+        """TensorBoard shows the first settings that it finds, so each launch replaces them."""
+        values = {
+            key: value if isinstance(value, int | float) else readable_name(str(value))
+            for key, value in _flatten_dict(settings).items()
+        }
+        _, session, _ = hparams(values, {})
+        event = Event(wall_time=time.time(), summary=session)
+        with atomic_write(Path(self.log_dir, CONFIG_EVENTS)) as file:
+            RecordWriter(file).write(event.SerializeToString())
 
     def save(self) -> None:
         """Events are written at once, and `config.yaml` takes the place of `hparams.yaml`."""

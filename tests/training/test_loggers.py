@@ -50,6 +50,20 @@ def test_a_version_gets_the_settings_goes_on_and_is_not_shared_with_a_fork(kind,
     assert fingerprint(parent) == before
 
 
+def test_the_runs_own_tensorboard_shows_the_settings_of_its_latest_launch():
+    fit(10)
+    fit(20)
+    fit(30, ckpt_path="run", run_dir="fork")
+    for folder, steps in (("run", 20), ("fork", 30)):
+        settings = settings_in_events(folder)
+        assert (settings["trainer/max_steps"], settings["model/init_args/net_arch"]) == (
+            steps,
+            "[8]",
+        )
+        points = EventAccumulator(folder).Reload().Scalars(SCORE)
+        assert [point.step for point in points] == list(range(10, steps + 1, 10))
+
+
 def test_rows_past_the_checkpoint_are_not_logged_twice():
     with pytest.raises(ZeroDivisionError):
         fit(40, FailAt(35), logger=CSVLogger("logs"), checkpoint_interval=20)

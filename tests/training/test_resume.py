@@ -86,7 +86,7 @@ def stopped(*arguments, at, in_evaluation=False, **options):
     assert stop.value.code == 143
 
 
-QUICK = ("SAC", "DQN with masks", "A2C", "RecurrentPPO", "own state")
+QUICK = ("SAC", "DQN with masks", "A2C", "RecurrentPPO")
 
 
 @pytest.mark.parametrize(
@@ -116,11 +116,23 @@ def test_resumed_equals_unbroken(case, capsys):
     assert (record["status"], len(record["launches"])) == ("finished", 5)
 
 
+def test_an_environment_with_a_state_of_its_own_resumes_in_mid_episode(capsys):
+    _, env, _, data = CASES["own state"]
+    train(small("A2C"), env, 30, data, run_dir="whole")
+    stopped(small("A2C"), env, 30, data, at=15, run_dir="parts")
+    train(small("A2C"), env, 30, data, run_dir="parts")
+    assert "not exactly" not in capsys.readouterr().err
+    assert_same_run("whole", "parts")
+
+
 def sac(**settings):
     return small("SAC", **settings), "Pendulum-v1"
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name in ("SAC", "PPO") else pytest.mark.slow) for name in ALL],
+)
 def test_one_seed_gives_one_run_and_another_seed_another(name):
     for folder, seed in (("a", 3), ("b", 3), ("c", 4)):
         train(small(name), classic(name), 60, {"max_episode_steps": 19}, run_dir=folder, seed=seed)
