@@ -2,8 +2,10 @@ PYTHON ?= python3
 CONFIG ?= sac_pendulum.yaml
 VENV ?= .venv
 BIN = $(VENV)/bin
+LOWEST = $(VENV)/lowest
+TORCH = torch==2.13.0
 
-.PHONY: run test test-all lint bench
+.PHONY: run test test-all test-lowest lint bench
 
 run: $(VENV)/.run
 	$(BIN)/python -m lightning_rl fit --config $(CONFIG) $(ARGS)
@@ -13,6 +15,18 @@ test: lint
 
 test-all: lint
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+# The tests again, with every dependency but torch at the lower bound that pyproject.toml gives it.
+# Ray is only imported, because its test knows how to keep only a recent release off the network.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	grep -oE '"[^"]+>=[0-9.]+' pyproject.toml | sed -E '/"torch>/d; s/"|\[.*\]//g; s/>=/==/' \
+		> $(LOWEST)/bounds.txt
+	$(LOWEST)/bin/python -m pip install --quiet $(TORCH)
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/bounds.txt --editable ".[dev]"
+	$(LOWEST)/bin/python -c "import ray, tensorboard.main"
+	$(LOWEST)/bin/python -m pytest -n 2 --dist worksteal -m "not slow" \
+		--ignore tests/studies/test_ray.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -29,6 +43,6 @@ EXTRAS_bench = bench
 # Torch comes first and pinned, so that no other package chooses its version.
 $(VENV)/.%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet $(TORCH)
 	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS_$*)]"
 	touch $@
