@@ -102,6 +102,7 @@ def play_episodes(
     """
     scores = Scores()
     player, to_env = Player(policy), policy.actions.to_env
+    envs.use_observed_mask(policy.spec.mask_in_obs)
     for wave in episodes[:: envs.count]:
         rng = None if deterministic else np.random.default_rng(seed + wave)
         size = min(envs.count, episodes.stop - wave)

@@ -123,6 +123,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             )
         if envs.came_as_vector and self.resume_env == "replay":
             raise InputError("data.resume_env: replay needs single environments, not a VectorEnv.")
+        envs.use_observed_mask(True)
         envs.reset(stream_seed("training", seed, rank))
         spec = envs.spec(**{name: getattr(self, name) for name in NORMALIZATIONS})
         spec = replace(spec, critic_only=self.critic_only, actor_only=self.actor_only)

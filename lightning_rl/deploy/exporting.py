@@ -41,7 +41,7 @@ class Deployed(nn.Module):
         self.policy = policy
         self.leaves = policy.inputs
         recurrent = policy.memory is not None
-        extras = [*([_MASK] if policy.spec.masked else []), *(_STATE if recurrent else ())]
+        extras = [*([_MASK] if _takes_mask(policy) else []), *(_STATE if recurrent else ())]
         self.outputs = list(_OUTPUTS[: 3 if recurrent else 1])
         taken = {*extras, *self.outputs}
         self.inputs = [*(f"obs.{name}" if name in taken else name for name in self.leaves), *extras]
@@ -49,8 +49,11 @@ class Deployed(nn.Module):
     def forward(self, *inputs: Tensor) -> Any:
         policy, rest = self.policy, list(inputs[len(self.leaves) :])
         obs = dict(zip(self.leaves, inputs, strict=False))
-        if policy.spec.masked:
+        if _takes_mask(policy):
             obs[MASK] = rest.pop(0)
+        elif (observed := policy.observed_mask) is not None:
+            parts = torch.cat(observed.parts(obs), 1).split(observed.sizes, 1)
+            obs[MASK] = torch.cat([part | ~part.any(1, keepdim=True) for part in parts], 1)
         unscaled, state = policy.act(obs, tuple(rest) or None)
         action = policy.actions.to_env_tensor(unscaled)
         return (action, *state) if state else action
@@ -103,6 +106,11 @@ def export(
     with atomic_write(path) as file:
         file.write(contents)
     return difference
+
+
+def _takes_mask(policy: Policy) -> bool:
+    """Whether the mask is an input of its own, beside the observation."""
+    return policy.spec.masked and policy.observed_mask is None
 
 
 def _as_program(module: Deployed, example: Any, axes: Any, metadata: str) -> tuple[bytes, Runner]:
@@ -158,7 +166,7 @@ def _draw(
     space.seed(int(rng.integers(2**31)))
     arguments = {"observation": space.sample(), "state": state}
     inputs = list(Layout(policy.spec.actor_space).split(arguments["observation"]).values())
-    if policy.spec.masked:
+    if _takes_mask(policy):
         parts = [rng.random((count, size)) for size in action_choices(policy.action_space)]
         inputs.append(np.concatenate([part >= np.median(part, 1)[:, None] for part in parts], 1))
         arguments["action_masks"] = inputs[-1]

@@ -1,13 +1,16 @@
 """Action masks: one boolean for each value of each part of an action, true where it is legal."""
 
+import math
 from typing import Any
 
 import numpy as np
+from gymnasium import Space, spaces
 
+from lightning_rl.envs.spaces import Layout, Leaves, action_choices
 from lightning_rl.envs.values import MisfitError
 
 MASK_KEY = "action_mask"
-"""The key of the mask in `info`."""
+"""The key of the mask in `info`, or in a Dict observation."""
 
 
 def flat_mask(mask: Any, size: int, env: int | None = None) -> np.ndarray:
@@ -21,3 +24,42 @@ def flat_mask(mask: Any, size: int, env: int | None = None) -> np.ndarray:
         )
         raise MisfitError(mask, "the action mask", reason, env)
     return flat
+
+
+class ObservedMask:
+    """The mask that a Dict observation holds as `action_mask`, as in PettingZoo and RLlib.
+
+    Args:
+        observation_space: After frame stacking.
+        action_space: The environment's own.
+        frame_stack: How many frames one observation holds. The newest has the mask.
+
+    Attributes:
+        names: Its leaves. There are none unless they have one entry for each value of each part.
+    """
+
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], frame_stack: int
+    ) -> None:
+        self.sizes, self.stacked = action_choices(action_space), frame_stack > 1
+        leaves = [
+            leaf
+            for leaf in Layout(observation_space).leaves
+            if leaf.path[:1] == (MASK_KEY,)
+            and isinstance(leaf.space, spaces.Box | spaces.MultiBinary)
+        ]
+        fits = sum(math.prod(leaf.shape) for leaf in leaves) == frame_stack * sum(self.sizes)
+        self.names = [leaf.name for leaf in leaves if fits]
+        self._starts = np.cumsum([0, *self.sizes[:-1]])
+
+    def parts(self, obs: Any) -> list[Any]:
+        """Each of its leaves as `[batch, entry]` booleans, from arrays or tensors."""
+        frames = [obs[name][:, -1] if self.stacked else obs[name] for name in self.names]
+        return [x.reshape(x.shape[0], -1) > 0 for x in frames]
+
+    def read(self, obs: Leaves) -> np.ndarray:
+        """`[batch, choice]`. Zeros alone, as an agent gets out of its turn, forbid nothing."""
+        mask = np.concatenate(self.parts(obs), 1)
+        has_legal = np.logical_or.reduceat(mask, self._starts, axis=1)
+        legal: np.ndarray = mask | ~has_legal.repeat(self.sizes, 1)
+        return legal

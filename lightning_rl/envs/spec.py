@@ -29,6 +29,7 @@ class EnvSpec:
         preprocessing: The `data` settings that turn the environment's output into observations.
         critic_only: Keys of a Dict observation that the actor never sees.
         actor_only: Those that the critic never sees.
+        mask_in_obs: Whether the legal actions are read from the observation's `action_mask`.
     """
 
     observation_space: Space[Any]
@@ -40,6 +41,7 @@ class EnvSpec:
     preprocessing: dict[str, Any] = field(default_factory=dict)
     critic_only: Sequence[str] = ()
     actor_only: Sequence[str] = ()
+    mask_in_obs: bool = False
 
     @property
     def actor_space(self) -> Space[Any]:

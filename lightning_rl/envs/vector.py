@@ -13,6 +13,7 @@ from lightning_rl.envs.buffers import StepBuffers
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.conformance import check_action_space
 from lightning_rl.envs.group import InProcess
+from lightning_rl.envs.masks import ObservedMask
 from lightning_rl.envs.screening import NoLegalActionError, NotFiniteError, Screen
 from lightning_rl.envs.single import SingleEnv
 from lightning_rl.envs.spaces import MASK, Layout, Leaves
@@ -86,7 +87,8 @@ class Environments:
         frame, self._depth = self.vector.observation_space, recipe.frame_stack
         self.observation_space = batch_space(frame, self._depth) if self._depth > 1 else frame
         self._screen = Screen(frame, self.action_space, warn=not single_episode)
-        self._stepped = False
+        self._observed_mask = ObservedMask(self.observation_space, self.action_space, self._depth)
+        self._may_observe_mask = self._mask_in_obs = self._stepped = False
         self.obs: Leaves = {}
 
     def spec(self, **normalizations: Any) -> EnvSpec:
@@ -96,8 +98,18 @@ class Environments:
             self.action_space,
             MASK in self.obs,
             preprocessing=self.recipe.preprocessing(),
+            mask_in_obs=self._mask_in_obs,
             **normalizations,
         )
+
+    def use_observed_mask(self, wanted: bool) -> None:
+        """Whether to obey an observation's own `action_mask`, where no other mask is reported."""
+        self._may_observe_mask = wanted and bool(self._observed_mask.names)
+        if self._mask_in_obs:
+            del self.obs[MASK]
+        self._mask_in_obs = self._may_observe_mask and bool(self.obs) and MASK not in self.obs
+        if self._mask_in_obs:
+            self.obs[MASK] = self._observed_mask.read(self.obs)
 
     def reset(self, seed: int, at: int = 0) -> Leaves:
         """Start every environment anew, with seeds that count up from `seed`."""
@@ -107,6 +119,8 @@ class Environments:
         except (MisfitError, NoLegalActionError) as error:
             raise self._explained(error, at) from None
         self.obs = first_stacks(frames, self._depth) if self._depth > 1 else frames
+        self._mask_in_obs = False
+        self.use_observed_mask(self._may_observe_mask)
         return self.obs
 
     def step(self, actions: np.ndarray, at: int) -> Step:
@@ -121,6 +135,10 @@ class Environments:
             masks[~masks.any(1)] = True  # where a game is over, it is usual that nothing is legal
         if self._depth > 1:
             step = stack_step(self.obs, step)
+        if self._mask_in_obs:
+            step.obs[MASK] = self._observed_mask.read(step.obs)
+            if step.any_ended:
+                step.final_obs[MASK] = self._observed_mask.read(step.final_obs)
         self.obs, self._stepped = step.obs, True
         return step
 

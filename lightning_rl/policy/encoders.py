@@ -23,7 +23,12 @@ class Joined(nn.Module):
         self.parts = nn.ModuleList(encoders.values())
 
     def forward(self, obs: dict[str, Tensor]) -> Tensor:
-        return torch.cat([part(obs[n]) for n, part in zip(self.names, self.parts, strict=True)], 1)
+        # Over hundreds of keys, the calls of `Flatten` would cost more than the network.
+        features = [
+            obs[name].flatten(1) if type(part) is nn.Flatten else part(obs[name])
+            for name, part in zip(self.names, self.parts, strict=True)
+        ]
+        return torch.cat(features, 1)
 
 
 class OnlyKeys(nn.Module):

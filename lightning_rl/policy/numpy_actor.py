@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from lightning_rl.envs.spaces import MASK, SINGLE, Leaves
 from lightning_rl.networks.perceptron import MLP
 from lightning_rl.policy import actors
+from lightning_rl.policy.encoders import Joined
 from lightning_rl.policy.normalizer import CLIP
 from lightning_rl.policy.observations import Preprocessor, Vector
 
@@ -35,7 +37,7 @@ class NumpyNetwork:
             self._affine(layer) if isinstance(layer, nn.Linear) else _ACTIVATIONS[type(layer)]
             for layer in network
         ]
-        if (normalizer := preprocessor.parts[0].normalizer) is not None:
+        if (normalizer := (preprocessor.joined or preprocessor.parts[0]).normalizer) is not None:
             shift, scale = (self.view(normalizer, n).reshape(1, -1) for n in ("shift", "scale"))
             self._stages.insert(
                 0, lambda x: np.minimum(np.maximum((x - shift) * scale, _LOW), _HIGH)
@@ -44,10 +46,14 @@ class NumpyNetwork:
     @staticmethod
     def understands(preprocessor: Preprocessor, encoder: nn.Module, network: Any) -> bool:
         """Whether the observation is one vector, and the network has only known layers."""
+        one_vector = type(encoder) is nn.Flatten and type(preprocessor.parts[0]) is Vector
+        return one_vector and NumpyNetwork.knows_layers(encoder, network)
+
+    @staticmethod
+    def knows_layers(encoder: nn.Module, network: Any) -> bool:
+        """Whether the network is a plain perceptron, and no hook would be passed over."""
         return (
-            type(encoder) is nn.Flatten
-            and type(preprocessor.parts[0]) is Vector
-            and type(network) in (MLP, nn.Sequential)
+            type(network) in (MLP, nn.Sequential)
             and all(type(layer) is nn.Linear or type(layer) in _ACTIVATIONS for layer in network)
             and not any(map(_is_hooked, (encoder, network, *network)))
         )
@@ -112,6 +118,7 @@ class NumpyActor:
     def __init__(self, preprocessor: Preprocessor, actor: Any) -> None:
         self.actor = actor
         self.network = NumpyNetwork(preprocessor, actor.network)
+        self._joined = list(preprocessor.joined.shapes) if preprocessor.joined else None
         self._choose = getattr(self, _CHOOSERS[type(actor)])
         free = getattr(actor, "log_std", None) is not None
         self._log_std = self.network.view(actor, "log_std")[None] if free else None
@@ -119,14 +126,22 @@ class NumpyActor:
     @staticmethod
     def understands(preprocessor: Preprocessor, encoder: nn.Module, actor: Any) -> bool:
         """Whether the actor is one of the package's own, over a plain perceptron."""
-        known = type(actor) in _CHOOSERS
-        return known and NumpyNetwork.understands(preprocessor, encoder, actor.network)
+        if type(actor) not in _CHOOSERS:
+            return False
+        joined = preprocessor.joined
+        if joined and type(encoder) is Joined and encoder.names == list(joined.shapes):
+            flattens = all(type(part) is nn.Flatten for part in encoder.parts)
+            return flattens and NumpyNetwork.knows_layers(encoder, actor.network)
+        return NumpyNetwork.understands(preprocessor, encoder, actor.network)
 
-    def act(
-        self, rows: np.ndarray, mask: np.ndarray | None, noise: np.ndarray | None
-    ) -> np.ndarray:
-        """Actions for raw `[batch, ...]` vectors."""
-        action: np.ndarray = self._choose(self.network(rows), mask, noise)
+    def act(self, obs: Leaves, noise: np.ndarray | None) -> np.ndarray:
+        """Actions for raw `[batch, ...]` leaves."""
+        if self._joined is None:
+            rows = obs[SINGLE]
+        else:
+            count = len(obs[self._joined[0]])
+            rows = np.concatenate([obs[name].reshape(count, -1) for name in self._joined], 1)
+        action: np.ndarray = self._choose(self.network(rows), obs.get(MASK), noise)
         return action
 
     def _deterministic(self, output: np.ndarray, mask: Any, noise: Any) -> Any:

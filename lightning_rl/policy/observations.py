@@ -1,7 +1,7 @@
 """From raw observations to the floats that an encoder takes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,9 @@ from lightning_rl.policy.normalizer import CLIP, Normalizer, Summation
 
 Observation = Tensor | dict[str, Tensor]
 """A batch as encoders take it: float32, and a dict by dotted key if the space is nested."""
+
+_MANY_LEAVES = 8
+"""From this many vectors on, joining them costs less than converting each one."""
 
 
 class Vector(nn.Module):
@@ -34,6 +37,34 @@ class Vector(nn.Module):
     def samples(self, x: Tensor) -> Tensor:
         """Observations with any leading axes, as the normalizer takes them."""
         return x.reshape(-1, *self.shape)
+
+
+class JoinedVectors(nn.Module):
+    """Many float leaves, normalized as one vector and handed back by key."""
+
+    def __init__(self, shapes: dict[str, tuple[int, ...]], normalize: bool) -> None:
+        super().__init__()
+        self.shapes, self.sizes = shapes, [math.prod(shape) for shape in shapes.values()]
+        self._flat = all(len(shape) == 1 for shape in shapes.values())
+        self.normalizer = Normalizer((sum(self.sizes),)) if normalize else None
+
+    def forward(self, leaves: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        if self.normalizer is None:
+            parts = [leaves[name] for name in self.shapes]
+        else:
+            parts = self.normalizer(self.samples(leaves)).split(self.sizes, 1)
+        return {
+            name: x if len(shape) == 1 else x.reshape(x.shape[0], *(shape or (1,)))
+            for (name, shape), x in zip(self.shapes.items(), parts, strict=True)
+        }
+
+    def samples(self, leaves: Mapping[str, Tensor]) -> Tensor:
+        """Observations with any leading axes, as the normalizer takes them."""
+        parts = [leaves[name] for name in self.shapes]
+        leading = parts[0].ndim - len(next(iter(self.shapes.values())))
+        if not self._flat:
+            parts = [x.reshape(*x.shape[:leading], -1) for x in parts]
+        return torch.cat(parts, leading).flatten(0, leading - 1)
 
 
 class Categories(nn.Module):
@@ -143,21 +174,69 @@ class Preprocessor(nn.Module):
         by_name: dict[str, Any] = {n: part.space for n, part in zip(self.names, parts, strict=True)}
         self.space = spaces.Dict(list(by_name.items())) if self.nested else by_name[SINGLE]
         self.images = [n for n, p in zip(self.names, parts, strict=True) if isinstance(p, Image)]
+        self.joined: JoinedVectors | None = None
+        hidden = {*spec.critic_only, *spec.actor_only}  # a caller may leave those out
+        vectors = {
+            leaf.name: leaf.shape
+            for leaf, part in zip(layout.leaves, parts, strict=True)
+            if isinstance(part, Vector) and leaf.dtype.kind == "f" and not hidden & {*leaf.path[:1]}
+        }
+        self._unjoined = set(self.names)
+        if len(vectors) >= _MANY_LEAVES:
+            self.joined = JoinedVectors(vectors, spec.normalize_obs)
+            self._unjoined -= vectors.keys()
+        if self.joined is not None and spec.normalize_obs:
+            for name, part in zip(self.names, parts, strict=True):
+                if name in vectors and isinstance(part, Vector):
+                    part.normalizer = None
+            self.register_state_dict_post_hook(_split_statistics)
+            self.register_load_state_dict_pre_hook(_join_statistics)
 
     def forward(self, leaves: Mapping[str, Tensor], shift: int = 0) -> Observation:
         """`shift` is the size of the random shifts of images. An absent leaf stays absent."""
         converted = {
             name: part(leaves[name], shift) if name in self.images else part(leaves[name])
             for name, part in zip(self.names, self.parts, strict=True)
-            if name in leaves
+            if name in self._unjoined and name in leaves
         }
+        if self.joined is not None:
+            both = converted | self.joined(leaves)
+            converted = {name: both[name] for name in self.names if name in both}
         return converted if self.nested else converted[SINGLE]
 
     def update(self, leaves: Mapping[str, Tensor], summed: Summation | None = None) -> None:
         """Add observations, with any leading axes, to the running statistics."""
         for name, part in zip(self.names, self.parts, strict=True):
-            if isinstance(part, Vector | Image) and part.normalizer is not None:
+            if name in self._unjoined and isinstance(part, Vector | Image) and part.normalizer:
                 part.normalizer.update(part.samples(leaves[name]), summed)
+        if self.joined is not None and self.joined.normalizer is not None:
+            self.joined.normalizer.update(self.joined.samples(leaves), summed)
+
+
+def _split_statistics(module: Any, state: dict[str, Tensor], prefix: str, _: Any) -> None:
+    """A checkpoint holds statistics for each leaf, however they are computed."""
+    for field, joined, keys in _statistics_keys(module, prefix):
+        whole, shapes = state.pop(joined), module.joined.shapes.values()
+        if field == "count":
+            state.update({key: whole.clone() for key in keys})
+        else:
+            pieces = zip(keys, whole.split(module.joined.sizes), shapes, strict=True)
+            state.update({key: x.reshape(shape or (1,)).clone() for key, x, shape in pieces})
+
+
+def _join_statistics(module: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    for field, joined, keys in _statistics_keys(module, prefix):
+        if all(key in state for key in keys):
+            pieces = [state.pop(key).reshape(-1) for key in keys]
+            state[joined] = pieces[0][0] if field == "count" else torch.cat(pieces)
+
+
+def _statistics_keys(module: Any, prefix: str) -> Iterator[tuple[str, str, list[str]]]:
+    """Each statistic, with its key in the joined normalizer and its keys for the leaves."""
+    places = [i for i, name in enumerate(module.names) if name in module.joined.shapes]
+    for field, _ in module.joined.normalizer.named_buffers():
+        keys = [f"{prefix}parts.{place}.normalizer.{field}" for place in places]
+        yield field, f"{prefix}joined.normalizer.{field}", keys
 
 
 def _converter(name: str, leaf: Any, spec: EnvSpec, grids: bool) -> Vector | Categories | Image:

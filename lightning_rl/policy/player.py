@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.envs.spaces import MASK, SINGLE, Leaves
+from lightning_rl.envs.spaces import Leaves
 from lightning_rl.networks.lstm import Memory
 from lightning_rl.networks.modes import evaluating, mode_dependent
 from lightning_rl.policy.actions import ContinuousActions, DiscreteActions
@@ -67,7 +67,7 @@ class Player:
             self._prepare()
         noise = None if rng is None else self._actor.noise(len(start), rng)
         if self._shortcut is not None:
-            return self._shortcut.act(obs[SINGLE], obs.get(MASK), noise)
+            return self._shortcut.act(obs, noise)
         memory, device, state = self.policy.memory, self._device, None
         if memory is not None:
             before = self.state or memory.blank(len(start))

@@ -8,9 +8,11 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from lightning_rl.envs.masks import ObservedMask
 from lightning_rl.envs.spaces import MASK, Layout, Leaves, action_choices
 from lightning_rl.envs.spec import EnvSpec
-from lightning_rl.errors import InputError, first_line, notice
+from lightning_rl.envs.values import MisfitError
+from lightning_rl.errors import InputError, notice
 from lightning_rl.networks.description import describe_layers
 from lightning_rl.networks.dueling import Dueling
 from lightning_rl.networks.lstm import Memory
@@ -36,6 +38,7 @@ class Policy(nn.Module):
         encoder: Maps a prepared observation to `[batch, feature_size]`.
         actor: Maps features to an action, a distribution or action values.
         inputs: The leaves of the observation that it reads.
+        observed_mask: Reads the legal actions from those leaves, if they hold them.
     """
 
     def __init__(self, spec: EnvSpec, design: PolicyDesign) -> None:
@@ -45,6 +48,8 @@ class Policy(nn.Module):
         self.preprocessor = Preprocessor(spec, grids=design.convolutions is not None)
         self._layout = Layout(spec.actor_space)
         self.inputs = list(self._layout.spaces)
+        observed = ObservedMask(spec.actor_space, spec.action_space, spec.frame_stack)
+        self.observed_mask = observed if spec.mask_in_obs and observed.names else None
         self.encoder, self.feature_size = make_encoder(self.preprocessor, design, self.inputs)
         self.memory = None
         if design.lstm_size:
@@ -115,7 +120,7 @@ class Policy(nn.Module):
             state: What the previous call returned, for a recurrent policy.
             episode_start: Where true, the state is cleared first.
             deterministic: Take the best action. Otherwise sample, from NumPy's global seed.
-            action_masks: The legal actions.
+            action_masks: The legal actions, unless the observation holds them.
 
         Returns:
             Actions in `action_space`, and the next state (None without an LSTM).
@@ -175,11 +180,11 @@ class Policy(nn.Module):
         layout = layout or self._layout
         try:
             leaves = layout.split(observation)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
+        except MisfitError as error:
+            is_reset = isinstance(observation, tuple) and dict in map(type, observation[1:])
+            advice = " Pass the observation alone, without reset()'s info." if is_reset else ""
             raise InputError(
-                f"observation: does not fit {self.observation_space} "
-                f"({type(error).__name__}: {first_line(error)}). Pass the observation alone, "
-                "without reset()'s info."
+                f"observation: does not fit {self.observation_space}: {error}.{advice}"
             ) from error
         name, leaf = next(iter(layout.spaces.items()))
         single = leaves[name].ndim <= len(leaf.shape)
@@ -195,6 +200,8 @@ class Policy(nn.Module):
         leaves = {name: x[None] if single else x for name, x in leaves.items()}
         if action_masks is not None:
             leaves[MASK] = self._masks(action_masks, len(leaves[name]))
+        elif self.observed_mask is not None:
+            leaves[MASK] = self.observed_mask.read(leaves)
         return leaves, single
 
     def _make_actor(self, inputs: int) -> actors.Actor:

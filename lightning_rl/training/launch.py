@@ -114,10 +114,14 @@ class Launch:
             self.cleanup.callback(self.data.close)
             seed_streams(trainer.seed + ranks.rank)
             spec = self.data.open(trainer.seed, ranks.rank)
+            if checkpoint and spec.mask_in_obs:  # a run that began without such masks goes on so
+                obeyed = checkpoint[SECTION]["policy"]["spec"].get("mask_in_obs", False)
+                spec = replace(spec, masked=obeyed, mask_in_obs=obeyed)
             seed_streams(trainer.seed)
             with hardware.using_threads(1):  # an orthogonal matrix's rounding depends on threads
                 model.ensure_built(spec)
             assert self.data.envs is not None
+            self.data.envs.use_observed_mask(model.policy.spec.mask_in_obs)
             check_feasible(model, self.data.envs.obs, trainer.num_devices)
             parts.check_callbacks(trainer.callbacks, model)
             if checkpoint and origin.checkpoint:
