@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from lightning_rl.data.evaluation import Scores as Scores
     from lightning_rl.data.evaluation import evaluate as evaluate
     from lightning_rl.data.module import EnvDataModule as EnvDataModule
+    from lightning_rl.data.replay import StoredSteps as StoredSteps
     from lightning_rl.data.rollout import Experience as Experience
     from lightning_rl.data.rollout import Rollout as Rollout
     from lightning_rl.deploy.exporting import export as export
@@ -60,6 +61,7 @@ _HOMES = {
     "Scores": "data.evaluation",
     "evaluate": "data.evaluation",
     "EnvDataModule": "data.module",
+    "StoredSteps": "data.replay",
     "Experience": "data.rollout",
     "Rollout": "data.rollout",
     "export": "deploy.exporting",

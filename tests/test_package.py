@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import subprocess
 import sys
 import zipfile
@@ -22,29 +23,62 @@ LAYERS = [
     "envs",
     "runs",
     "settings",
+    "loose files",
 ]
 
 
-def imported(layer):
-    for path in (ROOT / "lightning_rl" / layer).glob("*.py"):
+def imports():
+    """Each of the package's modules with all that it imports, in functions and for typing too."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "lightning_rl").rglob("*.py")
+    }
+    found = {module: set() for module in paths}
+    for module, path in paths.items():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):
-                yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                found[module] |= {name if name in paths else node.module for name in names}
             elif isinstance(node, ast.Import):
-                yield from (alias.name.split(".") for alias in node.names)
+                found[module] |= {alias.name for alias in node.names}
+    found["lightning_rl"] = set()  # it loads its names on first use
+    del found["lightning_rl.__main__"]
+    return found
+
+
+IMPORTS = imports()
+
+
+def test_no_files_import_each_other():
+    order = list(graphlib.TopologicalSorter(IMPORTS).static_order())
+    training = [name.removeprefix("lightning_rl.training.") for name in order]
+    assert training.index("base") < training.index("saving") < training.index("trainer")
+
+
+def test_no_part_takes_the_trainer_without_its_type():
+    sources = (ROOT / "lightning_rl").rglob("*.py")
+    assert [path.name for path in sources if "trainer: Any" in path.read_text()] == []
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_one_way(layer):
-    names = list(imported(layer))
-    above = LAYERS[: LAYERS.index(layer)]
-    assert [
-        name for name in names if name[0] == "lightning_rl" and set(name[1:2]) & set(above)
-    ] == []
+    def layer_of(name):
+        top, below, *_ = f"{name}.".split(".")
+        return top == "lightning_rl" and (below if below in LAYERS else "loose files")
+
+    names = {name for own, found in IMPORTS.items() if layer_of(own) == layer for name in found}
+    assert (
+        names and [name for name in names if layer_of(name) in LAYERS[: LAYERS.index(layer)]] == []
+    )
     banned = {"stable_baselines3", "sb3_contrib"}
     banned |= {"lightning"} if LAYERS.index(layer) >= LAYERS.index("policy") else set()
     banned |= {"torch"} if layer in ("envs", "settings") else set()
-    assert not banned & {name[0] for name in names}
+    assert not banned & {name.partition(".")[0] for name in names}
+
+
+def test_every_folder_is_a_layer():
+    folders = {path.parent.name for path in (ROOT / "lightning_rl").glob("*/__init__.py")}
+    assert folders == set(LAYERS[:-1])
 
 
 def test_every_public_name_loads():

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from lightning_rl import __version__, checks
+from lightning_rl.cli.printing import print_any_text
 from lightning_rl.errors import InputError, RunError, summary
 
 COMMANDS = {
@@ -34,6 +35,7 @@ def usage() -> str:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    print_any_text()
     words = list(sys.argv[1:] if arguments is None else arguments)
     if not words or words[0] in ("-h", "--help", "--version"):
         print(f"lightning_rl {__version__}" if words == ["--version"] else usage())

@@ -11,13 +11,11 @@ Draw learning curves with intervals over seeds, and tabulate final returns.
 """
 
 from lightning_rl.cli.flags import parse_flags
-from lightning_rl.cli.printing import print_any_text
 from lightning_rl.errors import InputError
 
 
 def run(words: list[str]) -> None:
     """The `report` command."""
-    print_any_text()
     options = {"metric": "eval", "x": "steps", "show": False}
     flags = parse_flags(
         words, {**options, **dict.fromkeys(("output", "group_by", "smooth"))}, paths=True

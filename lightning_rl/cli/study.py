@@ -14,12 +14,10 @@ Run seeds, grids and variants as ordinary run folders. Run again, it goes on whe
 import shlex
 
 from lightning_rl.cli.flags import parse_flags
-from lightning_rl.cli.printing import print_any_text
 
 
 def run(words: list[str]) -> int:
     """The `study` command."""
-    print_any_text()
     options = dict.fromkeys(("config", "output", "jobs", "ray", "index"))
     flags = parse_flags(words, {**options, "dry_run": False})
     flags.required("config")

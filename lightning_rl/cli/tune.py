@@ -12,12 +12,10 @@ from collections import Counter
 from pathlib import Path
 
 from lightning_rl.cli.flags import parse_flags
-from lightning_rl.cli.printing import print_any_text
 
 
 def run(words: list[str]) -> None:
     """The `tune` command."""
-    print_any_text()
     flags = parse_flags(words, dict.fromkeys(("config", "output", "jobs", "ray")))
     flags.required("config")
     output = Path(flags.required("output"))

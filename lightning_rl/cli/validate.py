@@ -37,7 +37,7 @@ def run(words: list[str]) -> None:
     with layers.blamed_on(assignments):
         cli.trainer.validate(cli.model, cli.datamodule)
     scores = cli.model.scores
-    if not cli.trainer.is_global_zero:
+    if scores is None or not cli.trainer.is_global_zero:
         return
     print(f"{len(scores.rewards)} episodes")
     for name, value in scores.summary().items():

@@ -181,10 +181,6 @@ class Rollout:
     def info(self, info: dict[str, list[float]]) -> None:
         self._info = info
 
-    def final_observations(self, where: np.ndarray) -> Leaves:
-        """`final_obs` as a batch, for the episode ends that a `[time, env]` mask picks."""
-        return {name: x[where] for name, x in self.final_obs.items()}
-
     def to(self, device: torch.device) -> Experience:
         """The tensors that a learner takes."""
         on_host = torch.device(device).type == "cpu"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -21,10 +21,11 @@ from lightning_rl.deploy.screens import check_output, open_screen
 from lightning_rl.envs.rendering import render_frame
 from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError
-from lightning_rl.learner.evaluator import own_random_streams
+from lightning_rl.learner.evaluator import Evaluator, own_random_streams
 from lightning_rl.policy.policy import Policy
 from lightning_rl.progress import progress_bar
 from lightning_rl.settings.layers import Assignment, blamed_on
+from lightning_rl.training.base import TrainerBase
 from lightning_rl.training.command_line import load_for_evaluation
 
 _MAX_FPS = 34
@@ -85,14 +86,18 @@ class EvaluationVideo(Callback):
         self.max_steps = checks.count("max_steps", max_steps)
         self._filmed_at = 0
 
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Find out now if the environment cannot render."""
+        trainer = TrainerBase.of(trainer)
+        assert isinstance(pl_module, Evaluator)
         if trainer.datamodule.eval_recipe.is_instance and not trainer.enable_validation:
             raise InputError("EvaluationVideo: needs an environment of its own. Pass eval_env=.")
         with own_random_streams(0), _Camera(pl_module.policy, trainer.datamodule, None, False):
             pass
 
-    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trainer = TrainerBase.of(trainer)
+        assert isinstance(pl_module, Evaluator)
         step, data = trainer.global_step, trainer.datamodule
         due = step // self.every_n_steps > self._filmed_at // self.every_n_steps
         if not trainer.is_global_zero or not (due or step >= trainer.max_steps):

@@ -122,7 +122,7 @@ def _build(job: Job, index: int, memory: Any) -> SingleEnv:
     env = config.build()
     if not had_torch and (torch := sys.modules.get("torch")):
         torch.manual_seed(_seed_from(entropy))
-    arguments = (*buffers, lambda size: memory)
+    arguments: Any = (*buffers, lambda size: memory)
     return _WorkerEnv(env, index, StepBuffers(*arguments), *options)
 
 

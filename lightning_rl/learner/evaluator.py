@@ -10,8 +10,8 @@ import torch
 from lightning.pytorch import LightningModule
 
 from lightning_rl.data.evaluation import Scores, cut_notice, play_episodes, stream_seed
-from lightning_rl.data.module import EnvDataModule
 from lightning_rl.errors import notice
+from lightning_rl.learner.host import host_of
 from lightning_rl.policy.policy import Policy
 
 
@@ -40,21 +40,22 @@ class Evaluator(LightningModule):
 
     def validation_step(self, episodes: int, batch_idx: int) -> None:
         """Play this rank's share of the episodes. Training's random streams are left alone."""
-        trainer: Any = self.trainer
-        data: EnvDataModule = trainer.datamodule
-        seed = trainer.seed if data.eval_seed is None else data.eval_seed
+        trainer, host = self.trainer, host_of(self.trainer)
+        data = host.datamodule
+        seed = host.seed if data.eval_seed is None else data.eval_seed
         seed = stream_seed("evaluation" if trainer.state.fn == "fit" else "validation", seed)
         rank, ranks = trainer.global_rank, trainer.world_size
         share = range(episodes * rank // ranks, episodes * (rank + 1) // ranks)
         with own_random_streams(seed), torch.autocast(self.device.type, enabled=False):
             envs, greedy = data.open_evaluation(), data.eval_deterministic
             mine = play_episodes(
-                self.policy, envs, share, seed, greedy, data.eval_cap, trainer.on_evaluation_step
+                self.policy, envs, share, seed, greedy, data.eval_cap, host.on_evaluation_step
             )
-        shares = trainer.ranks.gather(mine)
-        self.scores = None if None in shares else sum(shares, Scores())
+        shares = host.ranks.gather(mine)
+        whole = [share for share in shares if share is not None]
+        self.scores = sum(whole, Scores()) if len(whole) == ranks else None
         if self.scores is None:
-            trainer.abandon_evaluation()
+            host.abandon_evaluation()
             return
         if self.scores.cut and not self._said_cut and trainer.is_global_zero:
             notice(cut_notice(self.scores, data.eval_cap, "data.eval_max_steps"))

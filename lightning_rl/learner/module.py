@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from lightning_rl.envs.spec import NORMALIZATIONS, EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.learner.evaluator import Evaluator
 from lightning_rl.learner.footprint import Footprint, require_room
+from lightning_rl.learner.host import Peers, host_of
 from lightning_rl.networks.choice import NetworkChoice
 from lightning_rl.optim.optimizers import OptimizerFactory
 from lightning_rl.optim.updater import Updater
@@ -26,16 +27,6 @@ from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate, read_check
 from lightning_rl.settings.arguments import RemembersArguments, default_arguments
 from lightning_rl.settings.imports import ComponentLike, name_of
 from lightning_rl.settings.trust import distrusting, vouch_for_names_in
-
-
-class Peers(Protocol):
-    """The ranks that train together."""
-
-    count: int
-
-    def sum(self, values: np.ndarray) -> np.ndarray:
-        """Add an array up over all ranks."""
-        ...
 
 
 class Learner(RemembersArguments, Evaluator):
@@ -109,8 +100,7 @@ class Learner(RemembersArguments, Evaluator):
         return {"class_path": name_of(type(self)), "init_args": self.arguments()}
 
     def setup(self, stage: str) -> None:
-        if not hasattr(self.trainer, "ranks"):
-            raise InputError("Use lightning_rl.Trainer, which counts environment steps.")
+        host_of(self.trainer)
 
     def training_step(self, rollout: Rollout, batch_idx: int) -> None:
         self.learn(rollout)
@@ -121,8 +111,7 @@ class Learner(RemembersArguments, Evaluator):
         return found[0] if len(found) == 1 else found
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        trainer: Any = self.trainer
-        checkpoint[SECTION] = trainer.checkpoint_section()
+        checkpoint[SECTION] = host_of(self.trainer).checkpoint_section()
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

@@ -86,15 +86,20 @@ def permit_import(setting: str, name: str) -> None:
     suspicion = _current.get()
     if suspicion is None or name in suspicion.names or _is_stock(setting, name):
         return
-    others = {
+    found = foreign_names(suspicion.settings)
+    others = {text: key for text, key in found.items() if text not in suspicion.names}
+    raise suspicion.refusal("names code that loading it would import", {name: setting, **others})
+
+
+def foreign_names(settings: Any) -> dict[str, str]:
+    """Texts that look like names of code that is not stock, with their settings. For messages."""
+    return {
         text: key
-        for key, text in _texts(suspicion.settings, "")
+        for key, text in _texts(settings, "")
         if _CLASS_PATH.fullmatch(text)
-        and text not in suspicion.names
-        and not key.endswith((*_FOLDERS, "default_root_dir"))
+        and not key.endswith((*_FOLDERS, "default_root_dir", "init_from"))
         and not any(_is_stock(known, text) for known in STOCK)
     }
-    raise suspicion.refusal("names code that loading it would import", {name: setting, **others})
 
 
 def vouch_for_names_in(cls: type) -> None:

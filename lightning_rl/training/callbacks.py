@@ -9,22 +9,20 @@ import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, OnExceptionCheckpoint, Timer, WeightAveraging
 from lightning.pytorch.callbacks.weight_averaging import EMAWeightAveraging
 
 from lightning_rl.training.model_checkpoint import RunModelCheckpoint, is_written_by
-
-if TYPE_CHECKING:
-    from lightning_rl.training.launch import Launch
+from lightning_rl.training.state import LaunchState
 
 
 class RunEarlyStopping(EarlyStopping):
     """Keeps the patience that was given, and forgets a best score that is not comparable."""
 
-    launch: "Launch"
+    launch: LaunchState
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.launch.is_comparable(self.monitor):
@@ -34,9 +32,9 @@ class RunEarlyStopping(EarlyStopping):
 class RunOnExceptionCheckpoint(OnExceptionCheckpoint):
     """At the end it deletes its file only if this run wrote it or resumed from it."""
 
-    launch: "Launch"
+    launch: LaunchState
 
-    def teardown(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
+    def teardown(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         path, resume = Path(self.ckpt_path), self.launch.resume
         if (resume and resume.path == path) or is_written_by(self.launch, path):
             super().teardown(trainer, *args, **kwargs)
@@ -45,15 +43,15 @@ class RunOnExceptionCheckpoint(OnExceptionCheckpoint):
 class RunTimer(Timer):
     """Pauses the launch, as `max_time` does. The stock timer would end the run for good."""
 
-    launch: "Launch"
+    launch: LaunchState
 
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
         self._end_time = dict.fromkeys(self._end_time)
         if self._duration is not None and self._interval == "step":
             self.launch.deadline = min(self.launch.deadline, time.monotonic() + self._duration)
 
-    def _check_time_remaining(self, trainer: Any) -> None:
+    def _check_time_remaining(self, trainer: Trainer) -> None:
         if self.launch.started and (self.time_remaining() or 0) < 0:
             self.launch.deadline = -math.inf
 
@@ -65,19 +63,21 @@ class RunTimer(Timer):
 class RunWeightAveraging(WeightAveraging):
     """Until its first update the average follows the model, instead of staying untrained."""
 
-    launch: "Launch"
+    launch: LaunchState
     _average_model: Any
     is_swapped = False
 
-    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
         self.is_swapped, self._latest_update_step = False, 0
 
-    def _swap_models(self, pl_module: Any) -> None:
+    def _swap_models(self, pl_module: LightningModule) -> None:
         super()._swap_models(pl_module)
         self.is_swapped = not self.is_swapped
 
-    def on_train_batch_end(self, trainer: Any, pl_module: Any, *args: Any, **kwargs: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any
+    ) -> None:
         super().on_train_batch_end(trainer, pl_module, *args, **kwargs)
         if self._average_model.n_averaged == 0:
             self._average_model.module.load_state_dict(pl_module.state_dict())
@@ -104,7 +104,7 @@ _CORRECTIONS = (
 
 
 @contextlib.contextmanager
-def corrected(callback: Any, launch: "Launch") -> Iterator[None]:
+def corrected(callback: Any, launch: LaunchState) -> Iterator[None]:
     """Give a callback its correction, if it has one, for the length of the block."""
     own = type(callback)
     correction = next((one for one in _CORRECTIONS if issubclass(own, one.__bases__[-1])), None)
@@ -121,7 +121,7 @@ def corrected(callback: Any, launch: "Launch") -> Iterator[None]:
         callback.__class__ = own
 
 
-def use_averaged_weights(callbacks: list[Callback], model: Any, wanted: bool) -> bool:
+def use_averaged_weights(callbacks: list[Callback], model: LightningModule, wanted: bool) -> bool:
     """Give the model a `WeightAveraging`'s weights, or its own. Returns which it had."""
     had = False
     for callback in callbacks:

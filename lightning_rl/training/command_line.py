@@ -34,7 +34,7 @@ class CommandLine(LightningCLI):
     and import the names that it finds there, so they do not pass through it.
     """
 
-    model: Any
+    model: Evaluator
     datamodule: EnvDataModule
     trainer: Trainer
     config: Any
@@ -139,7 +139,8 @@ class Job:
                 names.refuse_unknown("model", arguments, default_arguments(cls), cls.__name__)
                 _complete_optimizer(cls, arguments)
                 cli = CommandLine(cls, settings, trainer)
-        self.model: Algorithm = cli.model
+        assert isinstance(cli.model, Algorithm)
+        self.model = cli.model
         self.data, self.trainer = cli.datamodule, cli.trainer
         self.trainer.run_dir = run_dir and Path(run_dir)
         self.trainer.run_name = name

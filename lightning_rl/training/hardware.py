@@ -5,7 +5,6 @@ import ctypes
 import os
 import platform
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule
@@ -14,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.machine import usable_cores
+from lightning_rl.training.base import TrainerBase
 from lightning_rl.training.contention import yielding_when_contended
 
 WORTH_COMPILING = 10_000
@@ -58,7 +58,7 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(trim_threshold, 256 * 2**20)
 
 
-def compile_obstacle(trainer: Any, model: Algorithm) -> str | None:
+def compile_obstacle(trainer: TrainerBase, model: Algorithm) -> str | None:
     """Why this run's update must take Lightning's own backward pass and optimizer step."""
     if not model.compiles:
         return "an LSTM does not compile"

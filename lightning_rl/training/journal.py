@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_rl.data.rollout import Episode, Rollout
 from lightning_rl.errors import notice
 from lightning_rl.runs import tables
 from lightning_rl.runs.run_folder import BEST
+from lightning_rl.training.state import LaunchState
 
 WINDOW = 100
 """How many recent episodes the `rollout/` means cover."""
@@ -28,10 +29,11 @@ class Journal(Callback):
     """
 
     def __init__(self) -> None:
-        self.clear()
+        self.begin(None)
 
-    def clear(self) -> None:
-        """Forget an earlier launch."""
+    def begin(self, launch: LaunchState | None) -> None:
+        """Follow this launch, and forget an earlier one."""
+        self._launch = launch
         self.recent: deque[Episode] = deque(maxlen=WINDOW)
         self.episodes = self.learned_at = self.closed_at = self.logged_at = 0
         self.best: tuple[int, float] | None = None
@@ -44,6 +46,23 @@ class Journal(Callback):
         self._said_absent: set[str] = set()
 
     @property
+    def launch(self) -> LaunchState:
+        """The launch that is being recorded."""
+        assert self._launch is not None
+        return self._launch
+
+    @property
+    def is_closing_due(self) -> bool:
+        """Whether an evaluation falls on this step and has not happened yet."""
+        launch = self.launch
+        trainer, step = launch.trainer, launch.trainer.steps
+        ends = step >= trainer.max_steps or (
+            trainer.should_stop and trainer.fit_loop._can_stop_early
+        )
+        on_boundary = step % launch.epoch_steps < launch.batch_steps
+        return (ends or on_boundary) and self.closed_at < step
+
+    @property
     def seconds(self) -> float:
         """Wall time, summed over launches."""
         return round(self._earlier_seconds + time.monotonic() - self._began, 3)
@@ -53,17 +72,22 @@ class Journal(Callback):
         """The mean return of the recent episodes."""
         return fmean(episode.reward for episode in self.recent) if self.recent else None
 
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._began = time.monotonic()
         self._speed_mark = (trainer.global_step, self._began)
         _show_to_callbacks(trainer, self._metrics)
-        self._check_goals(trainer)
+        self._check_goals()
 
     def on_train_batch_end(
-        self, trainer: Any, pl_module: Any, outputs: Any, batch: Rollout, batch_idx: int
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Rollout,
+        batch_idx: int,
     ) -> None:
         self.learned_at = trainer.global_step
-        episodes, ranks = batch.episodes, trainer.ranks
+        episodes, ranks = batch.episodes, self.launch.trainer.ranks
         if ranks.count > 1 and ranks.sum(np.array([len(episodes)]))[0]:
             shares = ranks.gather(episodes)
             episodes = sorted((one for share in shares for one in share), key=lambda one: one.step)
@@ -72,19 +96,20 @@ class Journal(Callback):
             self.episodes += len(episodes)
             seconds = self.seconds
             self._rows += [(one.step, one.reward, one.length, seconds) for one in episodes]
-            self._check_goals(trainer)
+            self._check_goals()
         for key, values in batch.info.items():
             total, count = self._info.get(key, (0.0, 0))
             self._info[key] = [total + sum(values), count + len(values)]
-        if trainer.is_log_due or trainer.fit_loop.epoch_loop.is_closing_due:
-            self._log(trainer, pl_module)
+        if self.launch.is_log_due or self.is_closing_due:
+            self._log()
 
-    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trainer, scores = self.launch.trainer, self.launch.model.scores
         step = self.closed_at = trainer.global_step
-        self._log(trainer, pl_module)
+        self._log()
         score = self.mean_reward
-        if trainer.enable_validation:
-            score, figures = pl_module.scores.mean_reward, pl_module.scores.summary()
+        if trainer.enable_validation and scores is not None:
+            score, figures = scores.mean_reward, scores.summary()
             row = {**figures, "step": step, "seconds": self.seconds}
             if trainer.is_global_zero:
                 values = [row[name] for name in tables.COLUMNS[tables.EVALUATIONS]]
@@ -94,15 +119,17 @@ class Journal(Callback):
         if trainer.saves and (self.best is None or self.best[0] == step):
             trainer.save_checkpoint(trainer.run_dir / BEST, weights_only=True)
 
-    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
         if not isinstance(exception.__cause__, OSError):
-            self.flush(trainer)
+            self.flush()
 
-    def flush(self, trainer: Any, sync: bool = False) -> None:
+    def flush(self, sync: bool = False) -> None:
         """Write the episodes that are not in `episodes.csv` yet."""
         rows, self._rows = self._rows, []
-        if trainer.is_global_zero and (rows or sync):
-            tables.append_rows(trainer.run_dir / tables.EPISODES, rows, sync)
+        if (rows or sync) and self.launch.trainer.is_global_zero:
+            tables.append_rows(self.launch.trainer.run_dir / tables.EPISODES, rows, sync)
 
     def state_dict(self) -> dict[str, Any]:
         counts = ("episodes", "learned_at", "closed_at", "logged_at", "best", "seconds")
@@ -121,17 +148,19 @@ class Journal(Callback):
         self._earlier_seconds, self._info = state_dict["seconds"], state_dict["info"]
         self._metrics = state_dict["metrics"]
 
-    def _check_goals(self, trainer: Any) -> None:
+    def _check_goals(self) -> None:
+        trainer = self.launch.trainer
         enough = trainer.max_episodes is not None and self.episodes >= trainer.max_episodes
         judged = trainer.stop_reward is not None and len(self.recent) == WINDOW
         if enough or (judged and self.mean_reward >= trainer.stop_reward):
             trainer.should_stop = True
 
-    def _log(self, trainer: Any, model: Any) -> None:
+    def _log(self) -> None:
+        trainer, model = self.launch.trainer, self.launch.model
         step, now = trainer.global_step, time.monotonic()
         if step == self.logged_at:
             return
-        self.flush(trainer)
+        self.flush()
         metrics = {f"train/{name}": value for name, value in model.diagnostics().items()}
         if self.mean_reward is not None:
             metrics["rollout/ep_rew_mean"] = self.mean_reward
@@ -155,6 +184,6 @@ class Journal(Callback):
             logger.log_metrics(metrics, step=step)
 
 
-def _show_to_callbacks(trainer: Any, metrics: dict[str, float]) -> None:
+def _show_to_callbacks(trainer: Trainer, metrics: dict[str, float]) -> None:
     values = torch.tensor(list(metrics.values()), device=trainer.strategy.root_device)
     trainer.callback_metrics.update(zip(metrics, values, strict=True))

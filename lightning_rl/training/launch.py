@@ -1,31 +1,29 @@
 """One call of `fit`: from settings to a claimed folder and a running loop."""
 
 import contextlib
-import math
-import time
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from lightning.pytorch.callbacks import OnExceptionCheckpoint
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.data.module import EnvDataModule
-from lightning_rl.errors import InputError, RunError, notice
+from lightning_rl.errors import InputError, RunError
 from lightning_rl.policy.loading import load_weights
 from lightning_rl.runs.atomic import writing
 from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
 from lightning_rl.runs.run_folder import BEST, RunFolder, safe_name
-from lightning_rl.settings.learning import learning_changes, with_horizon
-from lightning_rl.settings.values import Settings
+from lightning_rl.settings.learning import learning_changes
+from lightning_rl.settings.trust import foreign_names
 from lightning_rl.training import hardware, parts, places, provenance
+from lightning_rl.training.base import TrainerBase
 from lightning_rl.training.callbacks import corrected
 from lightning_rl.training.cluster import slurm_job, slurm_restarts
 from lightning_rl.training.feasibility import check_feasible
+from lightning_rl.training.journal import Journal
 from lightning_rl.training.loggers import open_loggers
-from lightning_rl.training.loops import Pause
 from lightning_rl.training.origin import (
     Origin,
     Resume,
@@ -36,58 +34,26 @@ from lightning_rl.training.origin import (
 from lightning_rl.training.random_streams import seed_streams
 from lightning_rl.training.saving import Saver
 from lightning_rl.training.signals import Interrupted
+from lightning_rl.training.state import LaunchState
 from lightning_rl.training.storage import RunFolderLogger
 from lightning_rl.training.unused import unused_settings
 from lightning_rl.training.wiring import Wiring
 
 
-class Launch:
-    """One call of `fit`. Nothing is written until every check has passed.
+class Launch(LaunchState):
+    """One call of `fit`. Nothing is written until every check has passed."""
 
-    Attributes:
-        batch_steps: Steps in one batch.
-        epoch_steps: Steps between evaluations, in whole batches.
-        paused_by: The signal that stopped the launch, 0 for `max_time`, or None.
-        deadline: When the launch pauses, on the clock of `time.monotonic`.
-        in_place: Whether it resumes the latest checkpoint of its own folder.
-        has_best: Whether the resumed run has a `best.ckpt` that loads.
-        run_id: Marks the files that the run writes outside its folder.
-        parent_record: The `run.json` of the run that this one is a fork or a copy of.
-    """
-
-    def __init__(self, trainer: Any, model: Algorithm, cleanup: contextlib.ExitStack) -> None:
-        self.trainer, self.model, self.cleanup = trainer, model, cleanup
-        self.data: EnvDataModule = trainer.datamodule
-        self.resume: Resume | None = None
-        self.folder: RunFolder | None = None
-        self.paused_by: int | None = None
-        self.batch_steps = self.epoch_steps = 1
-        self.horizon: int = trainer.max_steps
-        self.deadline = time.monotonic() + (
-            math.inf if trainer.max_time is None else trainer.max_time
-        )
-        self.started = self.in_place = self.has_best = self._claimed = False
-        self.run_id = ""
-        self.parent_record: dict[str, Any] = {}
-        self.saver = Saver(self)
-        self._init_from: Any = None
+    def __init__(
+        self,
+        trainer: TrainerBase,
+        model: Algorithm,
+        journal: Journal,
+        cleanup: contextlib.ExitStack,
+    ) -> None:
+        super().__init__(trainer, model, cleanup)
+        self.journal, self.saver = journal, Saver(self, journal)
+        self._claimed = False
         self._before: dict[str, bytes] | None = None
-
-    @property
-    def first_step(self) -> int:
-        """Where this launch begins."""
-        return self.resume.steps if self.resume else 0
-
-    def is_comparable(self, tag: str | None) -> bool:
-        """Whether a metric's values from earlier launches can be ranked with new ones."""
-        return not (self.resume and self.resume.rescored and (tag or "").startswith("eval/"))
-
-    def settings(self) -> Settings:
-        """Every setting, as `config.yaml` and the checkpoints hold them."""
-        return with_horizon(self._given_settings(), self.horizon)
-
-    def _given_settings(self) -> Settings:
-        return self.trainer.run_settings(self.model, self.data, self._init_from)
 
     def prepare(self, ckpt_path: Any, init_from: Any) -> bool:
         """Check, build and claim the folder. False if the run is already finished."""
@@ -135,7 +101,7 @@ class Launch:
         self._compare_ranks()
         trainer.run_dir, self.run_id = ranks.from_first(lambda: self._claim(origin))
         self._claimed = True
-        trainer.journal.clear()
+        self.journal.begin(self)
         trainer.limit_val_batches = 1.0 if self.data.eval_envs is not None else 0
         if trainer.logs_to_run_dir:
             trainer.loggers = [RunFolderLogger(trainer.run_dir)]
@@ -163,7 +129,7 @@ class Launch:
         had_replay = len(getattr(model, "replay", ())) > 0
         scale = trainer.scaler.get_scale if trainer.scaler else None
         run = (trainer.clock, trainer.ranks, trainer.seed, self.horizon, self.epoch_steps)
-        self.wiring = Wiring(model, self.data, *run, scale)
+        self.saver.wiring = Wiring(model, self.data, *run, scale)
         for warning in unused_settings(model, self.data):
             self.say(warning)
         if had_replay and self.resume is None:
@@ -193,35 +159,17 @@ class Launch:
         for key, (old, new) in self.resume.changes.items() if self.resume else ():
             self.say(f"{key} changes from {old!r} to {new!r}.")
 
-    def stop_reason(self, in_evaluation: bool = False) -> int | None:
-        """This rank's signal, 0 if the time is up, or None.
-
-        An evaluation with which a launch begins is played to its end, or no launch might pass it.
-        """
-        exempt = in_evaluation and self.model.steps == self.first_step
-        late = time.monotonic() > self.deadline and not exempt
-        return self.trainer.signals.received or (0 if late else None)
-
-    def pause_if_asked(self, in_evaluation: bool = False) -> None:
-        """Raise `Pause` on every rank if any has had a signal or has used up its time."""
-        trainer, reason = self.trainer, self.stop_reason(in_evaluation)
-        if trainer.ranks.count > 1 and trainer.ranks.sum(np.array([int(reason is not None)]))[0]:
-            reason = max(own or 0 for own in trainer.ranks.gather(reason))
-        if reason is not None:
-            self.paused_by = reason
-            raise Pause
-
     def close(self, error: BaseException | None = None) -> None:
         """Record how the launch ended, and tell the user."""
         if self.folder is None or not self._claimed:
             return None
-        steps, best = self.trainer.steps, self.trainer.journal.best
+        steps, best = self.trainer.steps, self.journal.best
         if isinstance(error, Interrupted):
             self.paused_by, steps = self.trainer.signals.received, self.saver.saved_at
             self.folder.update_record(status="stopped", step=steps)
             self.say(f"Stopped while compiling. The same command goes on from step {steps:,}.")
         elif error is not None:
-            learned = self.trainer.journal.learned_at > self.first_step
+            learned = self.journal.learned_at > self.first_step
             refused = isinstance(error, InputError | MisconfigurationException)
             if refused and not (self.in_place or learned):
                 return self.folder.discard()
@@ -230,7 +178,8 @@ class Launch:
                 self.folder.update_record(status=status, step=steps, error=str(error)[-2000:])
         elif self.paused_by is not None:
             self.folder.update_record(status="stopped", step=steps)
-            how = f"Resume with: fit --ckpt_path {self.folder.path}"
+            how = f"Resume with: fit --ckpt_path {shlex.quote(str(self.folder.path))}"
+            how += " --trust_checkpoint" if foreign_names(self.settings()) else ""
             self.say(f"Stopped at step {steps:,}. {how if self.trainer.saves else 'Not saved.'}")
         else:
             self.folder.update_record(status="finished", step=steps)
@@ -242,11 +191,6 @@ class Launch:
         """After bad input that showed only in training, leave a resumed run as it was."""
         if self.folder is not None and self.resume is not None and self._before:
             self.folder.roll_back(self._before, self.resume.steps, self.resume.evaluated)
-
-    def say(self, message: str) -> None:
-        """Print once, on rank 0."""
-        if self.trainer.is_global_zero:
-            notice(message)
 
     def _find_origin(self, ckpt_path: Any) -> Origin:
         run_dir = self.trainer.run_dir
@@ -342,7 +286,7 @@ class Launch:
             earlier = resume.section["settings"]["trainer"]
             longer = trainer.max_steps > earlier.get("max_steps", 0)
             wanted = resume.progress["compiled"] or (wanted and longer)
-        self.threads: int = trainer.threads or threads
+        self.threads = trainer.threads or threads
         self._compile = wanted if trainer.compile == "auto" else trainer.compile
         self._obstacle = hardware.compile_obstacle(trainer, model)
         hardware.keep_freed_memory()
@@ -378,10 +322,6 @@ class Launch:
             folder.inherit(source, self.has_best)
         folder.rewind(step, evaluated)
         return folder.path, folder.record()["id"]
-
-    def whole_batches(self, steps: int) -> int:
-        """The nearest count on which a batch ends."""
-        return max(1, round(steps / self.batch_steps)) * self.batch_steps
 
     def _parent_folder(self) -> Path:
         name = self.trainer.run_name or f"{type(self.model).__name__}_{self._env_name()}".lower()

@@ -5,7 +5,7 @@ import io
 import math
 import re
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lightning.fabric.utilities.logger import _flatten_dict
 from lightning.pytorch.loggers import CSVLogger, MLFlowLogger, TensorBoardLogger, WandbLogger
@@ -15,10 +15,8 @@ from lightning_rl.errors import notice
 from lightning_rl.runs.run_folder import RunFolder
 from lightning_rl.settings.values import Settings
 from lightning_rl.text import open_text
+from lightning_rl.training.state import LaunchState
 from lightning_rl.training.storage import RunFolderLogger
-
-if TYPE_CHECKING:
-    from lightning_rl.training.launch import Launch
 
 OWNER = "run_id.txt"
 """The file in a logger's version folder that says which run writes there."""
@@ -26,7 +24,7 @@ OWNER = "run_id.txt"
 _started_here: set[str] = set()  # W&B runs, which stay open after `fit`
 
 
-def open_loggers(launch: "Launch", folder: RunFolder) -> None:
+def open_loggers(launch: LaunchState, folder: RunFolder) -> None:
     """Open each logger where this run left it, and give it the settings. Only rank 0 calls it."""
     settings = launch.settings()
     # The loggers' own arguments can hold a key or a password, which other services must not see.
@@ -48,7 +46,7 @@ def open_loggers(launch: "Launch", folder: RunFolder) -> None:
         logger.save()
 
 
-def _open_version(logger: Any, launch: "Launch") -> None:
+def _open_version(logger: Any, launch: LaunchState) -> None:
     """No stored value names the version. It is the folder that names this run."""
     files, root = logger._fs, logger.root_dir
 
@@ -109,7 +107,7 @@ def _is_past(cell: str | None, step: float) -> bool:
     return not cell or (cell.isdigit() and int(cell) > step)  # a kill can cut the last row short
 
 
-def _open_tracker(logger: Any, launch: "Launch", folder: RunFolder) -> None:
+def _open_tracker(logger: Any, launch: LaunchState, folder: RunFolder) -> None:
     """`run.json` holds each tracker's id as the user gave it, and as it was used."""
     kind = "wandb" if isinstance(logger, WandbLogger) else "mlflow"
     given = logger.version if kind == "wandb" else logger._run_id

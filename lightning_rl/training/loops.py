@@ -7,6 +7,7 @@ interval. Where a run stands follows from its step count alone, so it can resume
 import contextlib
 from typing import Any
 
+from lightning.pytorch import Trainer
 from lightning.pytorch.loops import _FitLoop, _TrainingEpochLoop
 from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.trainer.connectors.callback_connector import _CallbackConnector
@@ -14,19 +15,30 @@ from lightning.pytorch.trainer.connectors.checkpoint_connector import _Checkpoin
 from lightning.pytorch.trainer.connectors.logger_connector.logger_connector import _LoggerConnector
 from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
 
+from lightning_rl.training.base import TrainerBase
+from lightning_rl.training.launch import Launch
+from lightning_rl.training.state import Pause
 
-class Pause(Exception):
-    """Leaves the loops at a batch boundary, without the hooks that would end the epoch."""
+
+def hand_over(trainer: Trainer, launch: Launch) -> None:
+    """Give the loops and connectors of this file the launch that they now serve."""
+    fit_loop, connectors = (
+        trainer.fit_loop,
+        (trainer._callback_connector, trainer._logger_connector),
+    )
+    for part in (fit_loop, fit_loop.epoch_loop, *connectors):
+        vars(part)["launch"] = launch
 
 
 class EpochLoop(_TrainingEpochLoop):
     """Batches up to the next evaluation."""
 
-    trainer: Any
+    trainer: TrainerBase
+    launch: Launch
 
     @property
     def global_step(self) -> int:
-        return int(self.trainer.steps)
+        return self.trainer.steps
 
     @property
     def _batches_that_stepped(self) -> int:
@@ -37,16 +49,9 @@ class EpochLoop(_TrainingEpochLoop):
     def _batches_that_stepped(self, value: int) -> None:
         pass
 
-    @property
-    def is_closing_due(self) -> bool:
-        """Whether an evaluation falls on this step and has not happened yet."""
-        trainer, step = self.trainer, self.global_step
-        ends = step >= self.max_steps or (trainer.should_stop and trainer.fit_loop._can_stop_early)
-        on_boundary = step % trainer.launch.epoch_steps < trainer.launch.batch_steps
-        return bool((ends or on_boundary) and trainer.journal.closed_at < step)
-
     def run(self, data_fetcher: Any) -> None:
-        if self.is_closing_due:  # the run was saved between an epoch's last batch and its end
+        if self.launch.journal.is_closing_due:
+            # The run was saved between an epoch's last batch and its end.
             self.reset()
             super().on_advance_end(data_fetcher)
         else:
@@ -54,7 +59,7 @@ class EpochLoop(_TrainingEpochLoop):
 
     def reset(self) -> None:
         super().reset()
-        launch = self.trainer.launch
+        launch = self.launch
         batches = self.global_step % launch.epoch_steps // launch.batch_steps
         _set_count(self.batch_progress.current, batches)
 
@@ -63,14 +68,14 @@ class EpochLoop(_TrainingEpochLoop):
         super().on_run_start(data_fetcher)
 
     def on_advance_end(self, data_fetcher: Any) -> None:
-        self.trainer.launch.pause_if_asked()
-        if self.is_closing_due:
+        self.launch.pause_if_asked()
+        if self.launch.journal.is_closing_due:
             super().on_advance_end(data_fetcher)
         else:
-            self.trainer.launch.saver.save_if_due()
+            self.launch.saver.save_if_due()
 
     def _should_check_val_fx(self, data_fetcher: Any) -> bool:
-        return bool(self.trainer.enable_validation and self.is_closing_due)
+        return bool(self.trainer.enable_validation and self.launch.journal.is_closing_due)
 
     def _build_kwargs(self, kwargs: Any, batch: Any, batch_idx: int) -> Any:
         """Lightning would inspect the signature of `training_step` for every batch."""
@@ -83,39 +88,40 @@ class EpochLoop(_TrainingEpochLoop):
 class FitLoop(_FitLoop):
     """Epochs up to `max_steps`."""
 
-    trainer: Any
+    launch: Launch
     epoch_loop: EpochLoop
 
     @property
     def done(self) -> bool:
-        return super().done and not self.epoch_loop.is_closing_due
+        return super().done and not self.launch.journal.is_closing_due
 
     def run(self) -> None:
-        self.trainer.launch.start()
+        self.launch.start()
         try:
             super().run()
         except Pause:
+            if self.trainer.validating:
+                self.epoch_loop.val_loop._on_evaluation_model_train()
             self.trainer.training = True
-            self.trainer.lightning_module.train()
-            self.trainer.launch.saver.save()
+            self.launch.saver.save()
             self.on_run_end()
 
     def on_run_start(self) -> None:
         self._set_epoch()
         super().on_run_start()
-        self.trainer.launch.saver.set_random_streams()  # last, because earlier hooks may draw
+        self.launch.saver.set_random_streams()  # last, because earlier hooks may draw
 
     def on_advance_end(self) -> None:
         super().on_advance_end()
         self._set_epoch()
         if not self.done:
-            self.trainer.launch.pause_if_asked()
-        self.trainer.launch.saver.save_if_due(finished=self.done)
+            self.launch.pause_if_asked()
+        self.launch.saver.save_if_due(finished=self.done)
 
     def _set_epoch(self) -> None:
         epoch = (
-            self.trainer.steps - self.epoch_loop.is_closing_due
-        ) // self.trainer.launch.epoch_steps
+            self.trainer.global_step - self.launch.journal.is_closing_due
+        ) // self.launch.epoch_steps
         _set_count(self.epoch_progress.current, epoch)
         _set_count(self.epoch_progress.total, epoch)
 
@@ -126,21 +132,22 @@ class FitLoop(_FitLoop):
 class LoggerConnector(_LoggerConnector):
     """Makes `log_every_n_steps` count environment steps, which advance by a rollout at a time."""
 
+    launch: Launch
+
     @property
     def should_update_logs(self) -> bool:
-        trainer: Any = self.trainer
-        return bool(trainer.is_log_due) if trainer.training else super().should_update_logs
+        return self.launch.is_log_due if self.trainer.training else super().should_update_logs
 
 
 class CallbackConnector(_CallbackConnector):
     """Hands the callbacks to the launch, once those from `configure_callbacks` have joined."""
 
-    trainer: Any
+    launch: Launch
 
     def _attach_model_callbacks(self) -> None:
         super()._attach_model_callbacks()
         if self.trainer.state.fn == "fit":
-            self.trainer.launch.open_parts()
+            self.launch.open_parts()
 
 
 class CheckpointConnector(_CheckpointConnector):

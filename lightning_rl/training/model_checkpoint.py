@@ -2,8 +2,9 @@
 
 import time
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import Tensor
 
@@ -11,12 +12,10 @@ from lightning_rl.errors import InputError
 from lightning_rl.runs.checkpoint import SECTION, read_checkpoint
 from lightning_rl.runs.run_folder import BEST, LAST
 from lightning_rl.training.places import is_inside
-
-if TYPE_CHECKING:
-    from lightning_rl.training.launch import Launch
+from lightning_rl.training.state import LaunchState
 
 
-def is_written_by(launch: "Launch", path: Path) -> bool:
+def is_written_by(launch: LaunchState, path: Path) -> bool:
     """Whether a file is a callback's checkpoint in the run's folder, or carries the run's id."""
     if not path.is_file() or _is_reserved(launch, path):
         return False
@@ -27,7 +26,7 @@ def is_written_by(launch: "Launch", path: Path) -> bool:
     return run_id == launch.run_id or is_inside(path, launch.trainer.run_dir)
 
 
-def _is_reserved(launch: "Launch", path: Path) -> bool:
+def _is_reserved(launch: LaunchState, path: Path) -> bool:
     is_top = path.parent.resolve() == launch.trainer.run_dir.resolve()
     return is_top and (path.name in (BEST, LAST) or path.name.startswith("best_until_"))
 
@@ -35,10 +34,10 @@ def _is_reserved(launch: "Launch", path: Path) -> bool:
 class RunModelCheckpoint(ModelCheckpoint):
     """A correction, as `callbacks.py` describes them."""
 
-    launch: "Launch"
+    launch: LaunchState
     _versions_all_names = True
 
-    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         # It saves where the count is a multiple, which the count must be able to hit.
         if self._every_n_train_steps:
             self._every_n_train_steps = self.launch.whole_batches(self._every_n_train_steps)
@@ -53,33 +52,33 @@ class RunModelCheckpoint(ModelCheckpoint):
 
     # When it saves.
 
-    def on_train_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         if not self._needs_scores(trainer):
             self._save_if_due(trainer, trainer.global_step - self.launch.batch_steps)
 
-    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._needs_scores(trainer):
             interval = self.launch.epoch_steps
             self._save_if_due(trainer, (trainer.global_step - 1) // interval * interval)
         super().on_train_epoch_end(trainer, pl_module)
 
-    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_end(trainer, pl_module)
         if self.launch.paused_by is None and self.monitor not in (None, *trainer.callback_metrics):
             self.launch.say(f"ModelCheckpoint ranked nothing: {self.monitor} was never logged.")
 
-    def _needs_scores(self, trainer: Any) -> bool:
+    def _needs_scores(self, trainer: Trainer) -> bool:
         """Whether a save waits for an evaluation, so that its score is that of its weights."""
         named = (self.monitor or "").startswith("eval/") or "{eval/" in (self.filename or "")
         return named and trainer.enable_validation
 
-    def _save_if_due(self, trainer: Any, last_chance: int) -> None:
+    def _save_if_due(self, trainer: Trainer, last_chance: int) -> None:
         """Save if the interval has ended since the step `last_chance`."""
         if steps := self._every_n_train_steps:
             due = trainer.global_step // steps > last_chance // steps
         elif self._train_time_interval is not None:
             waited = time.monotonic() - (self._last_time_checked or 0)
-            due = trainer.ranks.all(waited >= self._train_time_interval.total_seconds())
+            due = self.launch.trainer.ranks.all(waited >= self._train_time_interval.total_seconds())
         else:
             return
         if due and (self.monitor is None or self.monitor in trainer.callback_metrics):
@@ -100,7 +99,7 @@ class RunModelCheckpoint(ModelCheckpoint):
                 "that is known to be this run's. Earlier files stay."
             )
 
-    def file_exists(self, filepath: Any, trainer: Any) -> bool:
+    def file_exists(self, filepath: Any, trainer: Trainer) -> bool:
         """Whether a name is taken, so that the new file needs a version in its name."""
         if _is_reserved(self.launch, Path(filepath)):
             return True

@@ -1,10 +1,12 @@
 """Lightning's trainer options, as they apply to reinforcement learning."""
 
 import functools
+import os
 import re
 from collections.abc import Callable
 from datetime import timedelta
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,8 +17,11 @@ from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError, notice
+from lightning_rl.runs.run_folder import system_name
 from lightning_rl.training.cluster import choose_cluster, processes_per_node
 from lightning_rl.training.ranks import GradientAveraging
+
+URL = re.compile(r"[A-Za-z][\w+.-]+:[/\\:]")  # a Path keeps one slash, and C: is a drive
 
 
 def placement(
@@ -81,6 +86,18 @@ def checked_precision(precision: Any) -> str:
     return checks.choice("trainer.precision", name, ("32-true", "bf16-mixed", "16-mixed"))
 
 
+def local_folder(setting: str, folder: Any) -> Path:
+    """A folder on this machine. A URL is refused, since atomic saves and locks need a disk."""
+    if not isinstance(folder, str | os.PathLike):
+        raise InputError(f"{setting}: expected a folder, got {folder!r}.")
+    if URL.match(text := os.fspath(folder)):
+        raise InputError(
+            f"{setting}: {text} is a URL, and a run needs a local or mounted folder. "
+            "Give one, and copy the results afterwards."
+        )
+    return Path(system_name(text))
+
+
 def seconds_in(name: str, value: Any) -> float | None:
     """A duration as `DD:HH:MM:SS` or its last fields, as `timedelta` takes it, or in seconds."""
     if value is None or isinstance(value, int | float):
@@ -118,11 +135,11 @@ class Assignable:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, trainer: Any, owner: type) -> Any:
+    def __get__(self, trainer: object, owner: type) -> Any:
         return self if trainer is None else attrgetter(self._home)(trainer)
 
-    def __set__(self, trainer: Any, value: Any) -> None:
+    def __set__(self, trainer: object, value: Any) -> None:
         *path, name = self._home.split(".")
         holder = functools.reduce(getattr, path, trainer)
         setattr(holder, name, self._check(f"trainer.{self._name}", value))
-        trainer.assigned[self._name] = value
+        vars(trainer)["assigned"][self._name] = value

@@ -18,7 +18,7 @@ from lightning_rl.settings.learning import (
 )
 from lightning_rl.settings.values import Settings
 from lightning_rl.training.cluster import slurm_job, slurm_restarts
-from lightning_rl.training.places import local_folder
+from lightning_rl.training.options import local_folder
 
 TASK = ("env", "env_kwargs", "wrappers", "max_episode_steps", "action_repeat", "atari")
 _FIXED_MODEL = (

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from lightning.pytorch import callbacks, plugins, profilers
+from lightning.pytorch import LightningModule, callbacks, plugins, profilers
 from lightning.pytorch.plugins.environments import XLAEnvironment
 
 from lightning_rl.errors import InputError
@@ -76,7 +76,7 @@ def checked(setting: str, given: Any) -> list[Any]:
     return parts
 
 
-def check_callbacks(given: list[Any], model: Any) -> list[str]:
+def check_callbacks(given: list[Any], model: LightningModule) -> list[str]:
     """Refuse callbacks that do not suit a built model. Returns notices about the others."""
     for callback in checked("callbacks", given):
         if isinstance(callback, callbacks.BackboneFinetuning) and not hasattr(model, "backbone"):

@@ -1,7 +1,6 @@
 """Where a run and its parts write."""
 
 import os
-import re
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -11,21 +10,9 @@ from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lightning.pytorch.profilers import Profiler
 
 from lightning_rl.errors import InputError
-from lightning_rl.runs.run_folder import CONFIG, system_name
-
-_URL = re.compile(r"[A-Za-z][\w+.-]+:[/\\:]")  # a Path keeps one slash, and C: is a drive
-
-
-def local_folder(setting: str, folder: Any) -> Path:
-    """A folder on this machine. A URL is refused, since atomic saves and locks need a disk."""
-    if not isinstance(folder, str | os.PathLike):
-        raise InputError(f"{setting}: expected a folder, got {folder!r}.")
-    if _URL.match(text := os.fspath(folder)):
-        raise InputError(
-            f"{setting}: {text} is a URL, and a run needs a local or mounted folder. "
-            "Give one, and copy the results afterwards."
-        )
-    return Path(system_name(text))
+from lightning_rl.runs.run_folder import CONFIG
+from lightning_rl.training.base import TrainerBase
+from lightning_rl.training.options import URL, local_folder
 
 
 def is_inside(path: Any, folder: Any) -> bool:
@@ -33,14 +20,14 @@ def is_inside(path: Any, folder: Any) -> bool:
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
-def check_folders(trainer: Any) -> None:
+def check_folders(trainer: TrainerBase) -> None:
     """Refuse a checkpoint callback's URL, unless `settle` is going to replace it."""
     for part in trainer.checkpoint_callbacks:
-        if getattr(part, "dirpath", None) and part not in trainer.confined:
-            local_folder(f"trainer.callbacks: {type(part).__name__}'s dirpath", part.dirpath)
+        if (folder := getattr(part, "dirpath", None)) and part not in trainer.confined:
+            local_folder(f"trainer.callbacks: {type(part).__name__}'s dirpath", folder)
 
 
-def settle(trainer: Any) -> str | None:
+def settle(trainer: TrainerBase) -> str | None:
     """Point into the run's folder each part that has no folder or may not choose one.
 
     Returns a notice if a checkpoint's choice was overruled.
@@ -80,7 +67,7 @@ def _folder_of(part: Any) -> Any:
 
 def _stays_inside(part: Any, folder: Any, run_dir: Path) -> bool:
     text = os.fspath(folder)
-    if _URL.match(text) or "\0" in text:
+    if URL.match(text) or "\0" in text:
         return False
     if isinstance(part, CSVLogger | TensorBoardLogger):
         text = os.path.join(text, part.name)

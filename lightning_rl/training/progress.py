@@ -2,17 +2,21 @@
 
 from typing import Any
 
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
 from lightning_rl.progress import progress_bar
+from lightning_rl.training.base import TrainerBase
+from lightning_rl.training.journal import Journal
 
 
 class StepBar(ProgressBar):
     """Steps, speed, time left and recent return. In a log file it is a line every 30 seconds."""
 
-    def __init__(self) -> None:
+    def __init__(self, journal: Journal) -> None:
         super().__init__()
+        self._journal = journal
         self._bar: Any = None
         self._enabled = True
         self._episodes = 0
@@ -26,34 +30,40 @@ class StepBar(ProgressBar):
     def print(self, *args: Any, **kwargs: Any) -> None:
         tqdm.write(kwargs.get("sep", " ").join(map(str, args)))
 
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._open(trainer.max_steps, trainer.global_step, " steps")
 
-    def on_train_batch_end(self, trainer: Any, pl_module: Any, *_: Any) -> None:
-        if trainer.journal.episodes != self._episodes:
-            self._show_returns(trainer, pl_module)
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        if self._journal.episodes != self._episodes:
+            self._show_returns()
         self._bar.update(min(trainer.global_step, trainer.max_steps) - self._bar.n)
 
-    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        self._show_returns(trainer, pl_module)
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._show_returns()
 
-    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit":
-            self._open(trainer.datamodule.eval_episodes // trainer.world_size, 0, " episodes")
+            self._open(
+                TrainerBase.of(trainer).datamodule.eval_episodes // trainer.world_size,
+                0,
+                " episodes",
+            )
 
     def on_episodes_played(self, count: int) -> None:
         """Follow a `validate`."""
         self._bar.update(count - self._bar.n)
 
-    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit":
             self._bar.n = self._bar.total
             self._close()
 
-    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._close()
 
-    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
         self._close()
 
     def _open(self, total: int, done: int, unit: str) -> None:
@@ -63,11 +73,12 @@ class StepBar(ProgressBar):
         if self._bar is not None:
             self._bar.close()
 
-    def _show_returns(self, trainer: Any, model: Any) -> None:
-        self._episodes = trainer.journal.episodes
+    def _show_returns(self) -> None:
+        self._episodes = self._journal.episodes
+        scores = self._journal.launch.model.scores
         figures = {
-            "return": trainer.journal.mean_reward,
-            "eval": model.scores and model.scores.mean_reward,
+            "return": self._journal.mean_reward,
+            "eval": None if scores is None else scores.mean_reward,
         }
         shown = [f"{name} {value:.1f}" for name, value in figures.items() if value is not None]
         self._bar.set_postfix_str(", ".join(shown), refresh=False)

@@ -1,7 +1,7 @@
 """When a run is saved, what goes into the save besides Lightning's part, and the way back."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,17 +10,20 @@ from lightning_rl.errors import RunError, notice
 from lightning_rl.runs.atomic import atomic_write, writing
 from lightning_rl.runs.chunks import folder_beside
 from lightning_rl.runs.run_folder import BEST, LAST
+from lightning_rl.training.journal import Journal
 from lightning_rl.training.origin import TASK, Resume
 from lightning_rl.training.random_streams import restore_streams, seed_streams, stream_states
-
-if TYPE_CHECKING:
-    from lightning_rl.training.launch import Launch
+from lightning_rl.training.state import LaunchState
+from lightning_rl.training.wiring import Wiring
 
 
 class Saver:
     """The progress of one launch: replay, episodes and random streams, for every rank."""
 
-    def __init__(self, launch: "Launch") -> None:
+    wiring: Wiring
+
+    def __init__(self, launch: LaunchState, journal: Journal) -> None:
+        self.journal = journal
         self.launch, self.trainer, self.model = launch, launch.trainer, launch.model
         self.saved_at = 0
         self._finished = False
@@ -43,7 +46,7 @@ class Saver:
     def save(self) -> None:
         """Write `last.ckpt`, after the logs that lead up to it."""
         trainer, launch = self.trainer, self.launch
-        trainer.journal.flush(trainer, sync=True)
+        self.journal.flush(sync=True)
         with writing(trainer.run_dir):
             for logger in trainer.loggers:
                 logger.save()
@@ -64,7 +67,7 @@ class Saver:
                 "The last checkpoint is intact. Lower model.learning_rate."
             )
         own = {
-            "learner": self.launch.wiring.state_dict(folder_beside(path)),
+            "learner": self.wiring.state_dict(folder_beside(path)),
             "collector": self._last_episodes or model.collector.state_dict(),
             "streams": stream_states(model.device),
         }
@@ -90,7 +93,7 @@ class Saver:
             reason = f"the run had {len(saved)} rank(s) and now has {trainer.world_size}"
         else:
             reason = f"{changed[0]} has changed" if changed else collector.restore(own["collector"])
-        self.launch.wiring.load_state_dict(own["learner"], folder_beside(resume.path.resolve()))
+        self.wiring.load_state_dict(own["learner"], folder_beside(resume.path.resolve()))
         if rank < len(saved):
             self._streams = own["streams"]
         else:
@@ -110,7 +113,7 @@ class Saver:
         """Forget the best score if its checkpoint is lost, or if new ones are not comparable."""
         trainer, best = self.trainer, self.trainer.run_dir / BEST
         if resume.rescored or not self.launch.has_best:
-            trainer.journal.best = None
+            self.journal.best = None
         if resume.rescored and self.launch.has_best and trainer.is_global_zero:
             kept = best.with_name(f"best_until_{self.model.steps}.ckpt")
             if not kept.exists():  # or else a launch from this step has replaced best.ckpt

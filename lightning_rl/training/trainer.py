@@ -1,7 +1,6 @@
 """Lightning's Trainer, in environment steps, with a run folder and exact resume."""
 
 import contextlib
-import functools
 import os
 import signal
 from datetime import timedelta
@@ -27,18 +26,16 @@ from lightning_rl.learner.evaluator import Evaluator
 from lightning_rl.runs.atomic import full_disk_explained
 from lightning_rl.runs.checkpoint import locate, read_checkpoint
 from lightning_rl.runs.chunks import folder_beside
-from lightning_rl.runs.run_folder import BEST, FORMAT, LAST, readable_name
-from lightning_rl.settings.arguments import RemembersArguments
-from lightning_rl.settings.unnamed import PLACEHOLDER
-from lightning_rl.settings.values import plain
+from lightning_rl.runs.run_folder import BEST, FORMAT, LAST
 from lightning_rl.training import loops, options, parts
+from lightning_rl.training.base import TrainerBase
 from lightning_rl.training.callbacks import use_averaged_weights
 from lightning_rl.training.cluster import Requeuing, slurm_job
 from lightning_rl.training.hardware import using_threads
 from lightning_rl.training.journal import Journal
 from lightning_rl.training.launch import Launch
-from lightning_rl.training.options import Assignable
-from lightning_rl.training.places import is_inside, local_folder
+from lightning_rl.training.options import local_folder
+from lightning_rl.training.places import is_inside
 from lightning_rl.training.progress import StepBar
 from lightning_rl.training.quiet import quiet_lightning
 from lightning_rl.training.ranks import Ranks, lost_ranks_explained
@@ -47,10 +44,8 @@ from lightning_rl.training.storage import AtomicCheckpointIO
 
 PathLike = str | os.PathLike[str]
 
-_from_zero = functools.partial(checks.optional_count, low=0)
 
-
-class Trainer(RemembersArguments, pl.Trainer):
+class Trainer(TrainerBase):
     """Trains an algorithm. Every count is in environment steps.
 
     Args:
@@ -60,7 +55,8 @@ class Trainer(RemembersArguments, pl.Trainer):
         log_every_n_steps: Steps between logged points.
         stop_reward: End once the mean of the last 100 training episodes reaches this.
         max_episodes: End after this many training episodes.
-        max_time: Stop this launch, resumably, after `DD:HH:MM:SS` or a number of seconds.
+        max_time: Stop this launch, resumably, after `DD:HH:MM:SS`, a number of seconds, or
+            `{hours: 2}`.
         compile: Run the update as one compiled graph. `auto` does so from 10,000 updates up.
         threads: Torch's CPU threads. By default as many as the update can use.
         seed: Of all random streams. By default that of `seed_everything`, or else 0.
@@ -85,24 +81,6 @@ class Trainer(RemembersArguments, pl.Trainer):
         benchmark: Let cuDNN search for the fastest convolutions.
         detect_anomaly: Find the operation that gives NaN. It is slow.
     """
-
-    callbacks: list[Callback]
-    log_every_n_steps: int
-    max_steps: Any = Assignable("fit_loop.epoch_loop.max_steps", checks.count)
-    min_steps: Any = Assignable("fit_loop.epoch_loop.min_steps", _from_zero)
-    max_epochs: Any = Assignable(
-        "fit_loop.max_epochs", lambda name, value: checks.optional_count(name, value) or -1
-    )
-    min_epochs: Any = Assignable("fit_loop.min_epochs", lambda *given: _from_zero(*given) or 0)
-    max_episodes: Any = Assignable("_max_episodes", checks.optional_count)
-    stop_reward: Any = Assignable(
-        "_stop_reward", lambda name, value: None if value is None else checks.number(name, value)
-    )
-    checkpoint_interval: Any = Assignable("_checkpoint_interval", checks.optional_count)
-    max_time: Any = Assignable("time_limit", options.seconds_in)
-    default_root_dir: Any = Assignable(
-        "_default_root_dir", lambda *given: os.path.expanduser(local_folder(*given))
-    )
 
     def __init__(
         self,
@@ -146,14 +124,12 @@ class Trainer(RemembersArguments, pl.Trainer):
         self.threads = checks.optional_count("trainer.threads", threads)
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         self.seed = checks.count("seed_everything", seed, 0)
-        self.run_dir: Any = None if run_dir is None else local_folder("run_dir", run_dir)
-        self.run_name: str | None = None
+        self.run_dir = None if run_dir is None else local_folder("run_dir", run_dir)
+        self.run_name = None
         self.saves = checks.flag("trainer.enable_checkpointing", enable_checkpointing)
         self.logs_to_run_dir = logger is True or logger is None
         self.detects_anomalies = detect_anomaly
-        self.as_written: dict[str, Any] = {}
-        self.assigned: dict[str, Any] = {}
-        self.confined: list[Any] = []  # parts that an untrusted checkpoint has configured
+        self.as_written, self.assigned, self.confined = {}, {}, []
         self.ranks, self.signals, self.journal = Ranks(), Signals(), Journal()
         self.clock = Clock()
         self.launch: Launch | None = None
@@ -163,7 +139,7 @@ class Trainer(RemembersArguments, pl.Trainer):
         if not isinstance(profiler, str):
             parts.checked("profiler", profiler)
         if enable_progress_bar and not any(isinstance(one, ProgressBar) for one in given):
-            given = [*given, StepBar()]
+            given = [*given, StepBar(self.journal)]
         if enable_model_summary and not any(isinstance(one, ModelSummary) for one in given):
             given = [*given, ModelSummary()]
         extensions = parts.checked("plugins", plugins)
@@ -293,7 +269,7 @@ class Trainer(RemembersArguments, pl.Trainer):
         finally:
             use_averaged_weights(self.callbacks, self.lightning_module, before)
         if whole and launch is not None:
-            launch.wiring.after_save(folder_beside(path))
+            launch.saver.wiring.after_save(folder_beside(path))
 
     def checkpoint_section(self) -> dict[str, Any]:
         """This package's part of the checkpoint that is being saved."""
@@ -312,50 +288,6 @@ class Trainer(RemembersArguments, pl.Trainer):
         if not is_inside(path, self.run_dir):
             section["run_id"] = launch.run_id
         return {**section, "progress": launch.saver.progress(path)} if whole else section
-
-    def run_settings(self, model: Algorithm, data: EnvDataModule, init_from: Any) -> dict[str, Any]:
-        """A whole config. The trainer's options that were passed as objects are left out."""
-        found = {**self.arguments(), **self.as_written, **plain(self.assigned)}
-        found["max_steps"] = self.max_steps
-        found["default_root_dir"] = readable_name(str(found["default_root_dir"] or "."))
-        found["precision"] = self.precision
-        own = {
-            k: v
-            for k, v in found.items()
-            if k not in ("seed", "run_dir") and not PLACEHOLDER.search(str(v))
-        }
-        groups: dict[str, Any] = {
-            "model": model.settings(),
-            "data": data.arguments(),
-            "trainer": own,
-        }
-        if init_from is not None:
-            source = local_folder("init_from", init_from).expanduser().resolve()
-            is_file = source.suffix == ".ckpt" or source.is_file()
-            groups["init_from"] = readable_name(str(source if is_file else source / BEST))
-        return {"seed_everything": self.seed, **groups}
-
-    @property
-    def val_check_interval(self) -> float:
-        """To Lightning, which reads this, an evaluation ends every epoch."""
-        return 1.0
-
-    @val_check_interval.setter
-    def val_check_interval(self, steps: Any) -> None:
-        if hasattr(self, "eval_interval"):  # or else Lightning is setting its own default
-            self.eval_interval = options.steps_between_evaluations(steps)
-            self.assigned["val_check_interval"] = steps
-
-    @property
-    def steps(self) -> int:
-        """Environment steps so far, over all environments and ranks."""
-        return self.clock.steps
-
-    @property
-    def is_log_due(self) -> bool:
-        """Whether the latest batch completed a logging interval."""
-        assert self.launch is not None
-        return self.steps % self.log_every_n_steps < self.launch.batch_steps
 
     def on_evaluation_step(self, finished: int) -> bool:
         """Called between the steps of an evaluation. True abandons it, for a signal or the time."""
@@ -392,16 +324,19 @@ class Trainer(RemembersArguments, pl.Trainer):
                 raise error.__context__ from None
             raise
 
-    def _run(self, model: Any, ckpt_path: Any = None, weights_only: bool | None = None) -> Any:
+    def _run(
+        self, model: pl.LightningModule, ckpt_path: Any = None, weights_only: bool | None = None
+    ) -> Any:
         """Lightning calls this in every rank's process."""
         self.strategy.connect(model)
         self.strategy.setup_environment()
         self.ranks = Ranks(self.world_size, self.global_rank)
         # A task of srun that trains alone must log as rank 0.
         rank_zero_only.rank = self.global_rank  # type: ignore[attr-defined]
-        data: Any = getattr(self, "datamodule")  # noqa: B009
+        data = self.datamodule
         with contextlib.ExitStack() as cleanup:
             if self.state.fn != "fit":
+                assert isinstance(model, Evaluator)
                 cleanup.callback(data.close)
                 cleanup.enter_context(using_threads(self.threads or 1))
                 model.policy.spec.require_fit(data.open_evaluation().spec())
@@ -409,7 +344,9 @@ class Trainer(RemembersArguments, pl.Trainer):
                 return super()._run(model)
             self.fit_loop._combined_loader = None  # a second fit makes a new stream
             self.clock = Clock()
-            launch = self.launch = Launch(self, model, cleanup)
+            assert isinstance(model, Algorithm)
+            launch = self.launch = Launch(self, model, self.journal, cleanup)
+            loops.hand_over(self, launch)
             try:
                 if launch.prepare(ckpt_path, self._init_from):
                     with self.signals.caught(self.requeuing.signal if slurm_job() else None):

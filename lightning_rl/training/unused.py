@@ -1,7 +1,5 @@
 """Settings that a run accepts although, beside its other settings, they have no effect."""
 
-from typing import Any
-
 from gymnasium import spaces
 
 from lightning_rl.algorithms.base import Algorithm
@@ -38,7 +36,7 @@ def unused_settings(model: Algorithm, data: EnvDataModule) -> list[str]:
     ]
 
 
-def _model_rules(model: Any) -> list[Rule]:
+def _model_rules(model: Algorithm) -> list[Rule]:
     rows = model.steps_per_rollout * model.collector.envs.count
     batch_size = getattr(model, "batch_size", rows)
     groups = [group for step in model.updater.steps for group in step.optimizer.param_groups]

@@ -36,7 +36,7 @@ def test_the_main_job_writes_its_files_and_says_nothing_else(capsys):
     names = {path.name.partition(".out.")[0] for path in folder.glob("[!.]*")}
     assert names == {
         *("config.yaml", "run.json", "last.ckpt", "last.replay", "best.ckpt"),
-        *("episodes.csv", "evaluations.csv", "events"),
+        *("episodes.csv", "evaluations.csv", "events", "config.tfevents"),
     }
     for path in folder.glob("*.ckpt"):
         assert torch.load(path, weights_only=True)["lightning_rl"]["format"] == 2

@@ -5,6 +5,7 @@ import json
 import operator
 import os
 import random
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -222,3 +223,12 @@ def test_naming_the_code_again_or_trusting_the_file_loads_it(capsys):
 def test_a_policy_loads_without_its_learners_class():
     assert cli("fit", *QUICK_SAC, "--model", f"{PARTS}:CautiousSAC", "--run_dir", "run") == 0
     assert load_policy("run").predict([0, 0, 0])[0].shape == (1,)
+
+
+@pytest.mark.parametrize("own_code", [False, True])
+def test_the_advice_after_a_stop_works_as_typed(own_code, capsys):
+    encoder = ("--model.encoder", f"{PARTS}:Tiny") if own_code else ()
+    assert cli("fit", *QUICK_SAC, *encoder, "--run_dir", "my run", "--trainer.max_time", 1e-9) == 0
+    advice = shlex.split(capsys.readouterr().err.rpartition("Resume with: ")[2])
+    assert ("--trust_checkpoint" in advice) == own_code
+    assert cli(*advice) == 0 and "Resuming at step" in capsys.readouterr().err

@@ -166,7 +166,6 @@ def taking(hint):
         (Callable, "torch.tanh", torch.tanh),
         (torch.nn.Module, {"class_path": "ELU", "init_args": {"alpha": 2}}, torch.nn.ELU(2.0)),
     ],
-    ids=str,
 )
 def test_a_users_argument_takes_the_type_that_it_declares(hint, value, expected):
     assert repr(taking(hint)(value)) == repr(expected)
