@@ -133,7 +133,7 @@ class OnPolicyAlgorithm(Algorithm):
             "squash": checks.flag("model.squash", squash),
         }
         self._shortcuts = (NumpyShortcut(), NumpyShortcut())
-        self._last_fit: tuple[Tensor, Tensor] | None = None
+        self._last_fit: Tensor | None = None
 
     def build(self, spec: EnvSpec) -> None:
         for name in ("log_std_init", "state_dependent_std", "squash"):
@@ -156,15 +156,27 @@ class OnPolicyAlgorithm(Algorithm):
     # By default, an algorithm takes one gradient step on each whole rollout.
 
     def learn_from(self, experience: Experience) -> None:
+        experience = experience._replace(reward=self.scale_rewards(experience.reward))
+        rows, images = self.valid_rows(experience), self.policy.preprocessor.images
+        if self.updater.fast_path.compiled and len(rows) <= _FEW_ROWS and not images:
+            # On so few rows, each operation outside the graph costs more than its arithmetic.
+            inputs = (experience, torch.from_numpy(rows).to(self.device))
+            self._last_fit = self.updater.run(self._estimate_and_update, self.steps, *inputs)[1]
+        else:
+            self.run_update(self._with_advantages(experience), rows)
+
+    def _with_advantages(self, experience: Experience) -> tuple[Columns, Columns]:
         old = self.estimate(experience)
-        reward, ends = (
-            self.scale_rewards(experience.reward),
-            (experience.terminated, experience.done),
-        )
+        ends = (experience.terminated, experience.done)
         advantage = generalized_advantages(
-            reward, old.value, old.next_value, *ends, self.gamma, self.gae_lambda
+            experience.reward, old.value, old.next_value, *ends, self.gamma, self.gae_lambda
         )
-        self.run_update(self.training_data(experience, old, advantage), self.valid_rows(experience))
+        return self.training_data(experience, old, advantage)
+
+    def _estimate_and_update(self, experience: Experience, index: Tensor) -> Any:
+        obs, columns = self._with_advantages(experience)
+        names, metrics, _ = self._update_on_raw(obs, columns, index, None)
+        return names, metrics, columns["scalars"]
 
     def update(self, batch: Minibatch) -> Metrics:
         """One step on the policy loss, the value loss and the entropy bonus together."""
@@ -230,8 +242,11 @@ class OnPolicyAlgorithm(Algorithm):
         else:
             log_prob, value = self._estimate_rows(obs, action)
         value = value.view(shape)
-        next_value = value[1:]
-        if (cut := experience.truncated).any():
+        next_value, cut = value[1:], experience.truncated
+        if torch.compiler.is_compiling():  # no shape may depend on the data
+            finals = self.policy.preprocessor(flatten(experience.final_obs))
+            next_value = torch.where(cut, self._value(finals).view(cut.shape), next_value)
+        elif cut.any():
             final = self.policy.preprocessor({n: x[cut] for n, x in experience.final_obs.items()})
             next_value = next_value.masked_scatter(cut, self._value(final))
         return Estimates(log_prob.view(shape)[:-1], value[:-1], next_value)
@@ -246,6 +261,7 @@ class OnPolicyAlgorithm(Algorithm):
     def _estimate_rows(self, obs: Columns, action: Tensor) -> tuple[Tensor, Tensor]:
         policy, actor = self.policy, self.policy.actor
         few = len(action) <= _FEW_ROWS and action.is_cpu and not torch.is_autocast_enabled("cpu")
+        few = few and not torch.compiler.is_compiling()
         if few and type(self).heads is OnPolicyAlgorithm.heads:  # NumPy is quicker on few rows
             acting = self._shortcuts[0].of(policy.preprocessor, policy.encoder, actor.network)
             judging = self._shortcuts[1].of(policy.preprocessor, self.critic_encoder, self.critic)
@@ -267,8 +283,9 @@ class OnPolicyAlgorithm(Algorithm):
     ) -> tuple[Columns, Columns]:
         """All that minibatches are drawn from: the observations, and the other columns."""
         advantage = (advantage * experience.valid).float()
-        self._last_fit = (old.value, advantage)
         scalars = torch.stack([old.log_prob, old.value, advantage], 2)
+        if not torch.compiler.is_compiling():  # a graph hands them back instead
+            self._last_fit = scalars
         columns = {"action": experience.action, "scalars": scalars}
         return experience.obs, columns if old.states is None else {**columns, "states": old.states}
 
@@ -306,7 +323,7 @@ class OnPolicyAlgorithm(Algorithm):
     def diagnostics(self) -> dict[str, float]:
         metrics = super().diagnostics()
         if self._last_fit is not None:
-            value, advantage = (x.flatten().double() for x in self._last_fit)
+            _, value, advantage = self._last_fit.flatten(0, 1).double().unbind(1)
             share = explained_variance(value, value + advantage)
             metrics["explained_variance"] = float(torch.as_tensor(share))
         return metrics
