@@ -9,10 +9,12 @@ import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+CORES = "LIGHTNING_RL_CORES"
+"""The environment variable through which a study gives each job its share of the cores."""
 
 
 def usable_cores() -> int:
-    """The number of cores, after CPU affinity and control-group quotas."""
+    """The number of cores, after CPU affinity, control-group quotas and a study's share."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     for group in _groups("cpu"):
@@ -21,7 +23,8 @@ def usable_cores() -> int:
         )
         if len(quota) == 2 and quota[0].isdigit():
             cores = min(cores, max(1, math.floor(int(quota[0]) / int(quota[1]))))
-    return cores
+    share = os.environ.get(CORES, "")
+    return min(cores, max(1, int(share))) if share.isdecimal() else cores
 
 
 def available_memory() -> int:

@@ -11,6 +11,7 @@ from lightning_rl import checks
 from lightning_rl.data.evaluation import SIDE_BY_SIDE, episode_cap, stream_seed
 from lightning_rl.data.stream import TransitionStream
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.pooling import worker_count
 from lightning_rl.envs.spec import NORMALIZATIONS, EnvSpec
 from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError, notice
@@ -28,7 +29,9 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         wrappers: Gymnasium wrappers, innermost first: names or `{class_path, init_args}`.
         num_envs: Environments on each rank.
         vectorization: `sync` steps them in this process and `async` in workers. `auto` takes
-            workers for several slow simulators, when there are more than two cores.
+            workers where they are known to be faster.
+        num_workers: Processes that share the environments. By default one for each core with
+            Gymnasium's simulators and Atari, and otherwise one for each environment.
         max_episode_steps: A time limit, in place of the registered one.
         normalize_obs: Standardize vector observations with running statistics.
         normalize_images: The same for each pixel, which removes a background that stands still.
@@ -59,6 +62,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         wrappers: list[Any] | None = None,
         num_envs: int = 1,
         vectorization: str = "auto",
+        num_workers: int | None = None,
         max_episode_steps: int | None = None,
         normalize_obs: bool = False,
         normalize_images: bool = False,
@@ -107,14 +111,19 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self.eval_recipe = self.eval_recipe.with_kwargs(eval_env_kwargs or {})
         requested_cap = checks.optional_count("data.eval_max_steps", eval_max_steps)
         self.eval_cap = episode_cap(self.eval_recipe, requested_cap)
-        self.workers = self._wants_workers(vectorization)
+        modes = ("auto", "sync", "async")
+        self.vectorization = checks.choice("data.vectorization", vectorization, modes)
+        self.num_workers = checks.optional_count("data.num_workers", num_workers)
+        self._check_workers()
+        self.workers = self._worker_count()
         self.envs: Environments | None = None
         self.eval_envs: Environments | None = None
         self.stream: TransitionStream | None = None
 
-    def open(self, seed: int, rank: int = 0) -> EnvSpec:
+    def open(self, seed: int, rank: int = 0, processes: int = 1) -> EnvSpec:
         """Build and reset the environments for training, and those for evaluation."""
         self.close()
+        self.workers = self._worker_count(processes)
         options = (self.workers, self.step_timeout, self.resume_env, self.log_info)
         self.envs = envs = Environments(self.recipe, self.num_envs, *options)
         if envs.came_as_vector and self.num_envs not in (1, envs.count):
@@ -149,7 +158,10 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             recipe = self.eval_recipe
             many = SIDE_BY_SIDE if recipe.is_simulator else self.num_envs
             count = 1 if recipe.is_instance else min(self.eval_episodes, many)
-            workers = self.workers and not recipe.is_instance
+            shares = recipe.is_stock or self.num_workers
+            workers = (
+                0 if recipe.is_instance else self.workers if shares else self.workers and count
+            )
             self.eval_envs = Environments(
                 recipe, count, workers, self.step_timeout, single_episode=True
             )
@@ -185,17 +197,24 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         """A rollout stays in NumPy. Only what an update needs is moved."""
         return batch
 
-    def _wants_workers(self, vectorization: str) -> bool:
-        mode = checks.choice("data.vectorization", vectorization, ("auto", "sync", "async"))
+    def _worker_count(self, processes: int = 1) -> int:
+        """`processes` are the ranks that share this machine's cores."""
+        if self.recipe.is_instance or self.vectorization == "sync":
+            return 0
+        if self.num_workers:
+            return self.num_workers
+        asked = self.vectorization == "async" or bool(self.step_timeout)
+        cores = max(1, usable_cores() // processes)
+        return worker_count(self.recipe, self.num_envs, cores, only_if_faster=not asked)
+
+    def _check_workers(self) -> None:
+        needy = "step_timeout" if self.step_timeout else "num_workers" if self.num_workers else None
         if self.recipe.is_instance:
             copies = self.num_envs > 1 and not isinstance(self.recipe.source, VectorEnv)
-            if copies or mode == "async" or self.step_timeout:
+            if copies or self.vectorization == "async" or needy:
                 raise InputError(
                     "data.env: an instance is never copied, so num_envs, workers and step_timeout "
                     "cannot apply. Pass its class, or a function that builds it."
                 )
-            return False
-        if self.step_timeout and mode == "sync":
-            raise InputError("data.step_timeout: needs workers. Remove data.vectorization: sync.")
-        worthwhile = self.num_envs > 1 and self.recipe.is_slow and usable_cores() > 2
-        return mode == "async" or (mode == "auto" and (worthwhile or bool(self.step_timeout)))
+        if needy and self.vectorization == "sync":
+            raise InputError(f"data.{needy}: needs workers. Remove data.vectorization: sync.")

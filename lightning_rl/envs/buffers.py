@@ -37,6 +37,7 @@ class StepBuffers:
         frame: list[Any] = [((count, *leaf.shape), leaf.dtype) for leaf in self.layout.leaves]
         frame.append(((count, sum(action_choices(action_space))), bool))
         fields = [((3, count), bool), *[((count,), np.float64)] * (2 + len(log_info)), *frame * 2]
+        fields.append(((count, *(action_space.shape or ())), action_space.dtype))
         sizes = [math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in fields]
         offsets = [0, *itertools.accumulate(size + -size % 8 for size in sizes)]
         self.memory = allocate(offsets[-1])
@@ -50,6 +51,8 @@ class StepBuffers:
         self.info = {key: next(arrays) for key in log_info}
         self.obs = {name: next(arrays) for name in (*self.layout.spaces, MASK)}
         self.final_obs = {name: next(arrays) for name in self.obs}
+        self.actions = next(arrays)
+        """What workers step with."""
         self._names = list(self.layout.spaces)
         never, self._valid = np.zeros(count, bool), np.ones(count, bool)
         self._no_end = (False, never, never, never, never, self._valid, np.full(count, np.nan))

@@ -93,6 +93,15 @@ class EnvConfig:
         return str(entry).startswith(("gymnasium.envs.", "ale_py."))
 
     @property
+    def is_stock(self) -> bool:
+        """Whether no code of the user's runs in it, so that copies can safely share a process."""
+        wrappers = (_wrapper(entry)[0] for entry in self.wrappers)
+        stock = ("gymnasium.wrappers.", "lightning_rl.")
+        return self.is_simulator and all(
+            inspect.isclass(one) and one.__module__.startswith(stock) for one in wrappers
+        )
+
+    @property
     def is_mujoco(self) -> bool:
         """Whether this is one of Gymnasium's MuJoCo tasks."""
         return self.is_simulator and "mujoco" in self.source.entry_point
@@ -101,11 +110,6 @@ class EnvConfig:
     def is_native(self) -> bool:
         """Whether training steps ale-py's own vector."""
         return bool(self.atari and self.atari.get("native"))
-
-    @property
-    def is_slow(self) -> bool:
-        """Whether a step is known to cost more than a message to a worker."""
-        return bool(self.is_mujoco or self.pixels or self.atari)
 
     def has_wrapper(self, kind: type) -> bool:
         """Whether `data.wrappers` names this class."""

@@ -30,8 +30,7 @@ class EnvGroup:
 
     def step(self, actions: np.ndarray) -> Step:
         """Step every environment."""
-        self.call("step", actions)
-        return self.buffers.take()
+        raise NotImplementedError
 
     def save(self) -> list[Any]:
         """The state of each episode in progress."""

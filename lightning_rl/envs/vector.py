@@ -36,7 +36,7 @@ class Environments:
     Args:
         recipe: Builds one environment, or the user's own vector.
         count: How many environments to build. A user's vector has its own number.
-        workers: Whether they run in worker processes.
+        workers: How many worker processes share them. With 0 they run in this one.
         timeout: As in `data.step_timeout`.
         resume_env: As in `data.resume_env`.
         log_info: The keys of `info` to keep.
@@ -45,6 +45,7 @@ class Environments:
 
     Attributes:
         first: The first environment that was built, or the user's vector.
+        workers: How many processes were started.
         obs: What the next actions are chosen from.
     """
 
@@ -52,7 +53,7 @@ class Environments:
         self,
         recipe: EnvConfig,
         count: int = 1,
-        workers: bool = False,
+        workers: int = 0,
         timeout: float | None = None,
         resume_env: str | None = None,
         log_info: Sequence[str] = (),
@@ -65,6 +66,7 @@ class Environments:
             _require_room(recipe, count)
         self.first = first = recipe.build_native(count) if native else recipe.build(render_mode)
         self.came_as_vector = isinstance(first, VectorEnv)
+        self.workers = 0 if self.came_as_vector else min(workers, count)
         self.vector: Vector
         if isinstance(first, VectorEnv):
             self.vector = UserVector(first, log_info, resume_env)
@@ -73,11 +75,13 @@ class Environments:
         else:
             spaces = (first.observation_space, first.action_space)
             options = (resume_env, single_episode)
-            _require_room(recipe, count, first.observation_space, workers)
+            _require_room(recipe, count, first.observation_space, self.workers)
             check_action_space(first.action_space)
             if workers:
                 first.close()
-                self.vector = Workers(recipe, spaces, count, log_info, options, timeout)
+                self.vector = Workers(
+                    recipe, spaces, count, self.workers, log_info, options, timeout
+                )
             else:
                 buffers = StepBuffers(*spaces, count, log_info)
                 built = [first, *(recipe.build() for _ in range(1, count))]
@@ -175,14 +179,14 @@ class Environments:
 
 
 def _require_room(
-    config: EnvConfig, count: int, space: gym.Space[Any] | None = None, workers: bool = False
+    config: EnvConfig, count: int, space: gym.Space[Any] | None = None, workers: int = 0
 ) -> None:
     """Refuse more environments or stacked frames than fit, before they are made."""
     leaves: Any = () if space is None else Layout(space).spaces.values()
     # A batched space has two arrays of bounds, and the observations are a third.
     frame = 3 * sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves)
     own = _SIMULATOR_BYTES if config.is_mujoco or config.atari else _ENV_BYTES
-    each, depth = frame + (_WORKER_BYTES if workers else own), config.frame_stack
+    each, depth = frame + own + _WORKER_BYTES * workers // count, config.frame_stack
     stacks = (depth - 1) * frame * (2 * count + 2) // 3  # old and new, and the bounds of one
     what = f"running {count:,} environment(s) with {depth:,} frame(s) in an observation"
     setting = "data.frame_stack" if depth > count and stacks > count * each else "data.num_envs"

@@ -4,12 +4,11 @@ import contextlib
 import multiprocessing
 import os
 import pickle
-import random
 import signal
-import sys
 import threading
 import traceback
 import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,20 +19,29 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from lightning_rl.envs.buffers import StepBuffers
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.global_streams import (
+    GlobalStreams,
+    global_states,
+    restore_globals,
+    seed_globals,
+)
 from lightning_rl.envs.single import SingleEnv
 from lightning_rl.errors import InputError, RunError, first_line
 
 _STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, n)]
 
+STEP = b""
+"""The message that asks for a step with the shared actions, and the answer that it is done."""
+
 
 class Job(NamedTuple):
-    """All that a worker needs in order to build its environment as the trainer would.
+    """All that a worker needs in order to build its environments as the trainer would.
 
     Attributes:
         arguments: The config and the arguments of `StepBuffers` and `SingleEnv`. The worker
             unpickles them itself, so that it can report a failure.
         registry: Each registered id, pickled. The user's script may have added some.
-        entropy: Seeds the worker's global generators.
+        entropy: Seeds the global generators of each environment.
         start_method: How the trainer's process would start a process for the environment.
     """
 
@@ -62,80 +70,102 @@ def pack_job(config: EnvConfig, buffers: tuple[Any, ...], options: tuple[Any, ..
     return Job(arguments, registry, entropy, multiprocessing.get_start_method(allow_none=True))
 
 
-def serve(index: int, pipe: Any, memory: Any) -> None:
-    """Build one environment, and answer each message with a result or an error."""
+def serve(share: range, pipe: Any, memory: Any, busy_with: Any) -> None:
+    """Build some of the environments, and answer each message with their results or an error.
+
+    Args:
+        share: The rows of its environments.
+        pipe: To the trainer.
+        memory: The block of the `StepBuffers`.
+        busy_with: A shared integer, which says which environment is being called.
+    """
     _tie_to_trainer(pipe)
-    env, method = None, None
+    worker, method = _Worker(share, memory, busy_with), None
     with contextlib.suppress(EOFError, ConnectionError):
         while method != "close":
-            message = pipe.recv()
+            message = pipe.recv_bytes()
             try:
-                if isinstance(message, Job):
-                    env, answer = _build(message, index, memory), None
+                if message == STEP:
+                    worker.step()
+                    answer = STEP
                 else:
-                    method, *arguments = message
-                    answer = env and getattr(env, method)(*arguments)
-                data = pickle.dumps(answer)
+                    method, *arguments = pickle.loads(message)
+                    found = (
+                        worker.build(*arguments)
+                        if method == "build"
+                        else worker.call(method, *arguments)
+                    )
+                    answer = pickle.dumps(found)
             except (InputError, RunError) as error:
-                data = pickle.dumps(error)
+                answer = pickle.dumps(error)
             except Exception:
-                trace = traceback.format_exc().rstrip()
-                data = pickle.dumps(RunError(f"The worker of environment {index} raised:\n{trace}"))
-            pipe.send_bytes(data)
+                who, trace = busy_with.value, traceback.format_exc().rstrip()
+                answer = pickle.dumps(RunError(f"The worker of environment {who} raised:\n{trace}"))
+            pipe.send_bytes(answer)
+
+
+class _Worker:
+    """The environments of one process, which take turns."""
+
+    def __init__(self, share: range, memory: Any, busy_with: Any) -> None:
+        self._share, self._memory, self._busy_with = share, memory, busy_with
+        self._envs: list[SingleEnv] = []
+        self._streams: GlobalStreams | None = None
+
+    def build(self, job: Job) -> list[None]:
+        multiprocessing.set_start_method(job.start_method, force=True)
+        # A package that registers its ids when it is imported finds them there already.
+        warnings.filterwarnings("ignore", message=".*Overriding environment")
+        for pickled in job.registry:
+            with contextlib.suppress(Exception):
+                spec = pickle.loads(pickled)
+                gym.registry[spec.id] = spec
+        config, layout, options = pickle.loads(job.arguments)
+        arguments: Any = (*layout, lambda size: self._memory)
+        self._buffers = StepBuffers(*arguments)
+        if not config.is_stock:  # a stock simulator draws only from its own generator
+            self._streams = GlobalStreams()
+        for index in self._turns():
+            seed_globals([*job.entropy, index])
+            env = config.build()
+            seed_globals([*job.entropy, index], torch_only=True)  # it may have come with the build
+            kind = SingleEnv if self._streams is None else _WorkerEnv
+            self._envs.append(kind(env, index, self._buffers, *options))
+        return []
+
+    def step(self) -> None:
+        actions = self._buffers.actions.copy()  # an environment may keep its action
+        for index, env in zip(self._turns(), self._envs, strict=True):
+            env.step(actions[index])
+
+    def call(self, method: str, *columns: Sequence[Any]) -> list[Any]:
+        rows = zip(self._envs, self._turns(), *columns, strict=False)
+        return [getattr(env, method)(*row) for env, _, *row in rows]
+
+    def _turns(self) -> Iterator[int]:
+        for index in self._share:
+            self._busy_with.value = index
+            if self._streams is not None:
+                self._streams.hand_to(index)
+            yield index
 
 
 class _WorkerEnv(SingleEnv):
-    """An environment that has the global generators of its process to itself."""
+    """An environment that has the global generators to itself while it is called."""
 
     def reset(self, seed: int | None) -> bool:
         if self._single_episode and seed is not None:  # each evaluation plays the same episodes
-            _seed_globals([seed])
+            seed_globals([seed])
         return super().reset(seed)
 
     def save(self) -> dict[str, Any]:
-        states: dict[str, Any] = {"python": random.getstate(), "numpy": np.random.get_state()}
-        if torch := sys.modules.get("torch"):
-            states["torch"] = torch.get_rng_state().numpy()
-        return {**super().save(), "globals": states}
+        return {**super().save(), "globals": global_states()}
 
     def restore(self, episode: dict[str, Any]) -> str | None:
         reason = super().restore(episode)
         if states := episode.get("globals"):
-            random.setstate(states["python"])
-            np.random.set_state(states["numpy"])
-            if "torch" in states and (torch := sys.modules.get("torch")):
-                torch.set_rng_state(torch.tensor(states["torch"]))
+            restore_globals(states)
         return reason
-
-
-def _build(job: Job, index: int, memory: Any) -> SingleEnv:
-    multiprocessing.set_start_method(job.start_method, force=True)
-    # A package that registers its ids when it is imported finds them there already.
-    warnings.filterwarnings("ignore", message=".*Overriding environment")
-    for pickled in job.registry:
-        with contextlib.suppress(Exception):
-            spec = pickle.loads(pickled)
-            gym.registry[spec.id] = spec
-    config, buffers, options = pickle.loads(job.arguments)
-    had_torch, entropy = "torch" in sys.modules, [*job.entropy, index]
-    _seed_globals(entropy)
-    env = config.build()
-    if not had_torch and (torch := sys.modules.get("torch")):
-        torch.manual_seed(_seed_from(entropy))
-    arguments: Any = (*buffers, lambda size: memory)
-    return _WorkerEnv(env, index, StepBuffers(*arguments), *options)
-
-
-def _seed_from(entropy: list[int]) -> int:
-    return int(np.random.SeedSequence(entropy).generate_state(1)[0])
-
-
-def _seed_globals(entropy: list[int]) -> None:
-    seed = _seed_from(entropy)
-    random.seed(seed)
-    np.random.seed(seed)
-    if torch := sys.modules.get("torch"):  # a worker has it only if the environment imports it
-        torch.manual_seed(seed)
 
 
 def _portable(source: Any) -> Any:

@@ -2,13 +2,15 @@
 
 import contextlib
 import functools
+import itertools
 import multiprocessing
+import multiprocessing.connection
+import pickle
 import signal
 import sys
-import time
 import types
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
@@ -17,23 +19,35 @@ from gymnasium.vector.utils import clear_mpi_env_vars
 from lightning_rl.envs.buffers import StepBuffers
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.group import EnvGroup
-from lightning_rl.envs.worker_process import pack_job, serve
+from lightning_rl.envs.step import Step
+from lightning_rl.envs.worker_process import STEP, pack_job, serve
 from lightning_rl.errors import RunError
 
 DEFAULT_TIMEOUT = 300.0
-_LEAST_TIMEOUTS = {"step": 0.0, "reset": 30.0}  # a first reset may load a scene
+_RESET_TIMEOUT = 30.0  # at least, since a first reset may load a scene
+_CLOSE_TIMEOUT = 2.0
+
+
+class _Process(NamedTuple):
+    """A worker, as the trainer sees it."""
+
+    share: range
+    process: Any
+    pipe: Any
+    busy_with: Any
 
 
 class Workers(EnvGroup):
-    """One process for each environment. Results come back through shared memory.
+    """Processes that each step some of the environments. Arrays pass through shared memory.
 
     Args:
         config: Builds each environment.
         spaces: The observation space and the action space of one environment.
         count: How many environments there are.
+        processes: How many workers share them. No result depends on it.
         log_info: The keys of `info` to keep.
         options: The last arguments of `SingleEnv`.
-        timeout: Seconds after which a worker that is silent in a step counts as hung.
+        timeout: Seconds after which an environment that is silent in a step counts as hung.
     """
 
     def __init__(
@@ -41,6 +55,7 @@ class Workers(EnvGroup):
         config: EnvConfig,
         spaces: tuple[Space[Any], Space[Any]],
         count: int,
+        processes: int,
         log_info: Sequence[str],
         options: tuple[str | None, bool],
         timeout: float | None,
@@ -50,72 +65,95 @@ class Workers(EnvGroup):
         shared = functools.partial(context.RawArray, "b")
         super().__init__(StepBuffers(*spaces, count, log_info, shared))
         self._timeout = timeout or DEFAULT_TIMEOUT
-        self._pipes: list[Any] = []
-        self._processes: list[Any] = []
+        self._workers: list[_Process] = []
         job = pack_job(config, (*spaces, count, log_info), options)
+        bounds = [count * part // processes for part in range(processes + 1)]
         try:
             with _main_hidden(), clear_mpi_env_vars():
-                for index in range(count):
-                    ours, theirs = context.Pipe()
-                    arguments = (index, theirs, self.buffers.memory)
+                for share in itertools.starmap(range, itertools.pairwise(bounds)):
+                    (ours, theirs), busy_with = context.Pipe(), context.RawValue("q", share.start)
+                    arguments = (share, theirs, self.buffers.memory, busy_with)
                     process = context.Process(target=serve, args=arguments, daemon=True)
                     process.start()
                     theirs.close()
-                    self._pipes.append(ours)
-                    self._processes.append(process)
-            self._exchange("start-up", [job] * count, None)
+                    self._workers.append(_Process(share, process, ours, busy_with))
+            self._exchange("start-up", [pickle.dumps(("build", job))] * processes, None)
         except BaseException:
             self.close()
             raise
 
     def call(self, method: str, *columns: Sequence[Any] | np.ndarray) -> list[Any]:
-        messages = list(zip([method] * self.count, *columns, strict=True))
-        timeout = max(self._timeout, _LEAST_TIMEOUTS.get(method, DEFAULT_TIMEOUT))
+        messages = [
+            pickle.dumps((method, *(column[share.start : share.stop] for column in columns)))
+            for share, *_ in self._workers
+        ]
+        timeout = max(self._timeout, _RESET_TIMEOUT if method == "reset" else DEFAULT_TIMEOUT)
         return self._exchange(method, messages, timeout)
 
-    def close(self) -> None:
-        """Ask each worker to close its environment, and kill those that do not."""
-        for pipe in self._pipes:
-            with contextlib.suppress(OSError):
-                pipe.send(("close",))
-        for process, pipe in zip(self._processes, self._pipes, strict=True):
-            process.join(2)
-            process.kill()
-            process.join()
-            pipe.close()
+    def step(self, actions: np.ndarray) -> Step:
+        self.buffers.actions[...] = actions
+        self._exchange("step", [STEP] * len(self._workers), self._timeout)
+        return self.buffers.take()
 
-    def _exchange(self, method: str, messages: Sequence[Any], timeout: float | None) -> list[Any]:
+    def close(self) -> None:
+        """Ask each worker to close its environments, and kill those that do not."""
+        for worker in self._workers:
+            with contextlib.suppress(OSError):
+                worker.pipe.send_bytes(pickle.dumps(("close",)))
+        for worker in self._workers:
+            _wait(worker, worker.process.sentinel, _CLOSE_TIMEOUT)
+            worker.process.kill()
+            worker.process.join()
+            worker.pipe.close()
+        self._workers = []
+
+    def _exchange(self, method: str, messages: Sequence[bytes], timeout: float | None) -> list[Any]:
         """Send each worker its message, wait for all the answers, and raise the first error."""
-        answers, index = [], 0
+        answers = []
         try:
-            for index, message in enumerate(messages):
-                self._pipes[index].send(message)
-            start = time.monotonic()
-            for index, pipe in enumerate(self._pipes):
-                if timeout and not pipe.poll(max(0.0, start + timeout - time.monotonic())):
-                    raise self._hung(method, index, timeout)
-                answers.append(pipe.recv())
+            for worker, message in zip(self._workers, messages, strict=True):
+                worker.pipe.send_bytes(message)
+            for worker in self._workers:
+                if timeout and not _wait(worker, worker.pipe, timeout):
+                    raise self._hung(worker, method, timeout)
+                if (answer := worker.pipe.recv_bytes()) != STEP:
+                    answers.append(pickle.loads(answer))
         except (EOFError, ConnectionError) as error:
-            raise self._died(method, index) from error
+            raise _died(worker, method) from error
         for answer in answers:
             if isinstance(answer, Exception):
                 raise answer
-        return answers
+        return [result for answer in answers for result in answer]
 
-    def _hung(self, method: str, first: int, timeout: float) -> RunError:
-        silent = [first, *(i for i in range(first + 1, self.count) if not self._pipes[i].poll())]
-        for index in silent:
-            self._processes[index].kill()
+    def _hung(self, first: _Process, method: str, timeout: float) -> RunError:
+        later = self._workers[self._workers.index(first) + 1 :]
+        silent = [first, *(worker for worker in later if not worker.pipe.poll())]
+        for worker in silent:
+            worker.process.kill()
+        which = ", ".join(str(worker.busy_with.value) for worker in silent)
         return RunError(
-            f"The worker of environment {', '.join(map(str, silent))} hangs in {method}: no "
-            f"answer in {timeout:g} s. Raise data.step_timeout if it is just slow."
+            f"The worker of environment {which} hangs in {method}: no answer in {timeout:g} s. "
+            "Raise data.step_timeout if it is just slow."
         )
 
-    def _died(self, method: str, index: int) -> RunError:
-        self._processes[index].join(5)
-        code = self._processes[index].exitcode
-        cause = f"killed by {signal.Signals(-code).name}" if code and code < 0 else f"exit {code}"
-        return RunError(f"The worker of environment {index} died in {method} ({cause}).")
+
+def _wait(worker: _Process, ready: Any, timeout: float) -> bool:
+    """Wait for a pipe or an exit. False once one environment has taken longer than `timeout`."""
+    before = worker.share.start
+    while not multiprocessing.connection.wait([ready], timeout):
+        if (now := worker.busy_with.value) == before:
+            return False
+        before = now
+    return True
+
+
+def _died(worker: _Process, method: str) -> RunError:
+    worker.process.join(5)
+    code = worker.process.exitcode
+    cause = f"killed by {signal.Signals(-code).name}" if code and code < 0 else f"exit {code}"
+    return RunError(
+        f"The worker of environment {worker.busy_with.value} died in {method} ({cause})."
+    )
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from typing import Any
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError, first_line, require
-from lightning_rl.machine import usable_cores
+from lightning_rl.machine import CORES, usable_cores
 from lightning_rl.studies.cell import LOG, MAX_RESTARTS, CellProcess
 
 _WORKER_POLL_SECONDS = 0.1
@@ -54,10 +54,11 @@ class Local(Executor):
 
     def share(self, slot: int) -> dict[str, str]:
         """The environment variables that confine one job to its share."""
-        cores = os.environ.get("OMP_NUM_THREADS") or str(max(1, usable_cores() // self.jobs))
+        cores = str(max(1, usable_cores() // self.jobs))
         gpus = self._gpus[slot % max(1, len(self._gpus)) :: self.jobs]
         return {
-            "OMP_NUM_THREADS": cores,
+            CORES: cores,
+            "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or cores,
             **({"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}),
         }
 
@@ -134,7 +135,7 @@ class OnRay(Executor):
 def _run_on_worker(folder: Path, threads: int) -> int:
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} must be on a file system that all nodes share")
-    process = CellProcess(folder, {"OMP_NUM_THREADS": str(threads)})
+    process = CellProcess(folder, dict.fromkeys((CORES, "OMP_NUM_THREADS"), str(threads)))
     try:
         # `ray.cancel` raises KeyboardInterrupt here, but cannot break into a system call.
         while (status := process.status()) is None:

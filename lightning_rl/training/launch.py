@@ -79,7 +79,7 @@ class Launch(LaunchState):
         with ranks.refusing_together():
             self.cleanup.callback(self.data.close)
             seed_streams(trainer.seed + ranks.rank)
-            spec = self.data.open(trainer.seed, ranks.rank)
+            spec = self.data.open(trainer.seed, ranks.rank, trainer.num_devices)
             if checkpoint and spec.mask_in_obs:  # a run that began without such masks goes on so
                 obeyed = checkpoint[SECTION]["policy"]["spec"].get("mask_in_obs", False)
                 spec = replace(spec, masked=obeyed, mask_in_obs=obeyed)
@@ -147,7 +147,7 @@ class Launch(LaunchState):
             if trainer.world_size == 1:  # ranks can agree to stop only between batches
                 model.updater.fast_path.while_compiling = trainer.signals.interrupting
         envs = model.collector.envs
-        place = "workers" if self.data.workers and not envs.came_as_vector else "process"
+        place = f"{envs.workers} worker(s)" if envs.workers else "process"
         self.say(
             f"{type(model).__name__} on {self._env_name()}: {model.device.type}"
             + (f" x {trainer.world_size}" if trainer.world_size > 1 else "")

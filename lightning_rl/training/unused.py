@@ -115,7 +115,7 @@ def _data_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
             f"the policy of {type(model).__name__} is deterministic",
         ),
         (
-            "vectorization step_timeout",
+            "vectorization num_workers step_timeout",
             envs.came_as_vector and data.workers and not (data.recipe.is_native and data.eval_envs),
             "the environment is a VectorEnv, which steps its own members",
         ),

@@ -152,9 +152,8 @@ def test_jobs_split_cores_and_gpus(jobs, gpus, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setattr(executors, "usable_cores", lambda: 8)
     shares = [executors.Local(jobs).share(slot) for slot in range(jobs)]
-    assert shares == [
-        {"OMP_NUM_THREADS": str(8 // jobs), "CUDA_VISIBLE_DEVICES": own} for own in gpus
-    ]
+    cores = dict.fromkeys(("OMP_NUM_THREADS", "LIGHTNING_RL_CORES"), str(8 // jobs))
+    assert shares == [{**cores, "CUDA_VISIBLE_DEVICES": own} for own in gpus]
 
 
 SEARCH = {
