@@ -1,8 +1,11 @@
 import os
+from pathlib import Path
 
 import pytest
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run side by side
+_paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))  # for child processes
 for name in ("DISPLAY", "WAYLAND_DISPLAY", "SLURM_JOB_ID"):
     os.environ.pop(name, None)
 

@@ -74,7 +74,7 @@ def spawn(*words, **options):
     """The command line in a process of its own."""
     return subprocess.Popen(
         [sys.executable, "-m", "lightning_rl", *map(str, words)],
-        env={**os.environ, "PYTHONPATH": str(ROOT), **options.pop("env", {})},
+        env={**os.environ, **options.pop("env", {})},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

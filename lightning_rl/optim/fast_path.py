@@ -29,6 +29,7 @@ class FastPath:
         compiled: Whether functions are compiled. It turns false, with a notice, at the first one
             that cannot be.
         mutable: The tensors that the functions change, which a CUDA graph's warm-up puts back.
+        say: Tells the user that the compiler has started.
         while_compiling: Makes the context in which the compiler runs.
     """
 
@@ -42,6 +43,7 @@ class FastPath:
         self.compiled, self.graphed = compiled, graphed
         self.mutable: Sequence[Tensor] = ()
         self.while_compiling: Callable[[], Any] = contextlib.nullcontext
+        self.say: Callable[[str], None] = lambda message: None
         self._functions: dict[Callable[..., Any], Callable[..., Any]] = {}
 
     def give_up(self, reason: str) -> None:
@@ -59,6 +61,7 @@ class FastPath:
             function = self._functions.get(method.__func__)
             if function is not None:
                 return function(method.__self__, *inputs)
+            self.say("Compiling the update: up to a minute, or a few seconds from the cache.")
             with self.while_compiling(), quiet_compiler():
                 function = self._functions[method.__func__] = self._compile(method.__func__)
                 return function(method.__self__, *inputs)

@@ -5,6 +5,8 @@ import os
 from typing import Any
 
 import lightning.pytorch as pl
+import torch
+from lightning.pytorch.accelerators import Accelerator
 from lightning.pytorch.callbacks import Callback
 from lightning.pytorch.profilers import Profiler
 
@@ -29,6 +31,7 @@ class TrainerBase(RemembersArguments, pl.Trainer):
     """The checked options, the clock and the ranks. It knows none of the parts that read them.
 
     Attributes:
+        optional_gpu: The GPU that `accelerator: auto` has found, if a run may leave it aside.
         run_dir: The run's folder. Unless it was given, it is None until `fit` has chosen one.
         run_name: Names the folder in which new runs are numbered.
         saves: Whether `last.ckpt` and `best.ckpt` are written.
@@ -42,6 +45,7 @@ class TrainerBase(RemembersArguments, pl.Trainer):
     ranks: Ranks
     signals: Signals
     datamodule: EnvDataModule
+    optional_gpu: tuple[Accelerator, torch.device] | None
     seed: int
     compile: bool | str
     threads: int | None

@@ -1,13 +1,15 @@
-"""Choosing threads and compilation for a run."""
+"""Choosing the device, threads and compilation for a run."""
 
 import contextlib
 import ctypes
 import os
 import platform
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from threadpoolctl import threadpool_limits
 
@@ -15,12 +17,44 @@ from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.machine import usable_cores
 from lightning_rl.training.base import TrainerBase
 from lightning_rl.training.contention import yielding_when_contended
+from lightning_rl.training.origin import Resume
 
 WORTH_COMPILING = 10_000
 """Updates from which compiling saves more time than it takes."""
 
+WORTH_A_GPU = 16_000_000
+"""Products in an update's forward pass from which a GPU wins back its launches and copies.
+Beside an H200, the CPU was faster at 11 million and 2.6 times slower at 54 million."""
+
 _PRODUCTS_PER_THREAD = 8_000_000
 _GRADIENT_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step")
+
+
+def choose_device(trainer: TrainerBase, model: Algorithm, envs: int, resume: Resume | None) -> str:
+    """Let `auto` leave a GPU aside where the CPU is faster. Returns the reason, to print."""
+    if trainer.optional_gpu is None:
+        return ""
+    if resume is not None:
+        on_gpu = resume.progress["ranks"][0]["streams"]["cuda"] is not None
+        reason = "as earlier in this run"
+    elif model.policy.preprocessor.images:
+        on_gpu, reason = True, "faster on images"
+    else:
+        on_gpu = _products(model, envs) >= WORTH_A_GPU
+        reason = (
+            "faster for an update this large"
+            if on_gpu
+            else "faster than a GPU for an update this small"
+        )
+    strategy: Any = trainer.strategy
+    cpu = (CPUAccelerator(), torch.device("cpu"))
+    strategy.accelerator, strategy._root_device = trainer.optional_gpu if on_gpu else cpu
+    return f" ({reason})"
+
+
+def _products(model: Algorithm, envs: int) -> int:
+    rows: int = getattr(model, "batch_size", model.steps_per_rollout * envs)
+    return rows * sum(p.numel() for p in model.parameters() if p.requires_grad)
 
 
 def choose_threads(model: Algorithm, envs: int, device: torch.device, processes: int) -> int:
@@ -32,8 +66,7 @@ def choose_threads(model: Algorithm, envs: int, device: torch.device, processes:
     cores = int(limit) if limit.isdigit() else usable_cores() // processes
     if device.type != "cpu":
         return 1
-    rows = getattr(model, "batch_size", model.steps_per_rollout * envs)
-    products = rows * sum(p.numel() for p in model.parameters() if p.requires_grad)
+    products = _products(model, envs)
     useful = 16 if model.policy.preprocessor.images else min(products // _PRODUCTS_PER_THREAD, 4)
     return max(1, min(cores, useful))
 

@@ -144,12 +144,14 @@ class Launch(LaunchState):
             graphed = model.device.type == "cuda" and trainer.world_size == 1
             weights = [*model.parameters(), *model.buffers()]
             model.updater.compile(weights, graphed, trainer.ranks.all, self._obstacle)
+            model.updater.fast_path.say = self.say
             if trainer.world_size == 1:  # ranks can agree to stop only between batches
                 model.updater.fast_path.while_compiling = trainer.signals.interrupting
         envs = model.collector.envs
         place = f"{envs.workers} worker(s)" if envs.workers else "process"
         self.say(
             f"{type(model).__name__} on {self._env_name()}: {model.device.type}"
+            + self._device_reason
             + (f" x {trainer.world_size}" if trainer.world_size > 1 else "")
             + f", {self.threads} thread(s), {envs.count} environment(s) in {place}, "
             + ("compiled" if model.updater.fast_path.compiled else "eager")
@@ -277,6 +279,7 @@ class Launch(LaunchState):
     def _choose_hardware(self, envs: int) -> None:
         """A resume keeps the earlier choices, which affect rounding, unless the user overrules."""
         trainer, model, resume = self.trainer, self.model, self.resume
+        self._device_reason = hardware.choose_device(trainer, model, envs, resume)
         device = trainer.strategy.root_device
         threads = hardware.choose_threads(model, envs, device, trainer.num_devices)
         updates = model.planned_updates(trainer.max_steps, self.batch_steps, trainer.world_size)

@@ -62,7 +62,7 @@ class Trainer(TrainerBase):
         seed: Of all random streams. By default that of `seed_everything`, or else 0.
         run_dir: The run's folder. By default a new one under `default_root_dir`.
         default_root_dir: Where new run folders go.
-        accelerator: `cpu` or `cuda`. `auto` takes a GPU if there is one.
+        accelerator: `cpu` or `cuda`. `auto` takes a GPU unless the CPU is faster for this update.
         devices: How many, or which. Each is one rank. `auto` is one.
         num_nodes: How many machines.
         strategy: `auto` or `ddp`.
@@ -183,6 +183,10 @@ class Trainer(TrainerBase):
             raise
         except (MisconfigurationException, ValueError, RuntimeError) as error:
             raise InputError(f"trainer: {first_line(error)}") from error
+        device = self.strategy.root_device
+        is_open = (accelerator, strategy, devices, chosen) == ("auto", "auto", "auto", "32-true")
+        is_open = is_open and device.type == "cuda" and place["strategy"] == "auto"
+        self.optional_gpu = (self.accelerator, device) if is_open else None
         self.fit_loop = loops.FitLoop(self)
         self.fit_loop.epoch_loop = loops.EpochLoop(self)
         self.max_steps, self.min_steps = max_steps, min_steps

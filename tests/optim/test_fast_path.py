@@ -56,7 +56,8 @@ def run(case, **trainer):
 def test_compiled_equals_eager_and_resumes_exactly(case, capsys):
     eager = run(case, compile=False, run_dir="eager")
     compiled = run(case, compile=True, run_dir="compiled")
-    assert compiled.updater.fast_path.compiled, capsys.readouterr().err
+    printed = capsys.readouterr().err
+    assert compiled.updater.fast_path.compiled and printed.count("Compiling the") == 1, printed
     torch.testing.assert_close(compiled.state_dict(), eager.state_dict(), rtol=1e-3, atol=2e-5)
     for tag, points in scalars("eager").items():
         if tag.startswith("train/"):

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from lightning_rl.studies import cell, executors
-from tests.runs import ROOT, finish, spawn
+from tests.runs import finish, spawn
 from tests.studies.plans import BRIEF, written
 
 ASCII_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -34,7 +34,6 @@ for _ in range(6000):
 
 @pytest.fixture
 def run_instead(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
     return lambda script: monkeypatch.setattr(cell, "_COMMAND", (sys.executable, "-c", script))
 
 
@@ -89,7 +88,7 @@ write_cell(cell, cell.folder)
 print_any_text()
 print(read_variant(cell.folder), cell.folder)
 """
-    environment = {**os.environ, **ASCII_LOCALE, "PYTHONPATH": str(ROOT)}
+    environment = {**os.environ, **ASCII_LOCALE}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment)
     assert printed.decode() == "学習 学習/größe/seed_0\n"
     assert Path("学習/größe/seed_0/cell.yaml").exists()

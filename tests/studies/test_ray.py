@@ -38,7 +38,9 @@ def on_loopback(tmp_path, monkeypatch):
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_TMPDIR": short,
             "LOOPBACK_RECORDS": str(tmp_path / "records"),
-            "PYTHONPATH": os.pathsep.join([str(ROOT / "tests/studies/loopback"), str(ROOT)]),
+            "PYTHONPATH": os.pathsep.join(
+                [str(ROOT / "tests/studies/loopback"), os.environ["PYTHONPATH"]]
+            ),
         }
 
 

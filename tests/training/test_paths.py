@@ -17,7 +17,7 @@ from lightning.pytorch.profilers import SimpleProfiler
 from lightning_rl import EnvDataModule, InputError, Trainer
 from lightning_rl.runs.checkpoint import read_checkpoint, write_checkpoint
 from tests.parts import FailAt
-from tests.runs import ROOT, cli, fingerprint, small
+from tests.runs import cli, fingerprint, small
 from tests.training.short import Reach, fit, saved_in
 
 LAST = Path("run/last.ckpt")
@@ -197,5 +197,5 @@ def test_a_name_that_the_locale_cannot_spell_works():
     )
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     command = [sys.executable, "-c", script, "läuft.yaml", "größe/läuft/version_0", "日本"]
-    subprocess.run(command, env={**os.environ, **ascii_only, "PYTHONPATH": str(ROOT)}, check=True)
+    subprocess.run(command, env={**os.environ, **ascii_only}, check=True)
     assert saved_in("日本") == saved_in("größe/läuft/version_0") == ["best.ckpt", "last.ckpt"]

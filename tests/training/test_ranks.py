@@ -27,9 +27,7 @@ from tests.training.ranks_script import make
 
 def ranks(*words, status=0):
     command = [sys.executable, ROOT / "tests/training/ranks_script.py", *words]
-    done = subprocess.run(
-        command, env={**os.environ, "PYTHONPATH": str(ROOT)}, capture_output=True, timeout=600
-    )
+    done = subprocess.run(command, capture_output=True, timeout=600)
     assert done.returncode == status, done.stderr.decode()
     return [torch.load(f"{words[1]}{rank}.pt") for rank in range(2)] if status == 0 else None
 
@@ -37,7 +35,7 @@ def ranks(*words, status=0):
 def srun(*words):
     """Two tasks with the variables of `srun --ntasks 2`, which start no process themselves."""
     with socket.create_server(("127.0.0.1", 0)) as free:
-        shared = {"MASTER_PORT": str(free.getsockname()[1]), "PYTHONPATH": str(ROOT)}
+        shared = {"MASTER_PORT": str(free.getsockname()[1])}
     step = {"JOB_ID": 7, "JOB_NAME": "j", "NTASKS": 2, "STEP_ID": 0, "NNODES": 1, "NODEID": 0}
     tasks = []
     for rank in range(2):
