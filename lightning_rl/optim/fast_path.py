@@ -119,6 +119,8 @@ def _compile_graph(graph: Any, examples: list[Any]) -> Any:
     on_cpu = all(x.device.type == "cpu" for x in examples if isinstance(x, Tensor))
     # With the first, eager and compiled updates draw the same noise from the global generator.
     options = {"fallback_random": True, "cpp_wrapper": on_cpu}
+    if torch.__version__ < "2.13":  # these passes could swap two draws, such as SAC's
+        options |= {"reorder_for_locality": False, "reorder_for_peak_memory": False}
     with quiet_compiler():
         # Ctrl-C reaches the C++ compiler too, and must not change how the run computes.
         with contextlib.suppress(InductorError):
