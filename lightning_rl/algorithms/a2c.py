@@ -19,7 +19,7 @@ _RMSPROP = {"class_path": "torch.optim.RMSprop", "init_args": {"alpha": 0.99, "e
 class A2C(OnPolicyAlgorithm):
     """One policy-gradient step on each short rollout of many environments.
 
-    That is the default of `OnPolicyAlgorithm`: its `learn_from` computes the advantages, and its
+    That is the default of `OnPolicyAlgorithm`: its `learn` computes the advantages, and its
     `update` adds the value loss and the entropy bonus to the `actor_loss` below.
 
     Args:
@@ -57,7 +57,8 @@ class A2C(OnPolicyAlgorithm):
         self.random_rates = [Schedule(name, rate, 0, 1) for rate in random_action_rates or ()]
         self._schedules = nn.ModuleList(self.random_rates)
 
-    def check_environments(self, count: int) -> None:
+    def check_feasible(self, obs: Leaves, processes: int) -> None:
+        count = len(next(iter(obs.values())))
         if (rates := len(self.random_rates)) and rates != count:
             raise InputError(
                 f"model.random_action_rates: has {rates} rates for {count} environments."

@@ -49,16 +49,16 @@ class OffPolicyActorCritic(OffPolicyAlgorithm):
         self.policy = self.make_policy(spec, self.actor_kind, [256, 256], image_top="layer_norm")
         inputs = self.make_critic_encoder() + self.policy.actions.size
         self.critics = Critics(
-            lambda: self.critic_choice.make(inputs, self.critic_outputs), self.n_critics
+            lambda: self.critic_choice.make(inputs, self.critic_outputs), self.critic_count
         )
         self.target_critics = Target(self.critics)
-        self.target_encoder = Target(self.critic_encoder)
+        self.target_encoder = Target(self._critic_encoder)
 
     def configure_optimizers(self) -> list[Optimizer]:
         actor = self.policy.actor if self.own_critic_encoder is None else self.policy
         self.actor_optimizer = self.make_optimizer(actor=actor.parameters())
         self.critic_optimizer = self.make_optimizer(
-            critic=[*self.critics.parameters(), *self.critic_encoder.parameters()]
+            critic=[*self.critics.parameters(), *self._critic_encoder.parameters()]
         )
         return [self.actor_optimizer, self.critic_optimizer]
 
@@ -78,9 +78,9 @@ class OffPolicyActorCritic(OffPolicyAlgorithm):
             return features, self.own_critic_encoder(obs)
 
     def update_targets(self) -> None:
-        """Move the targets towards the trained networks."""
+        """Move the targets of the critics and their encoder towards the trained ones."""
         self.target_critics.follow(self.critics, self.tau)
-        self.target_encoder.follow(self.critic_encoder, self.tau)
+        self.target_encoder.follow(self._critic_encoder, self.tau)
 
     def q_values(self, observation: Any, action: Any = None) -> Any:
         """Each critic's value of `action`, by default the policy's best: `[batch, critic]`.
@@ -97,4 +97,4 @@ class OffPolicyActorCritic(OffPolicyAlgorithm):
         if action is None:
             action = self.policy.actor.best(self.policy.encoder(obs))
         values: Tensor = self.critics(self.critic_encoder(obs), action)
-        return values.reshape(self.n_critics, len(action), -1).mean(2).T
+        return values.reshape(len(values), len(action), -1).mean(2).T

@@ -1,6 +1,7 @@
 """What every algorithm shares: its settings, what it builds with, and the gradient step."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -26,6 +27,7 @@ from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.actions import is_bounded
 from lightning_rl.policy.design import PolicyDesign
 from lightning_rl.policy.encoders import make_encoder
+from lightning_rl.policy.player import to_tensors
 from lightning_rl.policy.policy import Policy
 from lightning_rl.settings.imports import ComponentLike, component
 
@@ -52,7 +54,7 @@ class Algorithm(Learner):
     """
 
     critic_key: ClassVar[str] = "qf"
-    n_critics = 0
+    critic_count = 0
 
     def __init__(
         self,
@@ -98,8 +100,8 @@ class Algorithm(Learner):
 
     # What an algorithm defines, besides `build`, `configure_optimizers` and `update`.
 
-    def learn_from(self, experience: Experience) -> None:
-        """Make the updates that follow one rollout."""
+    def learn(self, rollout: Rollout) -> None:
+        """Make the updates that follow one rollout. `rollout.to(self.device)` gives its tensors."""
         raise NotImplementedError
 
     def shape_rewards(self, experience: Experience) -> Tensor:
@@ -110,8 +112,8 @@ class Algorithm(Learner):
         """The actions to collect experience with."""
         return self.player.act(obs, start, self.rng)
 
-    def check_environments(self, count: int) -> None:
-        """Refuse settings that do not suit this many environments."""
+    def check_feasible(self, obs: Leaves, processes: int) -> None:
+        """Refuse settings that do not suit the environments. `obs` has a row for each of them."""
 
     def planned_updates(self, steps: int, steps_per_batch: int, ranks: int) -> float:
         """How many updates a run of `steps` makes, which decides whether compiling pays."""
@@ -126,7 +128,7 @@ class Algorithm(Learner):
         critic_widths = self.widths(self.critic_key, widths)
         layers = (critic_widths, chosen.activation, chosen.weight_init)
         self.critic_choice = NetworkChoice("model.critic_network", self._critic_network, *layers)
-        return self.build_policy(spec, chosen, [self.critic_choice] * self.n_critics)
+        return self.build_policy(spec, chosen, [self.critic_choice] * self.critic_count)
 
     def make_critic_encoder(self) -> int:
         """Give the critic an encoder unless it shares the policy's. Returns its feature count."""
@@ -145,6 +147,11 @@ class Algorithm(Learner):
     @property
     def critic_encoder(self) -> nn.Module:
         """Maps observations to the critic's features. It is the policy's own if they share one."""
+        assigned = self._modules.get("critic_encoder")  # a subclass's own module of this name
+        return self._critic_encoder if assigned is None else assigned
+
+    @property
+    def _critic_encoder(self) -> nn.Module:
         return self.policy.encoder if self.own_critic_encoder is None else self.own_critic_encoder
 
     def widths(self, key: str, default: list[int]) -> list[int]:
@@ -162,7 +169,7 @@ class Algorithm(Learner):
                 ROLE: role,
                 "params": group,
                 "lr": self.rate(role).start,
-                "weight_decay": self.decays.get(role, self.decays["actor"]),
+                "weight_decay": self.decay(role),
             }
             for role, group in trained.items()
             if group
@@ -189,6 +196,10 @@ class Algorithm(Learner):
         schedule = self.rates[role if role in self.rates else "actor"]
         assert isinstance(schedule, Schedule)
         return schedule
+
+    def decay(self, role: str) -> float:
+        """The weight decay of `actor` or `critic`."""
+        return self.decays.get(role, self.decays["actor"])
 
     def require_bounded_actions(self, spec: EnvSpec, needer: str | None = None) -> None:
         """Refuse an action space that is not a Box with finite bounds."""
@@ -219,6 +230,10 @@ class Algorithm(Learner):
         for name, value in values.items():
             self._recorded[name] = value.detach()
 
+    def recorded(self, name: str) -> Tensor | None:
+        """A metric that was recorded earlier in this update."""
+        return self._recorded.get(name)
+
     def regression(
         self, prediction: Tensor, target: Tensor, weight: Tensor | None = None
     ) -> Tensor:
@@ -240,23 +255,24 @@ class Algorithm(Learner):
         """What the collector acts with."""
         return self.explore(obs, start)
 
-    def learn(self, rollout: Rollout) -> None:
+    def training_step(self, rollout: Rollout, batch_idx: int) -> None:
         """Shape the rewards, learn, and keep the running statistics."""
         summed = self.ranks.sum if self.ranks.count > 1 else None
-        experience = rollout.to(self.device)
-        if (shaped := self.shape_rewards(experience)) is not experience.reward:
-            if shaped.shape != experience.reward.shape:
+        if type(self).shape_rewards is not Algorithm.shape_rewards:
+            shaped = torch.as_tensor(self.shape_rewards(rollout.to(self.device)))
+            if shaped.shape != rollout.reward.shape:
                 raise InputError(
-                    f"shape_rewards: must return [time, env], which is "
-                    f"{tuple(experience.reward.shape)}. It returned {tuple(shaped.shape)}."
+                    f"shape_rewards: must return [time, env], which is {rollout.reward.shape}. "
+                    f"It returned {tuple(shaped.shape)}."
                 )
-            experience = experience._replace(reward=shaped.detach())
+            rollout = replace(rollout, reward=shaped.double().numpy(force=True))
         if self.reward_scaler is not None:
-            self.reward_scaler.update(experience, summed)
-        self.learn_from(experience)
+            self.reward_scaler.update(rollout, summed)
+        self.learn(rollout)
         # Only now, so that an on-policy update sees observations as the actor saw them.
         if self.policy.spec.normalize_obs or self.policy.spec.normalize_images:
-            self.policy.preprocessor.update({n: x[:-1] for n, x in experience.obs.items()}, summed)
+            seen = to_tensors({name: x[:-1] for name, x in rollout.obs.items()}, self.device)
+            self.policy.preprocessor.update(seen, summed)
 
     def outputs(self, metrics: Mapping[str, Any]) -> tuple[tuple[str, ...], Tensor, Tensor | None]:
         """What leaves the graph after an update: names, one tensor of values, and TD errors."""

@@ -28,7 +28,7 @@ class DDPG(OffPolicyActorCritic):
     """
 
     actor_kind = "deterministic"
-    n_critics = 1
+    critic_count = 1
 
     def __init__(
         self,
@@ -55,16 +55,18 @@ class DDPG(OffPolicyActorCritic):
         """Algorithm 1."""
         metrics = {"critic_loss": self.critic_loss(batch)}
         metrics["critic_grad_norm"] = self.optimize(metrics["critic_loss"], self.critic_optimizer)
-        metrics["actor_loss"] = self.actor_loss(batch)
-        metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
-        self.update_targets()
+        if batch.actor_turn:  # always, unless a subclass sets a `policy_delay`
+            metrics["actor_loss"] = self.actor_loss(batch)
+            metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
+            self.update_actor_target()
+            self.update_targets()
         return metrics
 
     def critic_loss(self, batch: Transitions) -> Tensor:
         """The Bellman error against the target networks, eqs. 4 and 5."""
         with torch.no_grad():
             for_actor, for_critic = self.target_features(batch.next_obs)
-            next_value = self.target_critics(for_critic, self.target_actor(for_actor))[0]
+            next_value = self.target_critics(for_critic, self.target_action(for_actor)).amin(0)
             target = batch.reward + batch.discount * next_value
         value = self.critics(self.critic_encoder(batch.obs), batch.action)
         self.record(q_value=value.mean())
@@ -81,8 +83,13 @@ class DDPG(OffPolicyActorCritic):
         for_critic, own = self.target_encoder(obs), self.target_actor_encoder
         return for_critic if own is None else own(obs), for_critic
 
-    def update_targets(self) -> None:
-        super().update_targets()
+    def target_action(self, features: Tensor) -> Tensor:
+        """The action whose value the critic bootstraps from."""
+        action: Tensor = self.target_actor(features)
+        return action
+
+    def update_actor_target(self) -> None:
+        """Move the actor's target towards the trained actor."""
         self.target_actor.follow(self.policy.actor, self.tau)
         if self.target_actor_encoder is not None:
             self.target_actor_encoder.follow(self.policy.encoder, self.tau)

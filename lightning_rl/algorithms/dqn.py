@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 from lightning_rl import checks
 from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm, Transitions
-from lightning_rl.data.rollout import Experience
+from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
@@ -103,14 +103,14 @@ class DQN(OffPolicyAlgorithm):
             return uniform
         return np.where(at_random, uniform, self.player.act(obs, start, None))
 
-    def learn_from(self, experience: Experience) -> None:
+    def learn(self, rollout: Rollout) -> None:
         """Move the target once for each interval that the rollout completed, then update."""
-        before = self.steps - experience.reward.numel() * self.ranks.count
+        before = self.steps - rollout.reward.size * self.ranks.count
         if moves := self.steps // self.target_interval - before // self.target_interval:
             tau = 1 - (1 - self.tau) ** moves
             self.target_encoder.follow(self.policy.encoder, tau)
             self.target_values.follow(self.policy.actor, tau)
-        super().learn_from(experience)
+        super().learn(rollout)
 
     def update(self, batch: Transitions) -> Metrics:
         loss = self.critic_loss(batch)
@@ -136,6 +136,8 @@ class DQN(OffPolicyAlgorithm):
 
         Observations are raw and actions are the environment's own, one or a batch.
         """
+        if action is None and action_masks is None and hasattr(self, "policy"):
+            self.policy.warn_of_missing_mask()
         return inspect_values(self, self._q_values, observation, action, action_masks)
 
     def value(self, observation: Any, action_masks: Any = None) -> Any:

@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.data.replay import Replay
-from lightning_rl.data.rollout import Experience
+from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError, RunError
@@ -16,20 +16,6 @@ from lightning_rl.optim.schedules import Schedule
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.observations import Observation
 from lightning_rl.settings.values import plain
-
-
-class PolicySample(NamedTuple):
-    """Actions that a stochastic actor has just drawn, with gradients.
-
-    Attributes:
-        features: `[batch, features]`, what the critics read at the same observations.
-        action: `[batch, size]`, from -1 to 1.
-        log_prob: `[batch]`.
-    """
-
-    features: Tensor
-    action: Tensor
-    log_prob: Tensor
 
 
 class Transitions(NamedTuple):
@@ -45,7 +31,6 @@ class Transitions(NamedTuple):
         mask: `[batch, choice]`, the legal actions, or None.
         next_mask: Those of `next_obs`.
         actor_turn: False on the updates that `policy_delay` leaves to the critics.
-        sample: The actor's own actions at `obs`, once the update has drawn them.
     """
 
     obs: Observation
@@ -57,7 +42,6 @@ class Transitions(NamedTuple):
     mask: Tensor | None = None
     next_mask: Tensor | None = None
     actor_turn: bool = True
-    sample: PolicySample | None = None
 
 
 class OffPolicyAlgorithm(Algorithm):
@@ -129,15 +113,15 @@ class OffPolicyAlgorithm(Algorithm):
             to_env=self.policy.actions.to_env,
         )
 
-    def learn_from(self, experience: Experience) -> None:
+    def learn(self, rollout: Rollout) -> None:
         """Store the rollout, and after the warm-up make a round of updates."""
         replay, steps = self.replay, self.steps
-        replay.add(experience)
+        replay.add(rollout)
         if steps <= self.warm_up_end:
             return
         self.updater.advance(steps)
         beta = self.priority_beta.at(steps) if self.priority_alpha is not None else 0.0
-        count = self.gradient_steps if self.gradient_steps >= 0 else experience.reward.numel()
+        count = self.gradient_steps if self.gradient_steps >= 0 else rollout.reward.size
         for _ in range(count):
             sample = replay.sample(self.batch_size, self.rng, beta)
             self.updates += 1
@@ -179,7 +163,11 @@ class OffPolicyAlgorithm(Algorithm):
         per_step = self.gradient_steps / steps_per_batch if self.gradient_steps >= 0 else 1 / ranks
         return (steps - self.learning_starts) * per_step
 
-    def check_environments(self, count: int) -> None:
+    def check_feasible(self, obs: Leaves, processes: int) -> None:
+        if self.batch_size == 1 and any(
+            type(m) is nn.BatchNorm1d and m.training for m in self.modules()
+        ):
+            raise InputError("model.batch_size: BatchNorm needs at least 2 transitions in a batch.")
         if self.random_shift and not self.policy.preprocessor.images:
             raise InputError("model.random_shift: the observations hold no image to shift.")
 

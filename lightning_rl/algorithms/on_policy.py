@@ -1,5 +1,6 @@
 """Learning from the latest rollout alone."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from torchmetrics.functional import explained_variance
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.data.rollout import Experience, Rollout
-from lightning_rl.envs.spaces import MASK, SINGLE
+from lightning_rl.envs.spaces import MASK, SINGLE, Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.functional import generalized_advantages
@@ -25,6 +26,7 @@ from lightning_rl.policy.actors import CategoricalActor, GaussianActor
 from lightning_rl.policy.distributions import Categorical, Gaussian
 from lightning_rl.policy.numpy_actor import NumpyShortcut
 from lightning_rl.policy.observations import Observation
+from lightning_rl.policy.player import to_tensors
 from lightning_rl.settings.imports import ComponentLike
 
 Distribution = Gaussian | Categorical
@@ -94,7 +96,7 @@ class OnPolicyAlgorithm(Algorithm):
     """
 
     critic_key = "vf"
-    n_critics = 1
+    critic_count = 1
 
     def __init__(
         self,
@@ -155,15 +157,28 @@ class OnPolicyAlgorithm(Algorithm):
 
     # By default, an algorithm takes one gradient step on each whole rollout.
 
-    def learn_from(self, experience: Experience) -> None:
+    def learn(self, rollout: Rollout) -> None:
+        experience = rollout.to(self.device)
         experience = experience._replace(reward=self.scale_rewards(experience.reward))
-        rows, images = self.valid_rows(experience), self.policy.preprocessor.images
-        if self.updater.fast_path.compiled and len(rows) <= _FEW_ROWS and not images:
+        is_one_update = type(self).minibatches is OnPolicyAlgorithm.minibatches
+        is_small = rollout.reward.size <= _FEW_ROWS and not self.policy.preprocessor.images
+        if is_one_update and is_small and self.updater.fast_path.compiled:
             # On so few rows, each operation outside the graph costs more than its arithmetic.
-            inputs = (experience, torch.from_numpy(rows).to(self.device))
+            inputs = (experience, torch.from_numpy(self.valid_rows(rollout)).to(self.device))
             self._last_fit = self.updater.run(self._estimate_and_update, self.steps, *inputs)[1]
-        else:
-            self.run_update(self._with_advantages(experience), rows)
+            return
+        data = self._with_advantages(experience)
+        for rows, sequences in self.minibatches(rollout):
+            if self.should_stop(self.run_update(data, rows, sequences)):
+                break
+
+    def minibatches(self, rollout: Rollout) -> Iterator[tuple[np.ndarray, Sequences | None]]:
+        """The rows of each update, as indices into the flattened `[time, env]`."""
+        yield self.valid_rows(rollout), None
+
+    def should_stop(self, metrics: dict[str, float]) -> bool:
+        """Whether to skip the remaining updates of this rollout."""
+        return False
 
     def _with_advantages(self, experience: Experience) -> tuple[Columns, Columns]:
         old = self.estimate(experience)
@@ -200,32 +215,43 @@ class OnPolicyAlgorithm(Algorithm):
 
     def freeze_modes(self) -> None:
         """Keep Dropout off and BatchNorm frozen, so that updates judge the policy that acted."""
-        for network in (self.policy, self.critic_encoder, getattr(self, "critic", self.policy)):
+        for network in (self.policy, self._critic_encoder, getattr(self, "critic", self.policy)):
             for layer in mode_dependent(network):
                 # In evaluation mode, cuDNN has no backward pass for a recurrent layer.
                 layer.training = isinstance(layer, nn.RNNBase) and not layer.dropout
 
-    def features(self, obs: Observation) -> tuple[Tensor, Tensor]:
+    def encode_for_both(self, obs: Observation) -> tuple[Tensor, Tensor]:
         """What the actor reads and what the critic reads."""
         for_actor, own = self.policy.encoder(obs), self.own_critic_encoder
         return for_actor, for_actor if own is None else own(obs)
 
+    def encode(self, obs: Leaves) -> Tensor:
+        """The actor's features of raw `[batch, ...]` observations."""
+        return self.encode_for_both(self.policy.preprocessor(to_tensors(obs, self.device)))[0]
+
     def heads(
+        self, features: Tensor, mask: Tensor | None, for_critic: Tensor | None = None
+    ) -> tuple[Distribution, Tensor]:
+        """The policy and `[batch]` values. `for_critic` is given if it differs from `features`."""
+        distribution = self.policy.actor(features, mask)
+        value = self.critic(features if for_critic is None else for_critic)
+        return distribution, value.squeeze(1).float()
+
+    def _heads(
         self, for_actor: Tensor, for_critic: Tensor, mask: Tensor | None
     ) -> tuple[Distribution, Tensor]:
-        """The policy and `[batch]` values, from features."""
-        return self.policy.actor(for_actor, mask), self.critic(for_critic).squeeze(1).float()
+        return self.heads(for_actor, mask, *([] if for_critic is for_actor else [for_critic]))
 
     def assess(self, batch: Minibatch) -> tuple[Distribution, Tensor]:
         """The present policy and `[batch]` values, on a minibatch."""
-        distribution, value = self.heads(*self.minibatch_features(batch), batch.mask)
+        distribution, value = self._heads(*self.minibatch_features(batch), batch.mask)
         if isinstance(distribution, Gaussian):
             self.record(std=distribution.log_std.exp().mean())
         return distribution, value
 
     def minibatch_features(self, batch: Minibatch) -> tuple[Tensor, Tensor]:
-        """`features` of a minibatch, whose rows a recurrent model takes in order."""
-        return self.features(batch.obs)
+        """The features of a minibatch, whose rows a recurrent model takes in order."""
+        return self.encode_for_both(batch.obs)
 
     @torch.no_grad()
     def estimate(self, experience: Experience) -> Estimates:
@@ -256,7 +282,7 @@ class OnPolicyAlgorithm(Algorithm):
         return inspect_values(self, lambda obs, *_: self._value(obs), observation, None, None)
 
     def _value(self, obs: Observation) -> Tensor:
-        return self.heads(*self.features(obs), None)[1]
+        return self._heads(*self.encode_for_both(obs), None)[1]
 
     def _estimate_rows(self, obs: Columns, action: Tensor) -> tuple[Tensor, Tensor]:
         policy, actor = self.policy, self.policy.actor
@@ -264,19 +290,19 @@ class OnPolicyAlgorithm(Algorithm):
         few = few and not torch.compiler.is_compiling()
         if few and type(self).heads is OnPolicyAlgorithm.heads:  # NumPy is quicker on few rows
             acting = self._shortcuts[0].of(policy.preprocessor, policy.encoder, actor.network)
-            judging = self._shortcuts[1].of(policy.preprocessor, self.critic_encoder, self.critic)
+            judging = self._shortcuts[1].of(policy.preprocessor, self._critic_encoder, self.critic)
             if acting and judging and isinstance(actor, GaussianActor | CategoricalActor):
                 rows = obs[SINGLE].numpy()
                 distribution = actor.distribution(torch.from_numpy(acting(rows)), obs.get(MASK))
                 return distribution.log_prob(action), torch.from_numpy(judging(rows)[:, 0])
-        found, value = self.heads(*self.features(policy.preprocessor(obs)), obs.get(MASK))
+        found, value = self._heads(*self.encode_for_both(policy.preprocessor(obs)), obs.get(MASK))
         return found.log_prob(action), value
 
     # From a rollout to updates.
 
-    def learn(self, rollout: Rollout) -> None:
+    def training_step(self, rollout: Rollout, batch_idx: int) -> None:
         self.updater.advance(self.steps - rollout.reward.size * self.ranks.count)
-        super().learn(rollout)
+        super().training_step(rollout, batch_idx)
 
     def training_data(
         self, experience: Experience, old: Estimates, advantage: Tensor
@@ -289,9 +315,9 @@ class OnPolicyAlgorithm(Algorithm):
         columns = {"action": experience.action, "scalars": scalars}
         return experience.obs, columns if old.states is None else {**columns, "states": old.states}
 
-    def valid_rows(self, experience: Experience) -> np.ndarray:
+    def valid_rows(self, rollout: Rollout) -> np.ndarray:
         """Indices of the transitions. A step spent on an autoreset becomes a random valid one."""
-        valid = experience.valid.numpy(force=True).ravel()
+        valid = rollout.valid.ravel()
         rows = np.arange(valid.size)
         if not valid.all() and valid.any():
             rows[~valid] = self.rng.choice(rows[valid], (~valid).sum())

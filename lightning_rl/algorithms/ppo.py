@@ -10,7 +10,8 @@ from torch import Tensor
 
 from lightning_rl import checks
 from lightning_rl.algorithms.on_policy import Distribution, Minibatch, OnPolicyAlgorithm
-from lightning_rl.data.rollout import Experience
+from lightning_rl.data.rollout import Rollout
+from lightning_rl.envs.spaces import Leaves
 from lightning_rl.errors import InputError
 from lightning_rl.functional import generalized_advantages
 from lightning_rl.networks.lstm import Sequences
@@ -53,8 +54,9 @@ class PPO(OnPolicyAlgorithm):
             self.clip_range_vf = Schedule("model.clip_range_vf", clip_range_vf)
         self.target_kl = checks.optional_positive("model.target_kl", target_kl)
 
-    def learn_from(self, experience: Experience) -> None:
+    def learn(self, rollout: Rollout) -> None:
         """Algorithm 1: estimate the advantages once, and then run the epochs."""
+        experience = rollout.to(self.device)
         old = self.estimate(experience)
         advantage = generalized_advantages(
             self.scale_rewards(experience.reward),
@@ -66,20 +68,23 @@ class PPO(OnPolicyAlgorithm):
             self.gae_lambda,
         )
         data = self.training_data(experience, old, advantage)
-        for _ in range(self.n_epochs):
-            for rows, sequences in self.minibatches(experience):
-                metrics = self.run_update(data, rows, sequences)  # `update`, on those rows
-                if self.has_moved_too_far(metrics):
-                    return
+        for rows, sequences in self.minibatches(rollout):
+            metrics = self.run_update(data, rows, sequences)  # `update`, on those rows
+            if self.should_stop(metrics):
+                break
 
-    def minibatches(self, experience: Experience) -> Iterator[tuple[np.ndarray, Sequences | None]]:
-        """One epoch, which visits every step once, in a new order."""
-        order = self.rng.permutation(self.valid_rows(experience))
-        for first in range(0, len(order), self.batch_size):
-            yield order[first : first + self.batch_size], None
+    def minibatches(self, rollout: Rollout) -> Iterator[tuple[np.ndarray, Sequences | None]]:
+        """Each epoch visits every step once, in a new order."""
+        for _ in range(self.n_epochs):
+            order = self.rng.permutation(self.valid_rows(rollout))
+            for first in range(0, len(order), self.batch_size):
+                yield order[first : first + self.batch_size], None
 
     def update(self, batch: Minibatch) -> Metrics:
-        """One gradient step on eq. 9: the clipped objective, the value loss and the entropy."""
+        """One gradient step on eq. 9: the clipped objective, the value loss and the entropy.
+
+        In `batch`, the returns are advantage plus old value, and the advantages are standardized.
+        """
         distribution, value = self.assess(batch)
         terms = {
             "policy_loss": self.actor_loss(batch, distribution),
@@ -108,7 +113,7 @@ class PPO(OnPolicyAlgorithm):
             value = batch.value + (value - batch.value).clamp(-clip, clip)
         return self.regression(value, batch.returns)
 
-    def has_moved_too_far(self, metrics: dict[str, float]) -> bool:
+    def should_stop(self, metrics: dict[str, float]) -> bool:
         """Whether the approximate KL has passed its limit, on average over the ranks."""
         if self.target_kl is None:
             return False
@@ -117,8 +122,8 @@ class PPO(OnPolicyAlgorithm):
         total = self.ranks.sum(np.array([metrics["approx_kl"]]))[0]
         return bool(total / self.ranks.count > 1.5 * self.target_kl)
 
-    def check_environments(self, count: int) -> None:
-        if self.batch_size > (steps := self.steps_per_rollout * count):
+    def check_feasible(self, obs: Leaves, processes: int) -> None:
+        if self.batch_size > (steps := self.steps_per_rollout * len(next(iter(obs.values())))):
             raise InputError(
                 f"model.batch_size: a minibatch of {self.batch_size} is larger than the rollout of "
                 f"{steps} (model.n_steps times data.num_envs). Lower it, or raise one of those."

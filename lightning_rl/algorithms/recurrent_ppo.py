@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning_rl import checks
 from lightning_rl.algorithms.on_policy import Estimates, Minibatch, flatten
 from lightning_rl.algorithms.ppo import PPO
-from lightning_rl.data.rollout import Experience
+from lightning_rl.data.rollout import Experience, Rollout
 from lightning_rl.envs.spaces import MASK
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
@@ -64,23 +64,24 @@ class RecurrentPPO(PPO):
     def minibatch_features(self, batch: Minibatch) -> tuple[Tensor, Tensor]:
         """Unroll each sequence from the state stored at its first step."""
         assert self.policy.memory and batch.states is not None and batch.sequences is not None
-        for_actor, for_critic = self.features(batch.obs)
+        for_actor, for_critic = self.encode_for_both(batch.obs)
         for_actor = self.policy.memory.unroll(for_actor, batch.states[:, 0], batch.sequences)
         if self.critic_memory is None:
             return for_actor, for_actor
         return for_actor, self.critic_memory.unroll(for_critic, batch.states[:, 1], batch.sequences)
 
-    def minibatches(self, experience: Experience) -> Iterator[tuple[np.ndarray, Sequences | None]]:
-        """One epoch. The environments' steps, laid end to end, are cut at a new offset."""
-        valid, start = (x.numpy(force=True) for x in (experience.valid, experience.start))
+    def minibatches(self, rollout: Rollout) -> Iterator[tuple[np.ndarray, Sequences | None]]:
+        """Each epoch cuts the environments' steps, laid end to end, at a new offset."""
+        valid, start = rollout.valid, rollout.start
         size, envs = valid.size, valid.shape[1]
         rows = np.arange(size).reshape(-1, envs).T[valid.T]
         begins = start[:-1].ravel() | (np.arange(size) < envs)
         count = -(-size // self.batch_size)
         rows = np.resize(rows if len(rows) else np.arange(size), max(len(rows), count))
-        pieces = np.array_split(np.roll(rows, self.rng.integers(len(rows))), count)
-        for index in self.rng.permutation(count):
-            yield pieces[index], Sequences.split(begins[pieces[index]], self.device)
+        for _ in range(self.n_epochs):
+            pieces = np.array_split(np.roll(rows, self.rng.integers(len(rows))), count)
+            for index in self.rng.permutation(count):
+                yield pieces[index], Sequences.split(begins[pieces[index]], self.device)
 
     @torch.no_grad()
     def estimate(self, experience: Experience) -> Estimates:
@@ -88,7 +89,9 @@ class RecurrentPPO(PPO):
         assert self.policy.memory and experience.states is not None
         obs, start = flatten(experience.obs), experience.start
         rows = experience.reward.numel()  # the observations after the last step follow them
-        for_actor, for_critic = (x.float() for x in self.features(self.policy.preprocessor(obs)))
+        for_actor, for_critic = (
+            x.float() for x in self.encode_for_both(self.policy.preprocessor(obs))
+        )
         first = experience.states[0]  # the actor's, which is blank at a run's first step
         if not self.shared_lstm and self.critic_state is not None:
             first = torch.as_tensor(self.critic_state, device=self.device)
@@ -113,7 +116,7 @@ class RecurrentPPO(PPO):
 
     def _value(self, obs: Observation, states: Tensor | None = None) -> Tensor:
         state = None if states is None else _as_pair(states)
-        value: Tensor = self.critic(self._critics_lstm(self.critic_encoder(obs), state)[0])
+        value: Tensor = self.critic(self._critics_lstm(self._critic_encoder(obs), state)[0])
         return value[:, 0].float()
 
     @property

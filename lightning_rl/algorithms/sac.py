@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 
 from lightning_rl import checks
 from lightning_rl.algorithms.actor_critic import OffPolicyActorCritic
-from lightning_rl.algorithms.off_policy import PolicySample, Transitions
+from lightning_rl.algorithms.off_policy import Transitions
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.optim.updater import Metrics
@@ -21,26 +21,29 @@ class SAC(OffPolicyActorCritic):
     Args:
         ent_coef: The temperature: a fixed number, or learned, from 1 (`auto`) or 0.1 (`auto_0.1`).
         target_entropy: What a learned temperature aims at. `auto` is minus the action's size.
-        n_critics: How many critics there are. The target takes the lowest of their values.
-        policy_delay: Critic updates for each actor update.
+        n_critics: By default 2. The target takes the lowest of their values.
+        policy_delay: Critic updates for each actor update. By default 1.
     """
 
     actor_kind = "squashed"
+    critic_count = 2
 
     def __init__(
         self,
         *,
         ent_coef: float | str = "auto",
         target_entropy: float | str = "auto",
-        n_critics: int = 2,
-        policy_delay: int = 1,
+        n_critics: int | None = None,
+        policy_delay: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.fixed_alpha, self.first_alpha = checks.fixed_or_learned("model.ent_coef", ent_coef)
         self.target_entropy = checks.number_or_auto("model.target_entropy", target_entropy)
-        self.n_critics = checks.count("model.n_critics", n_critics)
-        self.policy_delay = checks.count("model.policy_delay", policy_delay)
+        self.critic_count = checks.optional_count("model.n_critics", n_critics) or self.critic_count
+        self.policy_delay = (
+            checks.optional_count("model.policy_delay", policy_delay) or self.policy_delay
+        )
 
     def build(self, spec: EnvSpec) -> None:
         super().build(spec)
@@ -63,9 +66,6 @@ class SAC(OffPolicyActorCritic):
         metrics = {"critic_loss": self.critic_loss(batch)}
         metrics["critic_grad_norm"] = self.optimize(metrics["critic_loss"], self.critic_optimizer)
         if batch.actor_turn:
-            batch = batch._replace(
-                sample=self.policy_sample(batch)
-            )  # one sample serves both losses
             metrics["actor_loss"] = self.actor_loss(batch)
             metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
             if self.fixed_alpha is None:
@@ -74,15 +74,6 @@ class SAC(OffPolicyActorCritic):
                 self.optimize(metrics["ent_coef_loss"], self.alpha_optimizer)
         self.update_targets()
         return metrics
-
-    def policy_sample(self, batch: Transitions) -> PolicySample:
-        """The present policy's actions at `batch.obs`. Within an update they are drawn once."""
-        if batch.sample is not None:
-            return batch.sample
-        for_actor, for_critics = self.actor_loss_features(batch.obs)
-        action, log_prob = self.policy.actor(for_actor).sample()
-        self.record(entropy=-log_prob.mean())
-        return PolicySample(for_critics, action, log_prob)
 
     def critic_loss(self, batch: Transitions) -> Tensor:
         """The soft Bellman error, eq. 5."""
@@ -96,13 +87,17 @@ class SAC(OffPolicyActorCritic):
 
     def actor_loss(self, batch: Transitions) -> Tensor:
         """The divergence from the softmax of the critics, eq. 9."""
-        features, action, log_prob = self.policy_sample(batch)
+        for_actor, for_critics = self.actor_loss_features(batch.obs)
+        action, log_prob = self.policy.actor(for_actor).sample()
+        self.record(entropy=-log_prob.mean())
         with evaluating(self.critics):
-            value = self.critics(features, action).amin(0)
+            value = self.critics(for_critics, action).amin(0)
         return torch.mean(self.alpha * log_prob - value)
 
     def temperature_loss(self, batch: Transitions) -> Tensor:
         """Eq. 18, in the logarithm of the temperature, which keeps it positive."""
         assert self.target_entropy is not None
-        entropy = -self.policy_sample(batch).log_prob.detach().mean()
+        entropy = self.recorded("entropy")  # of the actor's loss, which saves a second sample
+        if entropy is None:
+            entropy = self.policy.actor(self.actor_features(batch.obs)).entropy().mean().detach()
         return self.log_alpha * (entropy - self.target_entropy)

@@ -16,23 +16,25 @@ class TD3(DDPG):
     """DDPG's networks and exploration, with three guards against overestimation.
 
     Args:
-        n_critics: How many critics there are. The target takes the lowest of their values.
+        n_critics: By default 2. The target takes the lowest of their values.
         policy_delay: Critic updates for each actor update.
         target_policy_noise: The standard deviation of the noise on the target action.
         target_noise_clip: The bound on that noise.
     """
 
+    critic_count = 2
+
     def __init__(
         self,
         *,
-        n_critics: int = 2,
+        n_critics: int | None = None,
         policy_delay: int = 2,
         target_policy_noise: float = 0.2,
         target_noise_clip: float = 0.5,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.n_critics = checks.count("model.n_critics", n_critics)
+        self.critic_count = checks.optional_count("model.n_critics", n_critics) or self.critic_count
         self.policy_delay = checks.count("model.policy_delay", policy_delay)
         self.target_policy_noise = checks.number(
             "model.target_policy_noise", target_policy_noise, 0
@@ -47,6 +49,7 @@ class TD3(DDPG):
         if batch.actor_turn:
             metrics["actor_loss"] = self.actor_loss(batch)
             metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
+            self.update_actor_target()
             self.update_targets()
         return metrics
 
@@ -54,17 +57,19 @@ class TD3(DDPG):
         """The Bellman error of every critic, against one target from the target networks."""
         with torch.no_grad():
             for_actor, for_critics = self.target_features(batch.next_obs)
-            action = self.target_actor(for_actor)
-            # Target policy smoothing, eq. 14.
-            noise = self.target_policy_noise * torch.randn_like(action)
-            noise = noise.clamp(-self.target_noise_clip, self.target_noise_clip)
-            action = (action + noise).clamp(-1, 1)
+            action = self.target_action(for_actor)
             # Clipped double Q-learning, eq. 10: the lowest of the critics.
             next_value = self.target_critics(for_critics, action).amin(0)
             target = batch.reward + batch.discount * next_value
         values = self.critics(self.critic_encoder(batch.obs), batch.action)
         self.record(q_value=values.mean())
         return self.regression(values, target, batch.weight)
+
+    def target_action(self, features: Tensor) -> Tensor:
+        """Target policy smoothing, eq. 14."""
+        action: Tensor = self.target_actor(features)
+        noise = self.target_policy_noise * torch.randn_like(action)
+        return (action + noise.clamp(-self.target_noise_clip, self.target_noise_clip)).clamp(-1, 1)
 
     def actor_loss(self, batch: Transitions) -> Tensor:
         """Minus the first critic's value of the actor's own action."""

@@ -11,7 +11,7 @@ from typing import Any
 from lightning_rl import checks
 from lightning_rl.errors import InputError
 from lightning_rl.settings import layers
-from lightning_rl.settings.config_file import PATH_KEY, parse_yaml
+from lightning_rl.settings.config_file import names_path, parse_yaml
 from lightning_rl.settings.presets import find_config
 
 _TEXT_OPTIONS = ("config", "output", "ray", "group_by", "metric", "x")
@@ -91,7 +91,8 @@ def _pair(name: str, text: str | None = None) -> tuple[str, str | None]:
 
 def _value(name: str, text: str) -> Any:
     """A flag's value is YAML, except that text stays whole: the shell has done the quoting."""
-    if name in _TEXT_OPTIONS or (PATH_KEY.fullmatch(name) and text != "null"):
+    is_quoted = re.fullmatch(r"(['\"]).*\1", text)  # as Lightning needs for '{epoch}-{step}'
+    if name in _TEXT_OPTIONS or (names_path(name, text) and text != "null" and not is_quoted):
         return text
     value = parse_yaml(text, f"--{name}")
     return text if isinstance(value, str) and "#" in text and text[0] not in "'\"" else value

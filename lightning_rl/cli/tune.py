@@ -9,16 +9,16 @@ Search for settings with Optuna. Run again, it goes on where it was.
 """
 
 from collections import Counter
-from pathlib import Path
 
 from lightning_rl.cli.flags import parse_flags
+from lightning_rl.runs.run_folder import local_folder
 
 
 def run(words: list[str]) -> None:
     """The `tune` command."""
     flags = parse_flags(words, dict.fromkeys(("config", "output", "jobs", "ray")))
     flags.required("config")
-    output = Path(flags.required("output"))
+    output = local_folder("--output", flags.required("output"))
 
     from lightning_rl.studies.tuning import BEST_CONFIG, tune
 

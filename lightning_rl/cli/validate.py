@@ -16,6 +16,7 @@ from pathlib import Path
 from lightning_rl.cli.flags import parse_flags
 from lightning_rl.errors import InputError
 from lightning_rl.runs.atomic import write_text
+from lightning_rl.runs.run_folder import local_folder
 from lightning_rl.settings import layers, names
 
 SETTINGS = ("config", "seed_everything", "ckpt_path", "trust_checkpoint", *layers.GROUPS)
@@ -25,7 +26,7 @@ def run(words: list[str]) -> None:
     """The `validate` command."""
     flags = parse_flags(words, {"output": None}, SETTINGS)
     assignments, output = flags.assignments(), flags.options["output"]
-    if output and Path(output).suffix != ".json":
+    if output and local_folder("--output", output).suffix != ".json":
         raise InputError(f"--output: the scores are JSON, so name a .json file, not {output}.")
 
     with layers.blamed_on(assignments):

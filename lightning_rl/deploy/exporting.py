@@ -6,7 +6,6 @@ import io
 import json
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from lightning_rl.optim.fast_path import quiet_compiler
 from lightning_rl.policy.loading import load_policy
 from lightning_rl.policy.policy import Policy
 from lightning_rl.runs.atomic import atomic_write
+from lightning_rl.runs.run_folder import local_folder
 
 METADATA = "lightning_rl"
 TOLERANCE = 1e-4
@@ -76,7 +76,7 @@ def export(
     Returns:
         The largest difference from `predict` that the comparison saw.
     """
-    path = Path(output)
+    path = local_folder("--output", output)
     if path.suffix not in (".onnx", ".pt2"):
         raise InputError(f"--output: name a .onnx or a .pt2 file, not {path}.")
     for package in ("onnx", "onnxscript", "onnxruntime") if path.suffix == ".onnx" else ():

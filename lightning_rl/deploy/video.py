@@ -24,6 +24,7 @@ from lightning_rl.errors import InputError
 from lightning_rl.learner.evaluator import Evaluator, own_random_streams
 from lightning_rl.policy.policy import Policy
 from lightning_rl.progress import progress_bar
+from lightning_rl.runs.run_folder import local_folder
 from lightning_rl.settings.layers import Assignment, blamed_on
 from lightning_rl.training.base import TrainerBase
 from lightning_rl.training.command_line import load_for_evaluation
@@ -55,7 +56,10 @@ def play(
 
 def play_as_set(assignments: Sequence[Assignment], episodes: int, output: Any) -> Scores:
     """`play`, from the command line's settings."""
-    path, episodes = output and Path(output), checks.count("--episodes", episodes)
+    path, episodes = (
+        output and local_folder("--output", output),
+        checks.count("--episodes", episodes),
+    )
     check_output(path)
     cli = load_for_evaluation(assignments)
     data = cli.datamodule

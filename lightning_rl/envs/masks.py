@@ -13,10 +13,19 @@ MASK_KEY = "action_mask"
 """The key of the mask in `info`, or in a Dict observation."""
 
 
+def as_flags(mask: Any, env: int | None = None) -> np.ndarray:
+    """Booleans. A mask that is added to logits, of 0 and -inf, would come out inverted."""
+    array = np.asarray(mask)
+    if array.dtype.kind in "if" and not (array >= 0).all():
+        reason = "it must be 1 for a legal action, and 0 for an illegal one"
+        raise MisfitError(mask, "the action mask", reason, env)
+    return array.astype(bool)
+
+
 def flat_mask(mask: Any, size: int, env: int | None = None) -> np.ndarray:
     """One row of booleans, from an array or from one array for each part of the action."""
     parts = mask if isinstance(mask, tuple | list) else [mask]
-    flat = np.concatenate([np.ravel(part) for part in parts]).astype(bool)
+    flat = as_flags(np.concatenate([np.ravel(part) for part in parts]), env)
     if flat.size != size:
         reason = (
             f"the action mask has {flat.size} entries, but the action space needs {size}: one for "

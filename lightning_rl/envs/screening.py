@@ -36,6 +36,9 @@ class Screen:
     ) -> None:
         leaves = Layout(observation_space).leaves
         self._floats = [leaf for leaf in leaves if leaf.dtype.kind == "f"]
+        # Networks take wide integers as float32 too.
+        wide = [leaf for leaf in leaves if leaf.dtype.kind in "iu" and leaf.dtype.itemsize >= 4]
+        self._floats += [leaf for leaf in wide if not leaf.is_category]
         self._categories = [leaf for leaf in leaves if leaf.is_category]
         self._part_starts = np.cumsum([0, *action_choices(action_space)[:-1]])
         self._limit = _FLOAT32_EXACT if warn else math.inf
@@ -76,10 +79,11 @@ class Screen:
         for leaf in self._floats:
             for index in np.argwhere(np.abs(obs[leaf.name]) >= self._limit)[:1].tolist():
                 value = obs[leaf.name][tuple(index)]
+                spacing = np.spacing(np.float32(abs(value)))
                 notice(
                     f"Warning: entry {index[1:] or [0]} of {leaf.place} is {value:.3g}. "
                     f"Observations are held as float32, which at that size loses changes below "
-                    f"{np.spacing(abs(value)):.3g}, even with data.normalize_obs. Subtract an "
+                    f"{spacing:.3g}, even with data.normalize_obs. Subtract an "
                     "offset in the environment if such changes matter."
                 )
         self._limit = math.inf

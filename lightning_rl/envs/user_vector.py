@@ -1,5 +1,6 @@
 """The adapter for an environment that comes as a Gymnasium `VectorEnv`."""
 
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from lightning_rl.envs.masks import MASK_KEY, flat_mask
 from lightning_rl.envs.spaces import MASK, Layout, Leaves, action_choices
 from lightning_rl.envs.step import LIFE_LOST, SUCCESS, Step
 from lightning_rl.envs.values import MisfitError, info_number, numbers
+from lightning_rl.errors import first_line
 
 Info = dict[str, Any] | Sequence[dict[str, Any]]
 """Gymnasium's dictionary of arrays and their masks, or one dictionary for each environment."""
@@ -48,15 +50,28 @@ class UserVector:
 
     def reset(self, seed: int) -> Leaves:
         """Start every environment anew, with seeds that count up from `seed`."""
-        observation, info = self._vector.reset(seed=seed)
+        observation, info = self._call(self._vector.reset, seed=seed)
         reported = self._mask_size > 0 and self._column(info, MASK_KEY) is not None
         self._masked = reported or self._action_masks is not None
         self.resetting = None
         return self._obs(observation, info)
 
+    def _call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        """Gymnasium's vectors stack observations themselves, and fail there on one that misfits."""
+        try:
+            return method(*args, **kwargs)
+        except (TypeError, ValueError) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            if not any(frame.name.startswith("_concatenate") for frame in frames):
+                raise
+            reason = (
+                f"Gymnasium cannot stack it into {self.observation_space} ({first_line(error)})"
+            )
+            raise MisfitError("a value", "an observation", reason) from error
+
     def step(self, actions: np.ndarray) -> Step:
         """Step every environment."""
-        observation, reward, terminated, truncated, info = self._vector.step(actions)
+        observation, reward, terminated, truncated, info = self._call(self._vector.step, actions)
         reward = self._row(reward, "reward", np.float64)
         terminated = self._row(terminated, "terminated flag", bool)
         truncated = self._row(truncated, "truncated flag", bool)

@@ -37,6 +37,8 @@ class Evaluator(LightningModule):
             vars(self)[name] = value
         else:
             super().__setattr__(name, value)
+            if isinstance(value, torch.nn.Module) and callable(getattr(type(self), name, None)):
+                vars(self)[name] = value  # a subclass's network named `value` beats the method
 
     def validation_step(self, episodes: int, batch_idx: int) -> None:
         """Play this rank's share of the episodes. Training's random streams are left alone."""

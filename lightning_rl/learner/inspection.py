@@ -27,6 +27,8 @@ def inspect_values(
     leaves, single = policy.batch(observation, action_masks, Layout(policy.observation_space))
     obs = to_tensors(leaves, model.device)
     count = len(next(iter(leaves.values())))
+    if not count:
+        raise InputError("observation: the batch is empty.")
     taken = None if action is None else policy.from_env(action, count).to(model.device)
     with torch.no_grad(), evaluating(model):
         found = values(policy.preprocessor(obs), taken, obs.get(MASK))

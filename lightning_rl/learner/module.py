@@ -10,21 +10,22 @@ import torch
 
 from lightning_rl.clock import Clock
 from lightning_rl.data.collector import Collector
-from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spec import NORMALIZATIONS, EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.learner.evaluator import Evaluator
 from lightning_rl.learner.footprint import Footprint, require_room
 from lightning_rl.learner.host import Peers, host_of
 from lightning_rl.networks.choice import NetworkChoice
+from lightning_rl.networks.target import Target
 from lightning_rl.optim.optimizers import OptimizerFactory
 from lightning_rl.optim.updater import Updater
 from lightning_rl.policy.design import PolicyDesign
-from lightning_rl.policy.loading import load_weights
+from lightning_rl.policy.loading import load_weights, named_again
 from lightning_rl.policy.player import Player
 from lightning_rl.policy.policy import Policy
 from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
 from lightning_rl.settings.arguments import RemembersArguments, default_arguments
+from lightning_rl.settings.building import revived
 from lightning_rl.settings.imports import ComponentLike, name_of
 from lightning_rl.settings.trust import distrusting, vouch_for_names_in
 
@@ -64,12 +65,17 @@ class Learner(RemembersArguments, Evaluator):
         """Steps so far, over all environments and ranks."""
         return self.clock.steps
 
+    @property
+    def calls_per_batch(self) -> int:
+        """Another name of `steps_per_rollout`."""
+        return self.steps_per_rollout
+
+    @calls_per_batch.setter
+    def calls_per_batch(self, steps: int) -> None:
+        self.steps_per_rollout = steps
+
     def build(self, spec: EnvSpec) -> None:
         """Create `self.policy` and the other networks. It is called once."""
-        raise NotImplementedError
-
-    def learn(self, rollout: Rollout) -> None:
-        """Make the updates that follow one rollout."""
         raise NotImplementedError
 
     def build_policy(
@@ -83,12 +89,14 @@ class Learner(RemembersArguments, Evaluator):
     def ensure_built(self, spec: EnvSpec) -> None:
         """Build the networks, or check that those already built fit."""
         if not hasattr(self, "policy"):
-            return self.build(spec)
+            self.build(spec)
+            for target in [module for module in self.modules() if isinstance(module, Target)]:
+                target.renew_if_outdated()
+            return
         self.policy.spec.require_fit(spec)
         for name in (*NORMALIZATIONS, "critic_only", "actor_only"):
             if (getattr(self.policy.spec, name) or None) != (getattr(spec, name) or None):
                 raise InputError(f"data.{name}: must be as in the model's last run.")
-        return None
 
     def restore_weights(self, checkpoint: Checkpoint, path: Path) -> None:
         """Build for the checkpoint's spaces, without an environment, and take its weights."""
@@ -102,8 +110,18 @@ class Learner(RemembersArguments, Evaluator):
     def setup(self, stage: str) -> None:
         host_of(self.trainer)
 
-    def training_step(self, rollout: Rollout, batch_idx: int) -> None:
-        self.learn(rollout)
+    def connect(self) -> None:
+        """Called once the collector, the optimizers and the replay exist, before a restore."""
+
+    def progress_state(self, replay_folder: Path) -> dict[str, Any]:
+        """A subclass's own state outside `state_dict`, for an exact resume of this rank."""
+        return {}
+
+    def load_progress_state(self, state: dict[str, Any], replay_folder: Path) -> None:
+        """Take back what `progress_state` gave."""
+
+    def after_save(self, replay_folder: Path) -> None:
+        """Called once a resumable checkpoint is in place."""
 
     def optimizers(self, use_pl_optimizer: bool = True) -> Any:
         """The optimizers to give to `optimize`, in the order of `configure_optimizers`."""
@@ -129,8 +147,10 @@ class Learner(RemembersArguments, Evaluator):
         if arguments.keys() - default_arguments(cls).keys():
             raise InputError(f"{path} holds a {saved['class_path']}, not a {cls.__name__}.")
         given = {"model": overrides, "trust_checkpoint": trust_checkpoint}
+        for key in overrides.keys() & {"encoder", "actor_network", "critic_network"}:
+            overrides = {**overrides, key: named_again(saved["init_args"].get(key), overrides[key])}
         with distrusting(path, {"model": arguments}, given):
             vouch_for_names_in(cls)
-            model = cls(**arguments, **overrides)
+            model = cls(**revived(cls, arguments), **overrides)
             model.restore_weights(checkpoint, path)
         return model.to(map_location)

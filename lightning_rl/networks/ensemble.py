@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl import checks
+from lightning_rl.errors import InputError
 from lightning_rl.networks.modes import ELEMENTWISE
 
 
@@ -15,10 +16,11 @@ class Ensemble(nn.Module):
     """Members with their own weights and statistics, whose outputs are stacked on a first axis.
 
     In a `Sequential`, each linear layer of all members runs as one batched product. Any other
-    module runs once for each member, and may take several inputs and return a tuple.
+    module runs once for each member, and may take several inputs and return a tuple or a dict.
 
     Args:
-        member: A function that makes one member, or a module whose copies are initialized anew.
+        member: A function that makes one member, or a module. Its copies are initialized by each
+            layer's `reset_parameters`, so pass a function to keep another initialization.
         count: How many members.
     """
 
@@ -100,6 +102,8 @@ class EachMember(nn.Module):
         outputs = [own(*(x[i].clone() for x in inputs)) for i, own in enumerate(self.members)]
         if isinstance(outputs[0], Tensor):
             return torch.stack(outputs)
+        if isinstance(outputs[0], dict):
+            return {key: torch.stack([own[key] for own in outputs]) for key in outputs[0]}
         return tuple(torch.stack(parts) for parts in zip(*outputs, strict=True))
 
 
@@ -121,4 +125,11 @@ def _fresh_copy(module: nn.Module) -> nn.Module:
     for layer in fresh.modules():
         if callable(reset := getattr(layer, "reset_parameters", None)):
             reset()
+        elif any(
+            w.requires_grad and w.unique().numel() > 1 for w in layer.parameters(recurse=False)
+        ):
+            raise InputError(
+                f"Ensemble: {type(layer).__name__} has no reset_parameters, so its copies would be "
+                "equal. Pass a function that makes one member."
+            )
     return fresh

@@ -15,7 +15,16 @@ class Target(nn.Module):
 
     def __init__(self, source: nn.Module) -> None:
         super().__init__()
+        self._copy_from(source)
+
+    def _copy_from(self, source: nn.Module) -> None:
         self.copy = copy.deepcopy(source).requires_grad_(False).eval()
+        self._originals = list(source.modules())
+
+    def renew_if_outdated(self) -> None:
+        """Copy the source again if a part of it has been replaced, as a subclass's `build` may."""
+        if list(self._originals[0].modules()) != self._originals:
+            self._copy_from(self._originals[0])
 
     def forward(self, *inputs: Any) -> Any:
         return self.copy(*inputs)

@@ -49,8 +49,7 @@ def restore_policy(
     design = dict(description["design"])
     again = {key: named[key] for key in _CODE if named.get(key) is not None}
     for key, value in again.items():
-        keeps_arguments = isinstance(design.get(key), dict) and not isinstance(value, dict)
-        design[key] = {**design[key], "class_path": value} if keeps_arguments else value
+        design[key] = named_again(design.get(key), value)
     given = {"model": named, "trust_checkpoint": trusted}
     with torch.random.fork_rng(devices=[]), distrusting(path, {"model": design}, given):
         if description.get("needs_learner") and not again.keys() & {"actor_network"}:
@@ -65,6 +64,12 @@ def restore_policy(
     own = {k.removeprefix("policy."): v for k, v in weights.items() if k.startswith("policy.")}
     load_weights(policy, own, path)
     return policy.eval()
+
+
+def named_again(saved: Any, given: Any) -> Any:
+    """A class that the user names again, with its saved `init_args` unless it has its own."""
+    keeps_arguments = isinstance(saved, dict) and given is not None and not isinstance(given, dict)
+    return {**saved, "class_path": given} if keeps_arguments else given
 
 
 def load_weights(module: torch.nn.Module, weights: dict[str, torch.Tensor], path: Path) -> None:

@@ -83,7 +83,7 @@ class NumpyNetwork:
         return (
             network is self._network
             and list(network._modules.values()) == self._layers
-            and not any(map(_is_hooked, self._layers))
+            and not any(map(_is_hooked, (network, *self._layers)))
             and self._sources[0][2].is_cpu
             and self.has_its_weights()
         )

@@ -54,6 +54,7 @@ class Player:
         if (
             shortcut is None
             or actor is not self._actor
+            or self.policy.encoder is not self._encoder
             or not shortcut.network.follows(actor.network)
         ):
             self._prepare()
@@ -83,8 +84,10 @@ class Player:
     def _prepare(self) -> None:
         policy = self.policy
         self._actor = actor = policy.actor
+        self._encoder = policy.encoder
         parts = (policy.preprocessor, policy.encoder, actor)
-        plain = policy.memory is None and NumpyActor.understands(*parts)
+        is_stock = type(policy).act.__qualname__ == "Policy.act"
+        plain = is_stock and policy.memory is None and NumpyActor.understands(*parts)
         self._shortcut = NumpyActor(policy.preprocessor, actor) if plain else None
         if not plain:
             self._device = next(actor.parameters()).device

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lightning_rl.envs.masks import ObservedMask
+from lightning_rl.envs.masks import ObservedMask, as_flags
 from lightning_rl.envs.spaces import MASK, Layout, Leaves, action_choices
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.envs.values import MisfitError
@@ -17,6 +17,7 @@ from lightning_rl.networks.description import describe_layers
 from lightning_rl.networks.dueling import Dueling
 from lightning_rl.networks.lstm import Memory
 from lightning_rl.networks.modes import evaluating
+from lightning_rl.networks.perceptron import Layers
 from lightning_rl.policy import actors
 from lightning_rl.policy.actions import ContinuousActions, DiscreteActions
 from lightning_rl.policy.design import PolicyDesign
@@ -37,6 +38,7 @@ class Policy(nn.Module):
         action_space: The environment's own.
         encoder: Maps a prepared observation to `[batch, feature_size]`.
         actor: Maps features to an action, a distribution or action values.
+        layers: Makes more perceptrons with its activation and initialization.
         inputs: The leaves of the observation that it reads.
         observed_mask: Reads the legal actions from those leaves, if they hold them.
     """
@@ -45,6 +47,7 @@ class Policy(nn.Module):
         super().__init__()
         self.spec, self.design = spec, design
         self.observation_space, self.action_space = spec.observation_space, spec.action_space
+        self.layers = Layers(design.activation, design.weight_init)
         self.preprocessor = Preprocessor(spec, grids=design.convolutions is not None)
         self._layout = Layout(spec.actor_space)
         self.inputs = list(self._layout.spaces)
@@ -127,12 +130,8 @@ class Policy(nn.Module):
         """
         leaves, single = self.batch(observation, action_masks)
         count = len(next(iter(leaves.values())))
-        if self.spec.masked and MASK not in leaves and not self._said_unmasked:
-            self._said_unmasked = True
-            notice(
-                "Warning: this policy was trained with action masks, and may choose an illegal "
-                "action without one. Pass action_masks= to predict."
-            )
+        if action_masks is None:
+            self.warn_of_missing_mask()
         start = np.zeros(count, bool) | np.asarray(episode_start, bool).reshape(-1)
         player = Player(self)
         player.state = self._state(state, count)
@@ -151,6 +150,8 @@ class Policy(nn.Module):
         if not isinstance(self.actor, actors.GaussianActor | actors.CategoricalActor):
             raise InputError("log_prob: this policy is deterministic, so its actions have none.")
         leaves, single = self.batch(observation, action_masks)
+        if action_masks is None:
+            self.warn_of_missing_mask()
         count, device = len(next(iter(leaves.values()))), next(self.parameters()).device
         obs, taken = to_tensors(leaves, device), self.from_env(action, count).to(device)
         before = self._state(state, count)
@@ -163,6 +164,15 @@ class Policy(nn.Module):
         if isinstance(self.actions, ContinuousActions):
             values = values - self.actions.log_scale
         return values[0] if single else values
+
+    def warn_of_missing_mask(self) -> None:
+        """Say once that a call has no mask, if training had one that the observation lacks."""
+        if self.spec.masked and self.observed_mask is None and not self._said_unmasked:
+            self._said_unmasked = True
+            notice(
+                "Warning: this policy was trained with action masks, and without one it counts "
+                "illegal actions too. Pass action_masks=."
+            )
 
     def from_env(self, action: Any, count: int) -> Tensor:
         """`count` of the environment's own actions as `[count, size]`, in the network's units."""
@@ -238,7 +248,10 @@ class Policy(nn.Module):
 
     def _masks(self, action_masks: Any, count: int) -> np.ndarray:
         sizes = action_choices(self.action_space)
-        parts = _arrays_in(action_masks)
+        try:
+            parts = _arrays_in(action_masks, [(count, size) for size in sizes])
+        except MisfitError as error:
+            raise InputError(f"action_masks: {error}.") from error
         by_part = count > 1 and [part.shape for part in parts] == [(count, size) for size in sizes]
         masks = np.concatenate(parts, 1) if by_part else np.concatenate(parts, None)
         if not sizes or masks.size != count * sum(sizes):
@@ -252,8 +265,13 @@ class Policy(nn.Module):
         return masks
 
 
-def _arrays_in(masks: Any) -> list[np.ndarray]:
+def _arrays_in(masks: Any, part_shapes: list[tuple[int, int]]) -> list[np.ndarray]:
     """A mask may be one array, or lists of one for each observation or each part of the action."""
     if isinstance(masks, list | tuple) and masks and not np.isscalar(masks[0]):
-        return [array for part in masks for array in _arrays_in(part)]
-    return [np.asarray(masks, bool)]
+        found = [_arrays_in(part, []) for part in masks]
+        shapes = [(len(rows), *{len(np.atleast_1d(row)) for row in rows}) for rows in found]
+        # Lists of rows are parts, unless they could be one list of parts for each observation.
+        if shapes == part_shapes and len(masks) != part_shapes[0][0]:
+            return [np.stack(rows) for rows in found]
+        return [array for rows in found for array in rows]
+    return [as_flags(masks)]

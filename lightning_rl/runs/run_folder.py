@@ -18,6 +18,8 @@ from lightning_rl.settings.config_file import dump_yaml, read_config
 from lightning_rl.settings.learning import learning_changes, refuse_changes, with_horizon
 from lightning_rl.settings.values import Settings
 
+URL = re.compile(r"[A-Za-z][\w+.-]+:[/\\:]")  # a Path keeps one slash, and C: is a drive
+
 FORMAT = 2
 """The version of checkpoints and run folders. A change to either raises it and adds a migration."""
 
@@ -51,6 +53,18 @@ def system_name(text: str) -> str:
     except UnicodeEncodeError:
         return os.fsdecode(text.encode(errors="surrogateescape"))
     return text
+
+
+def local_folder(setting: str, folder: Any) -> Path:
+    """A path on this machine. A URL is refused, since atomic saves and locks need a disk."""
+    if not isinstance(folder, str | os.PathLike):
+        raise InputError(f"{setting}: expected a folder, got {folder!r}.")
+    if URL.match(text := os.fspath(folder)):
+        raise InputError(
+            f"{setting}: {text} is a URL, and only local or mounted paths work. "
+            "Give one, and copy the results afterwards."
+        )
+    return Path(system_name(text))
 
 
 def lock_folder(folder: Path, setting: str, wait: float = 0) -> filelock.BaseFileLock:

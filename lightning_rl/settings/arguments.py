@@ -1,8 +1,13 @@
 """Remembering how an object was constructed, so that its settings can be saved."""
 
+import contextlib
+import dataclasses
 import functools
 import inspect
-from typing import Any, Self
+import typing
+from enum import Enum, EnumType
+from types import SimpleNamespace, UnionType
+from typing import Any, NamedTuple, Self
 
 from jsonargparse import ArgumentParser
 
@@ -21,6 +26,52 @@ def _parsed_defaults(cls: Any) -> dict[str, Any]:
     names = parser.add_class_arguments(cls, fail_untyped=False, as_group=False)
     defaults = parser.get_defaults(skip_validation=True).as_dict()
     return {name: defaults.get(name) for name in dict.fromkeys(n.split(".")[0] for n in names)}
+
+
+class Declared(NamedTuple):
+    """A constructor's argument. `is_own` says that this package declares it."""
+
+    hint: Any = Any
+    default: Any = None
+    is_own: bool = False
+
+
+@functools.cache
+def declared(cls: Any, name: str) -> Declared:
+    """An argument as the class, or the first base that takes it, declares it."""
+    for base in cls.__mro__:
+        init = inspect.unwrap(vars(base).get("__init__", len))
+        if inspect.isfunction(init) and (found := inspect.signature(init).parameters.get(name)):
+            alone = SimpleNamespace(__annotations__={name: init.__annotations__.get(name, Any)})
+            with contextlib.suppress(NameError, AttributeError):  # a name only type checkers know
+                hint = typing.get_type_hints(alone, init.__globals__)[name]
+                return Declared(hint, found.default, base.__module__.startswith("lightning_rl."))
+            break
+    return Declared()
+
+
+def members(hint: Any) -> list[Any]:
+    """The types in a union."""
+    if typing.get_origin(hint) in (typing.Union, UnionType):
+        return [kind for member in typing.get_args(hint) for kind in members(member)]
+    return [Any if hint is object else hint]
+
+
+def takes_record(cls: Any, name: str) -> bool:
+    """Whether an argument is declared as an enum or a dataclass, whose type can rebuild it."""
+    kinds = members(declared(cls, name).hint)
+    return any(isinstance(kind, EnumType) or dataclasses.is_dataclass(kind) for kind in kinds)
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    """The arguments that make a dataclass's instance."""
+    return {one.name: getattr(record, one.name) for one in dataclasses.fields(record) if one.init}
+
+
+def _as_data(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {name: _as_data(item) for name, item in fields_of(value).items()}
+    return value.name if isinstance(value, Enum) else value
 
 
 class RemembersArguments:
@@ -42,5 +93,6 @@ class RemembersArguments:
 
     def arguments(self) -> dict[str, Any]:
         """All constructor arguments, defaults included, as plain data."""
-        arguments: dict[str, Any] = plain({**default_arguments(type(self)), **self._given})
-        return arguments
+        cls = type(self)
+        found = {**default_arguments(cls), **self._given}
+        return {k: plain(_as_data(v) if takes_record(cls, k) else v) for k, v in found.items()}

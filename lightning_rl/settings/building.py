@@ -1,19 +1,26 @@
 """From settings to objects: each value takes the type that its constructor declares."""
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import typing
 from collections import abc
 from enum import Enum
-from types import NoneType, SimpleNamespace, UnionType
+from types import NoneType
 from typing import Any
 
 from jsonargparse.typing import get_registered_type
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError, summary
-from lightning_rl.settings.arguments import default_arguments
+from lightning_rl.settings.arguments import (
+    declared,
+    default_arguments,
+    fields_of,
+    members,
+    takes_record,
+)
 from lightning_rl.settings.config_file import parse_yaml
 from lightning_rl.settings.imports import component, resolve
 from lightning_rl.settings.trust import STOCK, chose_folder
@@ -43,9 +50,17 @@ class Builder:
         """Call `cls`, or `make` in its place. `key` is the setting that holds the arguments."""
         values, misfit = {}, None
         for name, value in arguments.items():
-            hint, is_own = _declared(cls, name)
+            hint, default, is_own = declared(cls, name)
             setting = f"{key}.{name}"
             values[name] = value = _unquoted(setting, value) if is_own else value
+            if value is None and not is_own:  # `k: int = None` is common, and a run saves it
+                continue
+            if dataclasses.is_dataclass(default) and isinstance(value, dict):
+                value = (
+                    value
+                    if "class_path" in value
+                    else {**fields_of(default), **value.get("init_args", value)}
+                )
             try:
                 values[name] = self._typed(setting, value, hint)
             except _MisfitError:
@@ -65,7 +80,7 @@ class Builder:
         return built
 
     def _typed(self, key: str, value: Any, hint: Any) -> Any:
-        kinds = _members(hint)
+        kinds = members(hint)
         if Any in kinds or type(value) in kinds:
             return value
         if isinstance(value, str) and not any(map(_reads_text, kinds)):
@@ -87,23 +102,25 @@ class Builder:
             raise _MisfitError
         if origin in (type, abc.Callable):
             found, arguments = component(key, _required(not isinstance(value, list), value))
-            makes = inspect.isclass(found) and inner and inspect.isclass(inner[-1])
-            if (
-                origin is type
-                or not inspect.isclass(found)
-                or (makes and issubclass(found, inner[-1]))
-            ):
+            results = tuple(filter(inspect.isclass, members(inner[-1]))) if inner else ()
+            if origin is type or not inspect.isclass(found) or _is_a(found, results, issubclass):
                 return functools.partial(found, **arguments) if arguments else found
             return self._part(key, value, object)  # its instances are what is called
         if not inspect.isclass(origin):
             return value
         if issubclass(origin, Enum):
             return _required(str(value) in origin.__members__, origin.__members__.get(str(value)))
+        if hasattr(origin, "_fields") and isinstance(value, list):  # a NamedTuple
+            return origin(*_required(len(value) == len(origin._fields), value))
         if origin.__module__ not in ("builtins", "collections", "collections.abc"):
             return value if _is_a(value, origin) else self._part(key, value, origin)
         if issubclass(origin, abc.Mapping):
             items = _required(isinstance(value, abc.Mapping), value).items()
-            return {k: self._typed(f"{key}.{k}", v, inner[-1] if inner else Any) for k, v in items}
+            keys, values = inner if len(inner) == 2 else (Any, Any)
+            keys = Any if keys is str else keys  # JSON and flags can only write text there
+            return {
+                self._typed(key, k, keys): self._typed(f"{key}.{k}", v, values) for k, v in items
+            }
         _required(isinstance(value, list | tuple) and issubclass(origin, abc.Iterable), value)
         fixed = origin is tuple and inner and inner[-1] is not ...
         hints = inner if fixed else (inner[:1] or (Any,)) * len(value)
@@ -124,6 +141,8 @@ class Builder:
         cls = fields["class_path"]
         if not inspect.isclass(cls):
             cls = resolve(key, str(cls), base.__module__.rpartition(".")[0])
+        if not inspect.isclass(cls) and base is not object and _is_a(cls, base):
+            return cls  # a constant, such as torch.float32
         _required(inspect.isclass(cls) and _is_a(cls, base, issubclass), cls)
         given, extra = fields["init_args"] or {}, fields["dict_kwargs"] or {}
         checks.options(f"{key}.init_args", given, default_arguments(cls))
@@ -138,18 +157,10 @@ class Builder:
         return part
 
 
-@functools.cache
-def _declared(cls: Any, name: str) -> tuple[Any, bool]:
-    """The annotation of a constructor's argument, and whether this package declares it."""
-    for base in cls.__mro__:
-        init = inspect.unwrap(vars(base).get("__init__", len))
-        if inspect.isfunction(init) and name in inspect.signature(init).parameters:
-            alone = SimpleNamespace(__annotations__={name: init.__annotations__.get(name, Any)})
-            with contextlib.suppress(NameError, AttributeError):  # a name only type checkers know
-                hint = typing.get_type_hints(alone, init.__globals__)[name]
-                return hint, base.__module__.startswith("lightning_rl.")
-            break
-    return Any, False
+def revived(cls: Any, arguments: abc.Mapping[str, Any]) -> dict[str, Any]:
+    """A model's saved arguments, with the enums and dataclasses that it declares as objects."""
+    records = {k: v for k, v in arguments.items() if takes_record(cls, k)}
+    return {**arguments, **Builder().build("model", cls, records, dict)}
 
 
 def _unquoted(key: str, value: Any) -> Any:
@@ -169,12 +180,6 @@ def _read(key: str, text: str) -> Any:
     return text
 
 
-def _members(hint: Any) -> list[Any]:
-    if typing.get_origin(hint) in (typing.Union, UnionType):
-        return [kind for member in typing.get_args(hint) for kind in _members(member)]
-    return [Any if hint is object else hint]
-
-
 def _reads_text(kind: Any) -> bool:
     origin = typing.get_origin(kind) or kind
     return origin not in (*_PLAIN, list, tuple, set, dict, abc.Sequence, abc.Mapping)
@@ -188,7 +193,7 @@ def _plain(value: Any, kind: Any) -> Any:
     return _required(type(value) is kind, value)
 
 
-def _is_a(value: Any, base: type, test: Any = isinstance) -> bool:
+def _is_a(value: Any, base: Any, test: Any = isinstance) -> bool:
     """A protocol or a TypedDict cannot be tested against, so it takes any class or any mapping."""
     try:
         return bool(test(value, base))
@@ -204,7 +209,7 @@ def _required(fits: bool, value: Any) -> Any:
 
 def _described(hint: Any) -> str:
     names: list[str] = []
-    for kind in _members(hint):
+    for kind in members(hint):
         origin: Any = typing.get_origin(kind) or kind
         if origin is typing.Literal or (inspect.isclass(origin) and issubclass(origin, Enum)):
             names += map(str, typing.get_args(kind) or kind.__members__)

@@ -26,7 +26,7 @@ _DIGITS = r"\d+(?:_\d+)*"
 _SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"(?i:true|false|yes|no|on|off)",
-    "int": rf"[-+]?{_DIGITS}|0x[\da-fA-F]+",
+    "int": rf"[-+]?(?:{_DIGITS}|0x[\da-fA-F]+|0b[01]+)",
     "float": rf"[-+]?(?:(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})(?:[eE][-+]?\d+)?"
     r"|(?i:\.inf|\.?nan))",
     "merge": r"<<",
@@ -54,18 +54,18 @@ class _Loader(Composer, yaml.CSafeLoader):
         if self._size > MAX_BYTES or node in parents:
             raise ValueError("a config may hold at most 1 MB, with aliases expanded.")
         if is_scalar:
-            if PATH_KEY.fullmatch(key) and node.tag != f"{_TAG}null":
-                node.tag = f"{_TAG}str"
-            if node.tag == f"{_TAG}float" and "nan" in node.value.lower():
+            is_environments = "env_kwargs" in key and node.value == ".nan"  # as a run saves it
+            if node.tag == f"{_TAG}float" and "nan" in node.value.lower() and not is_environments:
                 raise ValueError(f"{key and f'{key}: '}NaN is not a usable value. Give a number.")
         elif len(parents) >= MAX_DEPTH:
             raise RecursionError
         elif isinstance(node, yaml.SequenceNode):
+            node.value = [_text_if_path(key, item) for item in node.value]
             for item in node.value:
                 self._check(item, key, (*parents, node))
         else:
             lines: dict[str, int] = {}
-            for name, item in node.value:
+            for index, (name, item) in enumerate(node.value):
                 self._check(name, "", (*parents, node))
                 if name.tag == f"{_TAG}bool" and name.value.lower() not in ("true", "false"):
                     name.tag = f"{_TAG}str"  # a key such as `on` is a name
@@ -75,7 +75,25 @@ class _Loader(Composer, yaml.CSafeLoader):
                         f"{inner} is set twice, on lines {lines[inner]} and {line}. Keep one."
                     )
                 lines[inner] = line
+                node.value[index] = (name, item := _text_if_path(inner, item))
                 self._check(item, inner, (*parents, node))
+
+
+def names_path(key: str, text: str) -> bool:
+    """Whether a setting's unquoted value is text, whatever else it looks like."""
+    is_switch = text in ("true", "false") and key.endswith(("dirpath", "save_dir", "filename"))
+    return not is_switch and bool(PATH_KEY.fullmatch(key))  # a user's callback may take one
+
+
+def _text_if_path(key: str, node: yaml.Node) -> yaml.Node:
+    """A new node, since an alias may share the old one."""
+    is_value = isinstance(node, yaml.ScalarNode) and node.tag != f"{_TAG}null"
+    is_path = is_value and names_path(key, node.value)
+    return (
+        yaml.ScalarNode(f"{_TAG}str", node.value, node.start_mark, node.end_mark)
+        if is_path
+        else node
+    )
 
 
 class _Dumper(yaml.SafeDumper):
@@ -86,12 +104,12 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _integer(loader: _Loader, node: yaml.ScalarNode) -> int:
-    return int(node.value, 16 if node.value.startswith("0x") else 10)
+    return int(node.value, 0 if {"x", "b"} & set(node.value) else 10)
 
 
 def _number(loader: _Loader, node: yaml.ScalarNode) -> float:
     text = node.value.lower()
-    value = float(text.replace(".inf", "inf"))
+    value = float(text.replace(".inf", "inf").replace(".nan", "nan"))
     # Whoever writes 1e6 may well mean a count.
     return int(value) if "e" in text and value.is_integer() and abs(value) < 2**53 else value
 
@@ -113,7 +131,8 @@ def read_config(path: Path) -> dict[str, Any]:
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: a config may hold at most 1 MB.")
     stream = open_text(data)
-    config = parse_yaml("\n".join(line.rstrip(" \t\n\x1a") for line in stream) + "\n", str(path))
+    text = "\n".join(line.rstrip(" \t\n\x1a") for line in stream)
+    config = parse_yaml(text.lstrip("\t") + "\n", str(path))
     if config is None:
         raise InputError(f"{path}: the file holds no settings.")
     if not isinstance(config, dict):
@@ -141,6 +160,8 @@ def parse_yaml(text: str, source: str) -> Any:
         raise InputError(f"{source}, line {line + 1}: {problem}: {shown.strip()!r}") from error
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{source}: {' '.join(str(error).split())}") from error
+    except (KeyError, AttributeError, TypeError) as error:
+        raise InputError(f"{source}: a value does not fit its !! tag. Remove the tag.") from error
     if len(documents) > 1:
         raise InputError(f"{source}: holds {len(documents)} YAML documents. Remove the --- line.")
     return documents[0] if documents else None

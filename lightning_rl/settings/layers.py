@@ -76,7 +76,7 @@ def over_saved(saved: Settings, assignments: Sequence[Assignment]) -> list[Assig
     for group, _, key in (one.key[:-1].partition(".") for one in assignments if one.key[-1] == "+"):
         # The same command again must not append what its first launch has appended.
         if group != "model" and isinstance(own.get(group, {}).get(key), list):
-            added = {_class_name(item) for item in given[group][key]}
+            added = {_class_name(item) for item in _listed(given[group][key] or [])}
             kept = [item for item in own[group][key] if _class_name(item) not in added]
             own[group] = {**own[group], key: kept}
     return [*from_mapping(own, "the checkpoint"), *assignments]
@@ -99,7 +99,11 @@ def as_evaluated(assignments: Sequence[Assignment]) -> Settings:
         plain = merge([Assignment("data.env_kwargs", kwargs), *source])["data"]
         # Another environment gets none of the arguments that were meant for the training one.
         kwargs = dict(eval_kwargs) if apart and own is latest else _kwargs(plain, "env_kwargs")
-        kwargs |= {k: eval_kwargs[k] for k in _kwargs(own, "eval_env_kwargs") if k in eval_kwargs}
+        # Nor does the training environment get those of an `eval_env` that has been replaced.
+        if apart or own.get("eval_env") is None:
+            kwargs |= {
+                k: eval_kwargs[k] for k in _kwargs(own, "eval_env_kwargs") if k in eval_kwargs
+            }
     data |= {"env": eval_env if apart else data.get("env"), "env_kwargs": kwargs}
     data.pop("eval_env_kwargs", None)
     return settings

@@ -1,9 +1,11 @@
 """Which settings decide what a run learns, and how two runs differ in them."""
 
+import math
 from pathlib import PurePath
 from typing import Any
 
 from lightning_rl.errors import InputError
+from lightning_rl.settings.unnamed import PLACEHOLDER
 from lightning_rl.settings.values import Settings
 
 _SCORING_DATA = ("eval_env", "eval_env_kwargs", "eval_deterministic", "eval_max_steps")
@@ -65,8 +67,17 @@ def learning_changes(old: Settings, new: Settings) -> dict[str, tuple[Any, Any]]
     """The learning settings that both have and that differ, with both values."""
     before, after = learning_settings(old), learning_settings(new)
     return {
-        key: (value, after[key]) for key, value in before.items() if after.get(key, value) != value
+        key: (value, after[key])
+        for key, value in before.items()
+        if after.get(key, value) != value and not _was_unnamed(key, value, after[key])
     }
+
+
+def _was_unnamed(key: str, old: Any, new: Any) -> bool:
+    """Format 1 saved a model's enum or dataclass as a placeholder, which says nothing of it."""
+    group, _, name = key.partition(".")
+    was, still = (bool(PLACEHOLDER.fullmatch(str(value))) for value in (old, new))
+    return was and not still and group == "model" and name not in ("", *_NAMES_CODE)
 
 
 def refuse_changes(changes: dict[str, tuple[Any, Any]], folder: PurePath, advice: str = "") -> None:
@@ -88,7 +99,7 @@ def _comparable(key: str, value: Any) -> Any:
     if isinstance(value, str) and key in _NAMES_CODE:
         name = code_name(value)
         return name.lower() if key in ("activation", "optimizer") else name
-    return value
+    return "NaN" if isinstance(value, float) and math.isnan(value) else value
 
 
 def code_name(path: str) -> str:

@@ -13,6 +13,7 @@ from lightning_rl import checks
 from lightning_rl.errors import InputError, notice, require
 from lightning_rl.progress import progress_bar
 from lightning_rl.runs.atomic import atomic_write, write_text
+from lightning_rl.runs.run_folder import local_folder
 from lightning_rl.studies.grouping import Group, find_runs, group_runs, read_run
 
 PathLike = str | os.PathLike[str]
@@ -78,7 +79,7 @@ def report(
         figure,
     )
     if output is not None:
-        folder = Path(output)
+        folder = local_folder("--output", output)
         for kind in ("png", "pdf"):
             with atomic_write(folder / f"curves.{kind}") as file:
                 figure.savefig(file, format=kind, dpi=200)

@@ -8,7 +8,7 @@ from pathlib import Path
 from lightning_rl import checks
 from lightning_rl.errors import InputError, notice
 from lightning_rl.progress import progress_bar
-from lightning_rl.runs.run_folder import RunFolder, lock_folder
+from lightning_rl.runs.run_folder import RunFolder, local_folder, lock_folder
 from lightning_rl.settings.values import Settings
 from lightning_rl.studies.cell import failure_of, run_cell, write_cell
 from lightning_rl.studies.checking import ConfigLike, checking, in_file, read_plan
@@ -52,7 +52,7 @@ def study(
         index: Run only this cell, counted from 0, in this process.
         dry_run: Check the cells, and write nothing.
     """
-    root = Path(output).expanduser()
+    root = local_folder("--output", output).expanduser()
     contents, path = read_plan(config)
     try:
         cells = plan_study(contents, path)

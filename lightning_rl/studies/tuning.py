@@ -12,7 +12,7 @@ from lightning_rl.errors import InputError, RunError, notice, require
 from lightning_rl.progress import progress_bar
 from lightning_rl.runs import tables
 from lightning_rl.runs.atomic import write_text
-from lightning_rl.runs.run_folder import RunFolder, lock_folder
+from lightning_rl.runs.run_folder import RunFolder, local_folder, lock_folder
 from lightning_rl.settings import layers
 from lightning_rl.settings.config_file import dump_yaml
 from lightning_rl.studies.cell import failure_of, write_cell
@@ -73,7 +73,7 @@ def tune(
             raise InputError("data.eval_episodes: tuning needs evaluations, so it cannot be 0.")
     except InputError as error:
         raise in_file(path, error) from error.__cause__
-    root = Path(output).expanduser()
+    root = local_folder("--output", output).expanduser()
     lock = lock_folder(root, "--output")
     try:
         search = _Search(optuna, space, root, checked[0]["trainer"]["threads"])

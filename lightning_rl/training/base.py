@@ -15,7 +15,7 @@ from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.clock import Clock
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.errors import InputError
-from lightning_rl.runs.run_folder import BEST, readable_name
+from lightning_rl.runs.run_folder import BEST, local_folder, readable_name
 from lightning_rl.settings.arguments import RemembersArguments
 from lightning_rl.settings.unnamed import PLACEHOLDER
 from lightning_rl.settings.values import plain
@@ -74,7 +74,7 @@ class TrainerBase(RemembersArguments, pl.Trainer):
     checkpoint_interval: Any = Assignable("_checkpoint_interval", checks.optional_count)
     max_time: Any = Assignable("time_limit", options.seconds_in)
     default_root_dir: Any = Assignable(
-        "_default_root_dir", lambda *given: os.path.expanduser(options.local_folder(*given))
+        "_default_root_dir", lambda *given: os.path.expanduser(local_folder(*given))
     )
 
     @staticmethod
@@ -101,7 +101,7 @@ class TrainerBase(RemembersArguments, pl.Trainer):
             "trainer": own,
         }
         if init_from is not None:
-            source = options.local_folder("init_from", init_from).expanduser().resolve()
+            source = local_folder("init_from", init_from).expanduser().resolve()
             is_file = source.suffix == ".ckpt" or source.is_file()
             groups["init_from"] = readable_name(str(source if is_file else source / BEST))
         return {"seed_everything": self.seed, **groups}

@@ -10,7 +10,7 @@ from lightning_rl.limits import Need
 
 def check_feasible(model: Algorithm, obs: Leaves, processes: int) -> None:
     """`obs` holds one observation of each environment, and `processes` share this machine."""
-    model.check_environments(len(next(iter(obs.values()))))
+    model.check_feasible(obs, processes)
     footprint, steps = model.footprint, model.steps_per_rollout
     needs = footprint.networks(1 + model.optimizer_factory.moments)  # the weights exist already
     if isinstance(model, OffPolicyAlgorithm):

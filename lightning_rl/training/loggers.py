@@ -61,7 +61,9 @@ def _open_version(logger: Any, launch: LaunchState) -> None:
     own = next((n for n in reversed(range(unused)) if owner(n) == launch.run_id), None)
     if given is None:
         version = unused if own is None else own
-    elif owner(given) == launch.run_id or not (launch.resume and files.exists(path(given))):
+    elif owner(given) == launch.run_id or not (
+        owner(given) or (launch.resume and files.exists(path(given)))
+    ):
         version = given
     elif own is None and owner(given) is None and (launch.in_place or logger._experiment):
         version = given  # from before versions named their run, or just opened by the user

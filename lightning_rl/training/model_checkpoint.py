@@ -41,6 +41,13 @@ class RunModelCheckpoint(ModelCheckpoint):
         # It saves where the count is a multiple, which the count must be able to hit.
         if self._every_n_train_steps:
             self._every_n_train_steps = self.launch.whole_batches(self._every_n_train_steps)
+        try:
+            self.format_checkpoint_name({})
+        except (ValueError, IndexError, KeyError) as error:
+            raise InputError(
+                f"trainer.callbacks: ModelCheckpoint cannot fill in the filename "
+                f"{self.filename!r} ({error}). Write it like '{{step}}-{{eval/mean_reward:.1f}}'."
+            ) from error
         super().setup(trainer, pl_module, stage)
         self._last_global_step_saved, self._last_checkpoint_saved = 0, ""
         self._keep_own_files(self.state_dict())  # the object may have served another run

@@ -1,12 +1,10 @@
 """Lightning's trainer options, as they apply to reinforcement learning."""
 
 import functools
-import os
 import re
 from collections.abc import Callable
 from datetime import timedelta
 from operator import attrgetter
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,11 +15,8 @@ from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError, notice
-from lightning_rl.runs.run_folder import system_name
 from lightning_rl.training.cluster import choose_cluster, processes_per_node
 from lightning_rl.training.ranks import GradientAveraging
-
-URL = re.compile(r"[A-Za-z][\w+.-]+:[/\\:]")  # a Path keeps one slash, and C: is a drive
 
 
 def placement(
@@ -86,31 +81,20 @@ def checked_precision(precision: Any) -> str:
     return checks.choice("trainer.precision", name, ("32-true", "bf16-mixed", "16-mixed"))
 
 
-def local_folder(setting: str, folder: Any) -> Path:
-    """A folder on this machine. A URL is refused, since atomic saves and locks need a disk."""
-    if not isinstance(folder, str | os.PathLike):
-        raise InputError(f"{setting}: expected a folder, got {folder!r}.")
-    if URL.match(text := os.fspath(folder)):
-        raise InputError(
-            f"{setting}: {text} is a URL, and a run needs a local or mounted folder. "
-            "Give one, and copy the results afterwards."
-        )
-    return Path(system_name(text))
-
-
 def seconds_in(name: str, value: Any) -> float | None:
     """A duration as `DD:HH:MM:SS` or its last fields, as `timedelta` takes it, or in seconds."""
     if value is None or isinstance(value, int | float):
         return checks.optional_positive(name, value)
     if isinstance(value, str) and re.fullmatch(r"\d+(:\d\d?){0,3}(\.\d+)?", value.strip()):
         fields = zip(reversed(value.split(":")), (1, 60, 3600, 86400), strict=False)
-        return sum(float(field) * seconds for field, seconds in fields)
+        return checks.positive(name, sum(float(field) * seconds for field, seconds in fields))
     try:
-        return (value if isinstance(value, timedelta) else timedelta(**value)).total_seconds()
+        duration = value if isinstance(value, timedelta) else timedelta(**value)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"{name}: expected DD:HH:MM:SS, seconds or {{hours: 2}}, got {value!r}."
         ) from error
+    return checks.positive(name, duration.total_seconds())
 
 
 def steps_between_evaluations(value: Any) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from lightning_rl.envs.spec import NORMALIZATIONS
 from lightning_rl.errors import InputError
 from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate
-from lightning_rl.runs.run_folder import CONFIG, LAST, RECORD, RunFolder
+from lightning_rl.runs.run_folder import CONFIG, LAST, RECORD, RunFolder, local_folder
 from lightning_rl.settings.config_file import read_config
 from lightning_rl.settings.learning import (
     learning_changes,
@@ -18,7 +18,6 @@ from lightning_rl.settings.learning import (
 )
 from lightning_rl.settings.values import Settings
 from lightning_rl.training.cluster import slurm_job, slurm_restarts
-from lightning_rl.training.options import local_folder
 
 TASK = ("env", "env_kwargs", "wrappers", "max_episode_steps", "action_repeat", "atari")
 _FIXED_MODEL = (

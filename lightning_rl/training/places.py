@@ -10,9 +10,8 @@ from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lightning.pytorch.profilers import Profiler
 
 from lightning_rl.errors import InputError
-from lightning_rl.runs.run_folder import CONFIG
+from lightning_rl.runs.run_folder import CONFIG, URL, local_folder
 from lightning_rl.training.base import TrainerBase
-from lightning_rl.training.options import URL, local_folder
 
 
 def is_inside(path: Any, folder: Any) -> bool:

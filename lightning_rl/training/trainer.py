@@ -26,7 +26,7 @@ from lightning_rl.learner.evaluator import Evaluator
 from lightning_rl.runs.atomic import full_disk_explained
 from lightning_rl.runs.checkpoint import locate, read_checkpoint
 from lightning_rl.runs.chunks import folder_beside
-from lightning_rl.runs.run_folder import BEST, FORMAT, LAST
+from lightning_rl.runs.run_folder import BEST, FORMAT, LAST, local_folder
 from lightning_rl.training import loops, options, parts
 from lightning_rl.training.base import TrainerBase
 from lightning_rl.training.callbacks import use_averaged_weights
@@ -34,7 +34,6 @@ from lightning_rl.training.cluster import Requeuing, slurm_job
 from lightning_rl.training.hardware import using_threads
 from lightning_rl.training.journal import Journal
 from lightning_rl.training.launch import Launch
-from lightning_rl.training.options import local_folder
 from lightning_rl.training.places import is_inside
 from lightning_rl.training.progress import StepBar
 from lightning_rl.training.quiet import quiet_lightning
@@ -122,6 +121,7 @@ class Trainer(TrainerBase):
             compile = checks.choice("trainer.compile", compile, ("auto", "true", "false"))
         self.compile = {"true": True, "false": False}.get(str(compile), compile)
         self.threads = checks.optional_count("trainer.threads", threads)
+        checks.number("trainer.threads", self.threads or 1, 1, 4096)
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         self.seed = checks.count("seed_everything", seed, 0)
         self.run_dir = None if run_dir is None else local_folder("run_dir", run_dir)
@@ -183,10 +183,10 @@ class Trainer(TrainerBase):
             raise
         except (MisconfigurationException, ValueError, RuntimeError) as error:
             raise InputError(f"trainer: {first_line(error)}") from error
-        device = self.strategy.root_device
-        is_open = (accelerator, strategy, devices, chosen) == ("auto", "auto", "auto", "32-true")
-        is_open = is_open and device.type == "cuda" and place["strategy"] == "auto"
-        self.optional_gpu = (self.accelerator, device) if is_open else None
+        left_open = (accelerator, strategy, devices, chosen) == ("auto", "auto", "auto", "32-true")
+        self.optional_gpu = None
+        if left_open and (place["accelerator"], place["strategy"]) == ("cuda", "auto"):
+            self.optional_gpu = (self.accelerator, self.strategy.root_device)
         self.fit_loop = loops.FitLoop(self)
         self.fit_loop.epoch_loop = loops.EpochLoop(self)
         self.max_steps, self.min_steps = max_steps, min_steps
@@ -292,6 +292,11 @@ class Trainer(TrainerBase):
         if not is_inside(path, self.run_dir):
             section["run_id"] = launch.run_id
         return {**section, "progress": launch.saver.progress(path)} if whole else section
+
+    @property
+    def is_log_due(self) -> bool:
+        """Whether the latest batch completed a logging interval."""
+        return self.launch is not None and self.launch.is_log_due
 
     def on_evaluation_step(self, finished: int) -> bool:
         """Called between the steps of an evaluation. True abandons it, for a signal or the time."""

@@ -41,7 +41,7 @@ def _model_rules(model: Algorithm) -> list[Rule]:
     batch_size = getattr(model, "batch_size", rows)
     groups = [group for step in model.updater.steps for group in step.optimizer.param_groups]
     followed = [model.rate(g[ROLE]) for g in groups if g.get(ROLE) in ("actor", "critic")]
-    networks = [model.policy.design.network, *[model.critic_choice] * model.n_critics]
+    networks = [model.policy.design.network, *[model.critic_choice] * model.critic_count]
     return [
         (
             "target_entropy",
@@ -119,7 +119,7 @@ def _data_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
             envs.came_as_vector and data.workers and not (data.recipe.is_native and data.eval_envs),
             "the environment is a VectorEnv, which steps its own members",
         ),
-        ("actor_only", not model.n_critics, f"{type(model).__name__} has no separate critic"),
+        ("actor_only", not model.critic_count, f"{type(model).__name__} has no separate critic"),
         ("log_info", data.recipe.is_native, "data.atari.native passes no info on"),
         (
             "resume_env",

@@ -76,11 +76,13 @@ class Wiring:
         if isinstance(model, OffPolicyAlgorithm):
             model.start_replay(data.envs.spec(), data.envs.count)
             self._replay_files = ReplayFiles(model.replay, ranks.rank)
+        model.connect()
 
     def state_dict(self, replay_folder: Path) -> dict[str, Any]:
         """What this rank needs to go on exactly, besides weights, optimizers and episodes."""
         model = self.model
         state: dict[str, Any] = {
+            **model.progress_state(replay_folder),
             "rng": model.rng.bit_generator.state,
             "updater": model.updater.state_dict(),
             "carried": {key: getattr(*place) for key, place in self._carried().items()},
@@ -97,8 +99,14 @@ class Wiring:
         model.updater.load_state_dict(state["updater"])
         for key, (module, name) in self._carried().items():
             setattr(module, name, state["carried"].get(key))
-        if not isinstance(model, OffPolicyAlgorithm) or self._replay_files is None:
-            return
+        if isinstance(model, OffPolicyAlgorithm):
+            self._load_replay(model, state, replay_folder)
+        model.load_progress_state(state, replay_folder)
+
+    def _load_replay(
+        self, model: OffPolicyAlgorithm, state: dict[str, Any], replay_folder: Path
+    ) -> None:
+        assert self._replay_files is not None
         model.updates, model.warm_up_from = state["updates"], state["warm_up_from"]
         problem = None
         try:
@@ -117,6 +125,7 @@ class Wiring:
         """Delete the replay files that the checkpoint now in place does not list."""
         if self._replay_files is not None:
             self._replay_files.prune(replay_folder)
+        self.model.after_save(replay_folder)
 
     def _carried(self) -> dict[str, tuple[nn.Module, str]]:
         return {

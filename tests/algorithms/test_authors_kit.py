@@ -32,7 +32,9 @@ class QuantileSAC(SAC):
         return functional.quantile_loss(quantiles, target).mean()
 
     def actor_loss(self, batch):
-        features, action, log_prob = self.policy_sample(batch)
+        for_actor, features = self.actor_loss_features(batch.obs)
+        action, log_prob = self.policy.actor(for_actor).sample()
+        self.record(entropy=-log_prob.mean())
         with evaluating(self.critics):
             value = self.critics(features, action).mean((0, 2))
         return torch.mean(self.alpha * log_prob - value)

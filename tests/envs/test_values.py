@@ -206,3 +206,25 @@ def test_environments_with_different_spaces_are_refused():
     data = EnvDataModule(lambda: Scripted(spaces.Discrete(next(sizes))), num_envs=2)
     with pytest.raises(InputError, match=r"observation_space of environment 1 is Discrete\(3\)"):
         data.open(0)
+
+
+def test_a_whole_number_too_large_for_float32_is_named_too(capsys):
+    class Clock(Toy):
+        observation_space = spaces.Box(0, 2**40, (1,), np.int64)
+
+        def observe(self):
+            return [1_700_000_000 + self.t]
+
+    train(small("A2C"), Clock, 10)
+    assert capsys.readouterr().err.count("loses changes below 128") == 1
+
+
+def test_a_value_that_gymnasiums_own_vector_cannot_stack_is_explained():
+    class Shrinking(Toy):
+        observation_space = spaces.Box(-1, 1, (3,))
+
+        def observe(self):
+            return np.zeros(2 if self.t == 2 else 3, np.float32)
+
+    with pytest.raises(RunError, match=r"at step 4: Gymnasium cannot stack it into Box"):
+        train(small("A2C"), gym.vector.SyncVectorEnv([Shrinking] * 2), 10)

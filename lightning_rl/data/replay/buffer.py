@@ -23,7 +23,7 @@ from lightning_rl.data.replay.transforms import (
     one_step_returns,
     step_values,
 )
-from lightning_rl.data.rollout import Experience
+from lightning_rl.data.rollout import Experience, Rollout
 from lightning_rl.envs.spaces import MASK
 from lightning_rl.envs.spec import EnvSpec
 
@@ -77,10 +77,10 @@ class Replay:
         """The memory that one step of capacity takes."""
         return Storage.bytes_per_step(spec) + prioritized * SumTree.BYTES_PER_LEAF
 
-    def add(self, experience: Experience) -> None:
+    def add(self, steps: Rollout | Experience) -> None:
         """Store the next steps of every environment, in place of the oldest."""
         head = self.storage.head
-        self.storage.add(experience)
+        self.storage.add(steps.to(self.storage.device) if isinstance(steps, Rollout) else steps)
         self.announce(range(max(head, self.storage.first), self.storage.head))
 
     def announce(self, rows: range) -> None:

@@ -42,6 +42,7 @@ data:
   wrappers: null
   num_envs: 1
   vectorization: auto
+  num_workers: null
   max_episode_steps: 10
   normalize_obs: true
   normalize_images: false

@@ -45,6 +45,7 @@ data:
   wrappers: null
   num_envs: 2
   vectorization: auto
+  num_workers: null
   max_episode_steps: 10
   normalize_obs: true
   normalize_images: false

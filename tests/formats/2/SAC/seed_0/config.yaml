@@ -4,8 +4,8 @@ model:
   init_args:
     ent_coef: auto
     target_entropy: auto
-    n_critics: 2
-    policy_delay: 1
+    n_critics: null
+    policy_delay: null
     critic_network: null
     share_encoder: null
     critic_learning_rate: null
@@ -39,6 +39,7 @@ data:
   wrappers: null
   num_envs: 1
   vectorization: auto
+  num_workers: null
   max_episode_steps: 10
   normalize_obs: true
   normalize_images: false

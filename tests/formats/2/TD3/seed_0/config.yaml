@@ -2,7 +2,7 @@ seed_everything: 0
 model:
   class_path: lightning_rl.TD3
   init_args:
-    n_critics: 2
+    n_critics: null
     policy_delay: 2
     target_policy_noise: 0.2
     target_noise_clip: 0.5
@@ -41,6 +41,7 @@ data:
   wrappers: null
   num_envs: 1
   vectorization: auto
+  num_workers: null
   max_episode_steps: 10
   normalize_obs: true
   normalize_images: false
