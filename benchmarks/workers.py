@@ -15,7 +15,8 @@ from lightning_rl.envs.pooling import worker_count
 from lightning_rl.envs.vector import Environments
 from lightning_rl.machine import usable_cores
 
-CASES = ["Humanoid-v5:16", "Hopper-v5:16", "Hopper-v5:4", "ALE/Pong-v5:8", "CartPole-v1:8"]
+CASES = ["Humanoid-v5:16", "Hopper-v5:16", "Hopper-v5:4", "Ant-v5:4", "Walker2d-v5:8"]
+CASES += ["HalfCheetah-v5:16", "ALE/Pong-v5:8", "CartPole-v1:8"]
 
 
 def steps_per_second(envs: Environments, seconds: float) -> float:

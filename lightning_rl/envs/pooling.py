@@ -5,9 +5,9 @@ The choice follows from the settings and the number of cores. It never depends o
 
 from lightning_rl.envs.config import EnvConfig
 
-# Microseconds on one core, as `python -m benchmarks.workers` measures them.
-_MUJOCO_STEP = {"Humanoid": 500, "Ant": 300, "Walker2d": 150, "Hopper": 130}
-_OTHER_MUJOCO_STEP, _ATARI_FRAME, _RENDERED_FRAME = 50, 150, 2_000
+# Microseconds on one core, from `python -m benchmarks.workers`. That of rendering is an estimate.
+_MUJOCO_STEP = {"Humanoid": 300, "Ant": 280, "Walker2d": 160, "Hopper": 150}
+_OTHER_MUJOCO_STEP, _ATARI_FRAME, _RENDERED_FRAME = 40, 100, 2_000
 _MESSAGES = 200
 """What each worker adds to a vector step, with a margin for its start and its memory."""
 
