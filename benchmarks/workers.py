@@ -11,7 +11,6 @@ from statistics import median
 import numpy as np
 
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.pooling import worker_count
 from lightning_rl.envs.vector import Environments
 from lightning_rl.machine import usable_cores
 
@@ -43,8 +42,7 @@ def measure(name: str, count: int, rounds: int) -> None:
     ratios = [pooled / alone for alone, pooled in rates]
     cost = 1e6 / median(alone for alone, _ in rates)
     ratio = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-    chosen = "workers" if worker_count(config, count, cores, only_if_faster=True) else "process"
-    print(f"| {count} x {name} | {cost:,.0f} | {ratio} | {chosen} |", flush=True)
+    print(f"| {count} x {name} | {cost:,.0f} | {ratio} |", flush=True)
 
 
 def main() -> None:
@@ -53,10 +51,8 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=CASES, help="each as ID:COUNT")
     parser.add_argument("--rounds", type=int, default=15, help="windows for each side")
     arguments = parser.parse_args()
-    print(
-        "| Environments | µs for a step in process | Speed in workers, over that | `auto` takes |"
-    )
-    print("|---|--:|--:|---|")
+    print("| Environments | µs for a step in process | Speed in workers, over that |")
+    print("|---|--:|--:|")
     for case in arguments.cases:
         name, _, count = case.rpartition(":")
         measure(name, int(count), arguments.rounds)

@@ -21,6 +21,8 @@ def worker_count(config: EnvConfig, count: int, cores: int, only_if_faster: bool
     workers = min(count, cores) if config.is_stock else count
     if not only_if_faster:
         return workers
+    if cores <= 2:  # torch's second thread spins between updates, on the core that a worker needs
+        return 0
     longest_share = -(-count // min(workers, cores))
     saved = (count - longest_share) * _step_cost(config)
     return workers if saved > _MESSAGES * workers else 0

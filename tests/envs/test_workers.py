@@ -163,8 +163,8 @@ def test_a_worker_with_several_environments_names_the_one_that_fails(fault, mess
 @pytest.mark.parametrize(
     ("env", "settings", "cores", "workers"),
     [
-        ("Humanoid-v5", {"num_envs": 16}, 2, 2),
-        ("Humanoid-v5", {"num_envs": 16}, 1, 0),
+        ("Humanoid-v5", {"num_envs": 16}, 4, 4),
+        ("Humanoid-v5", {"num_envs": 16}, 2, 0),
         ("Humanoid-v5", {}, 16, 0),
         ("Hopper-v5", {"num_envs": 4}, 16, 0),
         ("CartPole-v1", {"num_envs": 64}, 16, 0),
