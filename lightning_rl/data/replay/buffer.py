@@ -80,7 +80,7 @@ class Replay:
     def add(self, steps: Rollout | Experience) -> None:
         """Store the next steps of every environment, in place of the oldest."""
         head = self.storage.head
-        self.storage.add(steps.to(self.storage.device) if isinstance(steps, Rollout) else steps)
+        self.storage.add(steps)
         self.announce(range(max(head, self.storage.first), self.storage.head))
 
     def announce(self, rows: range) -> None:

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rl.data.replay.columns import Array, Field, frame_fields, step_fields, take
+from lightning_rl.data.replay.columns import Array, Field, frame_fields, step_fields
 from lightning_rl.data.replay.finals import FinalObservations
-from lightning_rl.data.rollout import Experience
+from lightning_rl.data.rollout import Experience, Rollout
 from lightning_rl.envs.spaces import MASK
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import RunError
@@ -77,16 +77,16 @@ class Storage:
         """`values` where the storage lies: a NumPy array on the host, and a tensor on a GPU."""
         if not self.on_host:
             return torch.as_tensor(values, device=self.device)
-        return values if isinstance(values, np.ndarray) else values.numpy(force=True)
+        return _on_host(values)
 
     def shifted(self, slots: Array, steps: Array | int) -> Array:
         """The slots that lie `steps` later in the same environments."""
         return (slots + steps * self.envs) % self.slot_count
 
-    def add(self, experience: Experience) -> None:
+    def add(self, experience: Rollout | Experience) -> None:
         """Append steps. If all their episodes start anew, those in progress are truncated."""
         # Episode ends and skipped steps are the only values that a GPU sends to the host.
-        start, valid = experience.start.numpy(force=True), experience.valid.numpy(force=True)
+        start, valid = _on_host(experience.start), _on_host(experience.valid)
         row, columns = self.head, self.columns
         frames = {name: self.array(x) for name, x in self._newest_frames(experience.obs).items()}
         if row == 0 or all(start[0].tolist()):
@@ -137,15 +137,15 @@ class Storage:
         for name, x in frames.items():
             self.write(self.frames[name], self.head, x[:1])
 
-    def _keep_finals(self, row: int, ends: np.ndarray, frames: dict[str, Tensor]) -> None:
+    def _keep_finals(self, row: int, ends: np.ndarray, frames: dict[str, Array]) -> None:
         """`ends` are flat indices into `frames`, which are `[time, env, ...]` from `row` on."""
-        index = torch.from_numpy(ends)
-        finals = {name: take(x, index.to(x.device)) for name, x in frames.items()}
+        places = np.divmod(ends, self.envs)
+        finals = {name: torch.as_tensor(x[places]) for name, x in frames.items()}
         steps = row * self.envs + ends
         self.finals.add(steps // self.envs, steps % self.slot_count, finals, self.first)
 
-    def _newest_frames(self, obs: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {name: x.select(2, -1) if name in self.stacked else x for name, x in obs.items()}
+    def _newest_frames(self, obs: dict[str, Array]) -> dict[str, Array]:
+        return {name: x[:, :, -1] if name in self.stacked else x for name, x in obs.items()}
 
     def _require_room(self, more: int) -> None:
         """Stop the run, before the system does, if short episodes outgrow the memory."""
@@ -159,6 +159,10 @@ class Storage:
                 f"{room // (self._step_bytes + self.finals.entry_bytes):_}, which fits episodes of "
                 "any length."
             )
+
+
+def _on_host(values: Tensor | np.ndarray) -> np.ndarray:
+    return values if isinstance(values, np.ndarray) else values.numpy(force=True)
 
 
 def _ages(age: np.ndarray, start: np.ndarray) -> np.ndarray:
