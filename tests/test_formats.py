@@ -105,6 +105,7 @@ if __name__ == "__main__":
         lightning_rl.study({"set": SHARED, "variants": variants}, folder, index=index)
         run = RunFolder(folder / name / "seed_0")
         # Neither the machine's name nor its paths belong in the repository.
+        run.update_record(folder=f"{name}/seed_0")
         next(run.path.glob("events.*")).rename(run.path / "events.out.tfevents.0")
         (run.path / ".lock").unlink(missing_ok=True)
     actions = {name: behavior(folder / name / "seed_0") for name in FAMILIES}
