@@ -50,6 +50,7 @@ def test_a_lone_instance_is_never_copied_or_closed(capsys):
         EnvDataModule(robot, num_envs=2)
 
 
+@pytest.mark.slow
 def test_a_class_typed_into_a_notebook_runs_in_workers_that_import_no_torch():
     typed = """
 import sys, gymnasium as gym, lightning_rl as rl

@@ -50,10 +50,12 @@ def run(case, **trainer):
 
 
 @pytest.mark.parametrize(
-    "case",
-    [name if name == "PPO" else pytest.param(name, marks=pytest.mark.slow) for name in CASES],
+    ("case", "through_cpp"),
+    [("PPO", False), *(pytest.param(name, True, marks=pytest.mark.slow) for name in CASES)],
 )
-def test_compiled_equals_eager_and_resumes_exactly(case, capsys):
+def test_compiled_equals_eager_and_resumes_exactly(case, through_cpp, capsys, monkeypatch):
+    if not through_cpp:  # the traced graph runs as it is, which saves most of a minute
+        monkeypatch.setattr(torch._inductor, "compile", lambda graph, *_: graph)
     eager = run(case, compile=False, run_dir="eager")
     compiled = run(case, compile=True, run_dir="compiled")
     printed = capsys.readouterr().err
