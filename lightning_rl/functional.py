@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_rl.views import quick_views
+from lightning_rl.transfers import quick_views
 
 __all__ = [
     "categorical_loss",

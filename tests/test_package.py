@@ -11,6 +11,7 @@ from tests.runs import ROOT
 
 LAYERS = [
     "cli",
+    "tasks",
     "studies",
     "deploy",
     "training",
@@ -72,7 +73,10 @@ def test_imports_point_one_way(layer):
     )
     banned = {"stable_baselines3", "sb3_contrib"}
     banned |= {"lightning"} if LAYERS.index(layer) >= LAYERS.index("policy") else set()
-    banned |= {"torch"} if layer in ("envs", "settings") else set()
+    if layer in ("envs", "settings"):  # but for the one adapter that no worker loads
+        own = [name for name in IMPORTS if layer_of(name) == layer]
+        with_torch = {name for name in own if "torch" in IMPORTS[name]}
+        assert with_torch <= {"lightning_rl.envs.tensor_vector"}
     assert not banned & {name.partition(".")[0] for name in names}
 
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -12,6 +11,7 @@ from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.errors import InputError
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.settings.imports import ComponentLike
+from lightning_rl.transfers import Array, where
 
 _RMSPROP = {"class_path": "torch.optim.RMSprop", "init_args": {"alpha": 0.99, "eps": 1e-5}}
 
@@ -66,7 +66,7 @@ class A2C(OnPolicyAlgorithm):
         if rates and isinstance(self.policy.action_space, spaces.Box):
             self.require_bounded_actions(self.policy.spec, "model.random_action_rates")
 
-    def explore(self, obs: Leaves, start: np.ndarray) -> np.ndarray:
+    def explore(self, obs: Leaves, start: Array) -> Array:
         """A sample of the policy, or at each environment's own rate a uniform action."""
         action = super().explore(obs, start)
         if not self.random_rates:
@@ -75,7 +75,7 @@ class A2C(OnPolicyAlgorithm):
             rate.at(self.steps) for rate in self.random_rates
         ]
         uniform = self.policy.actions.uniform(len(start), obs.get(MASK), self.rng)
-        return np.where(at_random[:, None], uniform, action)
+        return where(at_random[:, None], uniform, action)
 
     def actor_loss(self, batch: Minibatch, distribution: Distribution) -> Tensor:
         """The policy gradient, section 4."""

@@ -1,10 +1,8 @@
 """What every algorithm shares: its settings, what it builds with, and the gradient step."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -30,6 +28,7 @@ from lightning_rl.policy.encoders import make_encoder
 from lightning_rl.policy.player import to_tensors
 from lightning_rl.policy.policy import Policy
 from lightning_rl.settings.imports import ComponentLike, component
+from lightning_rl.transfers import Array
 
 NetArch = list[int] | dict[str, list[int]] | None
 
@@ -108,8 +107,8 @@ class Algorithm(Learner):
         """The `[time, env]` rewards to learn from. Logs and scores keep the environment's own."""
         return experience.reward
 
-    def explore(self, obs: Leaves, start: np.ndarray) -> np.ndarray:
-        """The actions to collect experience with."""
+    def explore(self, obs: Leaves, start: Array) -> Array:
+        """The actions to collect experience with. A tensor environment's arrays are tensors."""
         return self.player.act(obs, start, self.rng)
 
     def check_feasible(self, obs: Leaves, processes: int) -> None:
@@ -251,7 +250,7 @@ class Algorithm(Learner):
 
     # What runs it.
 
-    def behavior(self, obs: Leaves, start: np.ndarray) -> np.ndarray:
+    def behavior(self, obs: Leaves, start: Array) -> Array:
         """What the collector acts with."""
         return self.explore(obs, start)
 
@@ -260,19 +259,19 @@ class Algorithm(Learner):
         summed = self.ranks.sum if self.ranks.count > 1 else None
         if type(self).shape_rewards is not Algorithm.shape_rewards:
             shaped = torch.as_tensor(self.shape_rewards(rollout.to(self.device)))
-            if shaped.shape != rollout.reward.shape:
+            if shaped.shape != (shape := tuple(rollout.stored("reward").shape)):
                 raise InputError(
-                    f"shape_rewards: must return [time, env], which is {rollout.reward.shape}. "
+                    f"shape_rewards: must return [time, env], which is {shape}. "
                     f"It returned {tuple(shaped.shape)}."
                 )
-            rollout = replace(rollout, reward=shaped.double().numpy(force=True))
+            rollout = rollout.with_reward(shaped.detach())
         if self.reward_scaler is not None:
             self.reward_scaler.update(rollout, summed)
         self.learn(rollout)
         # Only now, so that an on-policy update sees observations as the actor saw them.
         if self.policy.spec.normalize_obs or self.policy.spec.normalize_images:
-            seen = to_tensors({name: x[:-1] for name, x in rollout.obs.items()}, self.device)
-            self.policy.preprocessor.update(seen, summed)
+            seen = {name: x[:-1] for name, x in rollout.stored("obs").items()}
+            self.policy.preprocessor.update(to_tensors(seen, self.device), summed)
 
     def outputs(self, metrics: Mapping[str, Any]) -> tuple[tuple[str, ...], Tensor, Tensor | None]:
         """What leaves the graph after an update: names, one tensor of values, and TD errors."""
@@ -282,7 +281,7 @@ class Algorithm(Learner):
         values = [
             torch.as_tensor(x, device=self.device).detach().float().mean() for x in found.values()
         ]
-        stacked = torch.stack(values) if values else torch.zeros(0)
+        stacked = torch.stack(values) if values else torch.zeros(0, device=self.device)
         return tuple(found), stacked, None if errors is None else errors.detach()
 
     def diagnostics(self) -> dict[str, float]:
@@ -290,4 +289,4 @@ class Algorithm(Learner):
         groups = [g for step in self.updater.steps for g in step.optimizer.param_groups]
         tags = {"actor": "learning_rate", "critic": "critic_learning_rate"}
         rates = {tags[g[ROLE]]: float(g["lr"]) for g in groups if g.get(ROLE, "") in self.rates}
-        return {**self.updater.take_means(), **rates}
+        return {**self.updater.means.take(), **rates}

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +15,7 @@ from lightning_rl.networks.target import Target
 from lightning_rl.optim.schedules import ScheduleLike
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.observations import Observation
+from lightning_rl.transfers import Array
 
 
 class DDPG(OffPolicyActorCritic):
@@ -46,7 +46,7 @@ class DDPG(OffPolicyActorCritic):
         shared = self.own_critic_encoder is None
         self.target_actor_encoder = None if shared else Target(self.policy.encoder)
 
-    def explore(self, obs: Leaves, start: np.ndarray) -> np.ndarray:
+    def explore(self, obs: Leaves, start: Array) -> Array:
         """The actor's action plus noise, eq. 7."""
         action = self.player.act(obs, start, None)
         return self.action_noise.perturb(action, start, self.steps, self.rng)

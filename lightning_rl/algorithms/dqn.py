@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
@@ -20,6 +19,7 @@ from lightning_rl.networks.target import Target
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.observations import Observation
+from lightning_rl.transfers import Array, where
 
 _EXPLORATION = {"kind": "linear", "start": 1.0, "end": 0.05, "steps": 100_000}
 
@@ -95,17 +95,17 @@ class DQN(OffPolicyAlgorithm):
         self.optimizer = self.make_optimizer(self.policy.parameters())
         return self.optimizer
 
-    def explore(self, obs: Leaves, start: np.ndarray) -> np.ndarray:
+    def explore(self, obs: Leaves, start: Array) -> Array:
         """Epsilon-greedy, decided for each environment."""
         at_random = self.rng.random((len(start), 1)) < self.exploration.at(self.steps)
         uniform = self.policy.actions.uniform(len(start), obs.get(MASK), self.rng)
         if at_random.all():
             return uniform
-        return np.where(at_random, uniform, self.player.act(obs, start, None))
+        return where(at_random, uniform, self.player.act(obs, start, None))
 
     def learn(self, rollout: Rollout) -> None:
         """Move the target once for each interval that the rollout completed, then update."""
-        before = self.steps - rollout.reward.size * self.ranks.count
+        before = self.steps - rollout.size * self.ranks.count
         if moves := self.steps // self.target_interval - before // self.target_interval:
             tau = 1 - (1 - self.tau) ** moves
             self.target_encoder.follow(self.policy.encoder, tau)

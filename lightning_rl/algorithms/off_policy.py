@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from torch import Tensor, nn
 
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.data.replay import Replay
+from lightning_rl.data.replay import Replay, Sample
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.envs.spec import EnvSpec
@@ -16,6 +15,7 @@ from lightning_rl.optim.schedules import Schedule
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.observations import Observation
 from lightning_rl.settings.values import plain
+from lightning_rl.transfers import Array
 
 
 class Transitions(NamedTuple):
@@ -94,12 +94,12 @@ class OffPolicyAlgorithm(Algorithm):
         """Take one step of learning, and return its metrics."""
         raise NotImplementedError
 
-    def behavior(self, obs: Leaves, start: np.ndarray) -> np.ndarray:
+    def behavior(self, obs: Leaves, start: Array) -> Array:
         if self.steps < self.warm_up_end:
             return self.policy.actions.uniform(len(start), obs.get(MASK), self.rng)
         return self.explore(obs, start)
 
-    def start_replay(self, spec: EnvSpec, envs: int) -> None:
+    def start_replay(self, spec: EnvSpec, envs: int, from_tensors: bool = False) -> None:
         """Begin a run with an empty replay."""
         self.updates = self.warm_up_from = 0
         self.replay = Replay(
@@ -111,6 +111,7 @@ class OffPolicyAlgorithm(Algorithm):
             alpha=self.priority_alpha,
             device=self.device,
             to_env=self.policy.actions.to_env,
+            from_tensors=from_tensors,
         )
 
     def learn(self, rollout: Rollout) -> None:
@@ -120,17 +121,17 @@ class OffPolicyAlgorithm(Algorithm):
         if steps <= self.warm_up_end:
             return
         self.updater.advance(steps)
+        count = self.gradient_steps if self.gradient_steps >= 0 else rollout.size
+        turns = [(self.updates + i + 1) % self.policy_delay == 0 for i in range(count)]
+        if replay.reads_in_graph and self.updater.fast_path.compiled:
+            self.updates += count
+            slots = replay.draw(count, self.batch_size, self.rng)
+            return self.updater.run_each(self._update_on_slots, steps, slots, turns)
         beta = self.priority_beta.at(steps) if self.priority_alpha is not None else 0.0
-        count = self.gradient_steps if self.gradient_steps >= 0 else rollout.reward.size
-        for _ in range(count):
+        for turn in turns:
             sample = replay.sample(self.batch_size, self.rng, beta)
             self.updates += 1
-            reward = self.scale_rewards(sample.reward)
-            columns = {"action": sample.action, "reward": reward, "discount": sample.discount}
-            if sample.weight is not None:
-                columns["weight"] = sample.weight
-            inputs = (sample.obs, sample.next_obs, columns, self.updates % self.policy_delay == 0)
-            _, errors = self.updater.run(self._update_on_raw, steps, *inputs)
+            _, errors = self.updater.run(self._update_on, steps, sample._replace(slots=None), turn)
             if sample.weight is not None:
                 if errors is None:
                     raise RunError(
@@ -139,22 +140,19 @@ class OffPolicyAlgorithm(Algorithm):
                     )
                 replay.update_priorities(sample, errors)
 
-    def _update_on_raw(
-        self,
-        obs: dict[str, Tensor],
-        next_obs: dict[str, Tensor],
-        columns: Metrics,
-        actor_turn: bool,
-    ) -> Any:
+    def _update_on_slots(self, slots: Tensor, actor_turn: bool) -> Any:
+        return self._update_on(self.replay.read(slots), actor_turn)
+
+    def _update_on(self, sample: Sample, actor_turn: bool) -> Any:
         batch = Transitions(
-            self.policy.preprocessor(obs, self.random_shift),
-            columns["action"],
-            columns["reward"],
-            columns["discount"],
-            self.policy.preprocessor(next_obs, self.random_shift),
-            columns.get("weight"),
-            obs.get(MASK),
-            next_obs.get(MASK),
+            self.policy.preprocessor(sample.obs, self.random_shift),
+            sample.action,
+            self.scale_rewards(sample.reward),
+            sample.discount,
+            self.policy.preprocessor(sample.next_obs, self.random_shift),
+            sample.weight,
+            sample.obs.get(MASK),
+            sample.next_obs.get(MASK),
             actor_turn,
         )
         return self.outputs(self.update(batch))

@@ -1,6 +1,6 @@
 """Learning from the latest rollout alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,10 +28,12 @@ from lightning_rl.policy.numpy_actor import NumpyShortcut
 from lightning_rl.policy.observations import Observation
 from lightning_rl.policy.player import to_tensors
 from lightning_rl.settings.imports import ComponentLike
+from lightning_rl.transfers import upload
 
 Distribution = Gaussian | Categorical
 Columns = dict[str, Tensor]
 _IMAGES_AT_ONCE = 256
+_ROWS_AT_ONCE = 4096
 _FEW_ROWS = 128
 
 
@@ -161,10 +163,10 @@ class OnPolicyAlgorithm(Algorithm):
         experience = rollout.to(self.device)
         experience = experience._replace(reward=self.scale_rewards(experience.reward))
         is_one_update = type(self).minibatches is OnPolicyAlgorithm.minibatches
-        is_small = rollout.reward.size <= _FEW_ROWS and not self.policy.preprocessor.images
+        is_small = rollout.size <= _FEW_ROWS and not self.policy.preprocessor.images
         if is_one_update and is_small and self.updater.fast_path.compiled:
             # On so few rows, each operation outside the graph costs more than its arithmetic.
-            inputs = (experience, torch.from_numpy(self.valid_rows(rollout)).to(self.device))
+            inputs = (experience, upload(self.valid_rows(rollout), self.device))
             self._last_fit = self.updater.run(self._estimate_and_update, self.steps, *inputs)[1]
             return
         data = self._with_advantages(experience)
@@ -176,7 +178,7 @@ class OnPolicyAlgorithm(Algorithm):
         """The rows of each update, as indices into the flattened `[time, env]`."""
         yield self.valid_rows(rollout), None
 
-    def should_stop(self, metrics: dict[str, float]) -> bool:
+    def should_stop(self, metrics: Mapping[str, float]) -> bool:
         """Whether to skip the remaining updates of this rollout."""
         return False
 
@@ -258,36 +260,43 @@ class OnPolicyAlgorithm(Algorithm):
         """Log-probabilities and values of a whole rollout, in one pass after it is collected."""
         obs, shape = flatten(experience.obs), experience.start.shape
         action = torch.cat([experience.action, experience.action[:1]]).flatten(0, 1)  # as many rows
-        if self.policy.preprocessor.images:
-            spans = [slice(i, i + _IMAGES_AT_ONCE) for i in range(0, len(action), _IMAGES_AT_ONCE)]
-            pieces = [
-                self._estimate_rows({name: x[rows] for name, x in obs.items()}, action[rows])
-                for rows in spans
-            ]
-            log_prob, value = map(torch.cat, zip(*pieces, strict=True))
-        else:
-            log_prob, value = self._estimate_rows(obs, action)
+        pieces = [self._estimate_rows(part, action[rows]) for rows, part in self._pieces(obs)]
+        log_prob, value = map(_joined, zip(*pieces, strict=True))
         value = value.view(shape)
         next_value, cut = value[1:], experience.truncated
-        if torch.compiler.is_compiling():  # no shape may depend on the data
-            finals = self.policy.preprocessor(flatten(experience.final_obs))
-            next_value = torch.where(cut, self._value(finals).view(cut.shape), next_value)
+        if self.defers_reads or torch.compiler.is_compiling():  # no shape may depend on the data
+            finals = self._pieces(flatten(experience.final_obs))
+            final_value = _joined([self._value(self.policy.preprocessor(x)) for _, x in finals])
+            next_value = torch.where(cut, final_value.view(cut.shape), next_value)
         elif cut.any():
             final = self.policy.preprocessor({n: x[cut] for n, x in experience.final_obs.items()})
             next_value = next_value.masked_scatter(cut, self._value(final))
         return Estimates(log_prob.view(shape)[:-1], value[:-1], next_value)
+
+    def _pieces(self, obs: Columns) -> list[tuple[slice, Columns]]:
+        """Rows in runs whose activations fit in memory, and on a CPU in its cache."""
+        count = len(next(iter(obs.values())))
+        size = _ROWS_AT_ONCE if self.device.type == "cpu" else count
+        size = _IMAGES_AT_ONCE if self.policy.preprocessor.images else size
+        if count <= size:
+            return [(slice(None), obs)]
+        runs = [slice(first, first + size) for first in range(0, count, size)]
+        return [(rows, {name: x[rows] for name, x in obs.items()}) for rows in runs]
 
     def value(self, observation: Any) -> Any:
         """The critic's value of one raw observation or a batch. An LSTM's state is blank."""
         return inspect_values(self, lambda obs, *_: self._value(obs), observation, None, None)
 
     def _value(self, obs: Observation) -> Tensor:
-        return self._heads(*self.encode_for_both(obs), None)[1]
+        if type(self).heads is not OnPolicyAlgorithm.heads:
+            return self._heads(*self.encode_for_both(obs), None)[1]
+        value: Tensor = self.critic(self._critic_encoder(obs))
+        return value.squeeze(1).float()
 
     def _estimate_rows(self, obs: Columns, action: Tensor) -> tuple[Tensor, Tensor]:
         policy, actor = self.policy, self.policy.actor
         few = len(action) <= _FEW_ROWS and action.is_cpu and not torch.is_autocast_enabled("cpu")
-        few = few and not torch.compiler.is_compiling()
+        few = few and not (self.defers_reads or torch.compiler.is_compiling())
         if few and type(self).heads is OnPolicyAlgorithm.heads:  # NumPy is quicker on few rows
             acting = self._shortcuts[0].of(policy.preprocessor, policy.encoder, actor.network)
             judging = self._shortcuts[1].of(policy.preprocessor, self._critic_encoder, self.critic)
@@ -301,7 +310,7 @@ class OnPolicyAlgorithm(Algorithm):
     # From a rollout to updates.
 
     def training_step(self, rollout: Rollout, batch_idx: int) -> None:
-        self.updater.advance(self.steps - rollout.reward.size * self.ranks.count)
+        self.updater.advance(self.steps - rollout.size * self.ranks.count)
         super().training_step(rollout, batch_idx)
 
     def training_data(
@@ -325,9 +334,9 @@ class OnPolicyAlgorithm(Algorithm):
 
     def run_update(
         self, data: tuple[Columns, Columns], rows: np.ndarray, sequences: Sequences | None = None
-    ) -> dict[str, float]:
+    ) -> Mapping[str, float]:
         """Call `update` on some rows of the flattened `[time, env]`, and return its metrics."""
-        index = torch.from_numpy(rows).to(self.device)
+        index = upload(rows, self.device)
         return self.updater.run(self._update_on_raw, self.steps, *data, index, sequences)[0]
 
     def _update_on_raw(
@@ -358,3 +367,7 @@ class OnPolicyAlgorithm(Algorithm):
 def flatten(columns: Columns) -> Columns:
     """Merge the `[time, env]` axes."""
     return {name: x.flatten(0, 1) for name, x in columns.items()}
+
+
+def _joined(pieces: Sequence[Tensor]) -> Tensor:
+    return pieces[0] if len(pieces) == 1 else torch.cat(tuple(pieces))

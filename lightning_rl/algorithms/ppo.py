@@ -1,7 +1,7 @@
 """Proximal Policy Optimization, from Schulman et al. (2017), arXiv:1707.06347."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -113,7 +113,7 @@ class PPO(OnPolicyAlgorithm):
             value = batch.value + (value - batch.value).clamp(-clip, clip)
         return self.regression(value, batch.returns)
 
-    def should_stop(self, metrics: dict[str, float]) -> bool:
+    def should_stop(self, metrics: Mapping[str, float]) -> bool:
         """Whether the approximate KL has passed its limit, on average over the ranks."""
         if self.target_kl is None:
             return False

@@ -1,6 +1,8 @@
 """Stepping environments with a policy, and recording what happens."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,19 +12,30 @@ from lightning_rl.data.rollout import EpisodeTotals, Rollout
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.step import Step
 from lightning_rl.envs.vector import Environments
+from lightning_rl.optim.metrics import diverged
 from lightning_rl.policy.player import Player
+from lightning_rl.transfers import Array
 
-Behavior = Callable[[Leaves, np.ndarray], np.ndarray]
+Behavior = Callable[[Leaves, Array], Array]
 """Chooses actions from observations, and from which of them start an episode."""
 
 _NO_ACTIONS = np.empty(0)
 
 
 class Collector:
-    """Holds the episodes in progress, and advances the clock as it steps them."""
+    """Holds the episodes in progress, and advances the clock as it steps them.
 
-    _start: np.ndarray
-    _returns: np.ndarray
+    Attributes:
+        checks_actions: Stop at an action that is not finite, for a learner that reads its losses
+            only later.
+        acts_ahead: End each rollout by choosing the next one's first action. The environments then
+            take that step while a GPU works on the updates in between.
+    """
+
+    checks_actions = acts_ahead = False
+    _start: Array
+    _returns: Array
+    _chosen: Array | None
     _vector_steps: int
 
     def __init__(
@@ -60,7 +73,8 @@ class Collector:
         for t in range(vector_steps):
             if memory is not None:
                 states.append(np.stack(player.state or memory.blank(envs.count)))
-            actions.append(action := self.behavior(envs.obs, self._start))
+            actions.append(action := self._choose() if self._chosen is None else self._chosen)
+            self._chosen = None
             clock.steps += self.steps_per_vector_step
             step = envs.step(to_env(action), clock.steps)
             for name, x in step.obs.items():
@@ -73,6 +87,8 @@ class Collector:
             self._vector_steps += 1
             if step.any_ended:
                 self._record_ends(rollout, t, step)
+        if self.acts_ahead:
+            self._chosen = self._choose()
         rollout.action = np.array(actions)
         if self._clips_reward:
             rollout.reward = np.sign(rollout.reward)
@@ -86,6 +102,14 @@ class Collector:
         self.envs.reset(seed, self.clock.steps)
         self._forget_episodes()
 
+    @contextlib.contextmanager
+    def lent(self, seed: int) -> Iterator[None]:
+        """Let others use the environments. Then continue the episodes, or start new ones."""
+        state = copy.deepcopy(self.envs.state_dict())
+        yield
+        if self.envs.restore(state):
+            self.restart(seed)
+
     def state_dict(self) -> dict[str, Any]:
         """The episodes in progress."""
         return {
@@ -94,6 +118,7 @@ class Collector:
             "returns": self._returns,
             "lengths": self._vector_steps - self._began,
             "lstm": self.player.state,
+            "chosen": self._chosen,
         }
 
     def restore(self, state: dict[str, Any]) -> str | None:
@@ -102,14 +127,20 @@ class Collector:
             return reason
         self._start, self._returns = state["start"], state["returns"]
         self._vector_steps, self._began = 0, -state["lengths"]
-        self.player.state = state["lstm"]
+        self.player.state, self._chosen = state["lstm"], state.get("chosen")
         return None
+
+    def _choose(self) -> Array:
+        action = self.behavior(self.envs.obs, self._start)
+        if self.checks_actions and not np.isfinite(action).all():
+            raise diverged("The policy's action is not finite", self.clock.steps)
+        return action
 
     def _forget_episodes(self) -> None:
         self._start = np.ones(self.envs.count, bool)
         self._returns = np.zeros(self.envs.count)
         self._vector_steps, self._began = 0, np.zeros(self.envs.count, np.int64)
-        self.player.state = None
+        self.player.state = self._chosen = None
 
     def _blank_rollout(self, vector_steps: int) -> Rollout:
         """It holds the current observations, and says that no episode ends."""

@@ -9,9 +9,10 @@ import numpy as np
 from lightning_rl import checks
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.vector import Environments
-from lightning_rl.errors import notice
+from lightning_rl.errors import RunError, notice
 from lightning_rl.policy.player import Player
 from lightning_rl.policy.policy import Policy
+from lightning_rl.transfers import beside, download
 
 DEFAULT_MAX_STEPS = 30_000
 """Where an episode without a time limit is cut. A whole Atari game has at most 27,000 steps."""
@@ -109,19 +110,26 @@ def play_episodes(
         playing = np.arange(envs.count) < size
         returns, lengths = np.zeros(envs.count), np.zeros(envs.count, int)
         successes = np.full(envs.count, np.nan)
-        obs, start = envs.reset(seed + wave), np.ones(envs.count, bool)
+        obs = envs.reset(seed + wave)
+        start = beside(np.ones(envs.count, bool), next(iter(obs.values())))
         for length in range(1, cap + 1):
             if on_step is not None and on_step(len(scores.rewards) + size - int(playing.sum())):
                 return None
             step = envs.step(to_env(player.act(obs, start, rng)), length)
             obs, start = step.obs, step.done
-            returns += step.reward * playing
+            np.add(returns, download(step.reward), returns, where=playing)
             lengths += playing
             if step.any_ended:
-                np.copyto(successes, step.success, where=playing & step.done)
-                playing &= ~step.done
+                done = download(step.done)
+                np.copyto(successes, download(step.success), where=playing & done)
+                playing &= ~done
                 if not playing.any():
                     break
+        if not np.isfinite(returns).all():  # a tensor environment's steps are not screened
+            raise RunError(
+                f"Environment {np.isfinite(returns).argmin()} returned NaN or infinity in the "
+                "reward of an evaluation episode. Fix the environment."
+            )
         reported = successes[~np.isnan(successes)].tolist()
         scores += Scores(
             returns[:size].tolist(), lengths[:size].tolist(), reported, int(playing.sum())
@@ -179,7 +187,7 @@ def evaluate(
     cap = episode_cap(config, checks.optional_count("max_steps", max_steps))
     first_seed = stream_seed("validation", checks.count("seed", seed, 0))
     count = min(episodes, SIDE_BY_SIDE) if config.is_simulator else 1
-    envs = Environments(config, count, single_episode=True)
+    envs = Environments(config, episodes if config.needs_count else count, single_episode=True)
     try:
         policy.spec.require_fit(envs.spec(), "env")
         scores = play_episodes(policy, envs, range(episodes), first_seed, deterministic, cap)

@@ -8,6 +8,7 @@ from torch import nn
 from lightning_rl import checks
 from lightning_rl.errors import InputError
 from lightning_rl.optim.schedules import Schedule
+from lightning_rl.transfers import Array, beside
 
 
 class ActionNoise(nn.Module):
@@ -31,18 +32,15 @@ class ActionNoise(nn.Module):
         self.theta = checks.number(f"{name}.theta", theta, 0, 1) if correlated else 1.0
         self.sigma = Schedule(f"{name}.sigma", fields["sigma"])
         self.clip = checks.optional_positive(f"{name}.clip", fields["clip"])
-        self.previous: np.ndarray | None = None
+        self.previous: Array | None = None
 
-    def perturb(
-        self, action: np.ndarray, start: np.ndarray, step: int, rng: np.random.Generator
-    ) -> np.ndarray:
+    def perturb(self, action: Array, start: Array, step: int, rng: np.random.Generator) -> Array:
         """Add noise to `[env, size]` actions. The process restarts where an episode does."""
-        noise = self.sigma.at(step) * rng.standard_normal(action.shape, np.float32)
+        noise = beside(self.sigma.at(step) * rng.standard_normal(action.shape, np.float32), action)
         if self.theta < 1:
             if self.previous is not None:
-                noise += (1 - self.theta) * self.previous * ~start[:, None]
+                noise += (1 - self.theta) * beside(self.previous, action) * ~start[:, None]
             self.previous = noise
         if self.clip is not None:
             noise = noise.clip(-self.clip, self.clip)
-        noisy: np.ndarray = np.minimum(np.maximum(action + noise, -1), 1)
-        return noisy
+        return (action + noise).clip(-1, 1)

@@ -1,5 +1,7 @@
 """The `data` settings: which environment, how many, and how it is evaluated."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +15,7 @@ from lightning_rl.data.stream import TransitionStream
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.pooling import worker_count
 from lightning_rl.envs.spec import NORMALIZATIONS, EnvSpec
+from lightning_rl.envs.tensor_vector import TensorVector
 from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError, notice
 from lightning_rl.machine import usable_cores
@@ -24,7 +27,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
 
     Args:
         env: A Gymnasium id, `package.module:Name` or `file.py:Name`. In Python also a callable, an
-            `Env` or a `VectorEnv`.
+            `Env` or a `VectorEnv`. A vector may take and return tensors.
         env_kwargs: Arguments of the environment.
         wrappers: Gymnasium wrappers, innermost first: names or `{class_path, init_args}`.
         num_envs: Environments on each rank.
@@ -109,6 +112,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         if not isinstance(eval_env_kwargs or {}, dict):
             raise InputError(f"data.eval_env_kwargs: expected a mapping, got {eval_env_kwargs!r}.")
         self.eval_recipe = self.eval_recipe.with_kwargs(eval_env_kwargs or {})
+        self._has_eval_kwargs = bool(eval_env_kwargs)
         requested_cap = checks.optional_count("data.eval_max_steps", eval_max_steps)
         self.eval_cap = episode_cap(self.eval_recipe, requested_cap)
         modes = ("auto", "sync", "async")
@@ -119,6 +123,11 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self.envs: Environments | None = None
         self.eval_envs: Environments | None = None
         self.stream: TransitionStream | None = None
+
+    @property
+    def tensors(self) -> TensorVector | None:
+        """The open training environments, if they take and return tensors."""
+        return None if self.envs is None else self.envs.tensors
 
     def open(self, seed: int, rank: int = 0, processes: int = 1) -> EnvSpec:
         """Build and reset the environments for training, and those for evaluation."""
@@ -135,17 +144,16 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         envs.use_observed_mask(True)
         envs.reset(stream_seed("training", seed, rank))
         spec = envs.spec(**{name: getattr(self, name) for name in NORMALIZATIONS})
-        spec = replace(spec, critic_only=self.critic_only, actor_only=self.actor_only)
+        spec = replace(spec, **self._hidden_keys(spec))
         if rank == 0 and self.recipe.has_wrapper(gym.wrappers.NormalizeObservation):
             notice(
                 "Warning: the statistics of NormalizeObservation reach neither evaluation nor "
                 "predict. Use data.normalize_obs instead."
             )
-        if (
-            self.eval_episodes
-            and self.eval_recipe.source is self.recipe.source
-            and self.recipe.is_instance
-        ):
+        same_source = self.eval_recipe.source is self.recipe.source
+        if self.eval_episodes and self.tensors and same_source and not self._has_eval_kwargs:
+            self.eval_envs = envs  # some simulators allow only one instance in a process
+        elif self.eval_episodes and same_source and self.recipe.is_instance:
             if rank == 0:
                 notice("Evaluation is off: a lone instance is never copied. Pass eval_env= too.")
         elif self.eval_episodes:
@@ -167,6 +175,17 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             )
         return self.eval_envs
 
+    @contextlib.contextmanager
+    def evaluating(self, seed: int) -> Iterator[Environments]:
+        """The environments for one evaluation, which a tensor environment's training lends.
+
+        Training goes on from `seed`, if its episodes cannot be continued afterwards.
+        """
+        envs = self.open_evaluation()
+        borrowed = self.stream if envs is self.envs else None
+        with borrowed.collector.lent(seed) if borrowed is not None else contextlib.nullcontext():
+            yield envs
+
     def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
         """One evaluation environment, wrapped and stacked as the policy expects."""
         env = self.eval_recipe.build(render_mode)
@@ -183,7 +202,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             if opened[0] is not None:
                 opened[0].close()
         finally:
-            if opened[1] is not None:
+            if opened[1] is not None and opened[1] is not opened[0]:
                 opened[1].close()
 
     def train_dataloader(self) -> TransitionStream | None:
@@ -194,8 +213,17 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         return [self.eval_episodes]
 
     def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
-        """A rollout stays in NumPy. Only what an update needs is moved."""
+        """A rollout stays where it is. Only what an update needs is moved."""
         return batch
+
+    def _hidden_keys(self, spec: EnvSpec) -> dict[str, Any]:
+        """A simulator's own groups, `actor` or `policy` and `critic`, count unless keys are set."""
+        space = spec.observation_space
+        keys = list(space) if self.tensors and isinstance(space, gym.spaces.Dict) else []
+        for_actor = [key for key in keys if key in ("actor", "policy")]
+        if for_actor and "critic" in keys and not (self.critic_only or self.actor_only):
+            return {"critic_only": ["critic"], "actor_only": for_actor}
+        return {"critic_only": self.critic_only, "actor_only": self.actor_only}
 
     def _worker_count(self, processes: int = 1) -> int:
         """`processes` are the ranks that share this machine's cores."""

@@ -1,11 +1,11 @@
 """Reward normalization."""
 
-import torch
 from torch import Tensor, nn
 
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.functional import running_returns
 from lightning_rl.policy.normalizer import CLIP, Normalizer, Summation
+from lightning_rl.transfers import upload
 
 
 class RewardScaler(nn.Module):
@@ -21,16 +21,14 @@ class RewardScaler(nn.Module):
 
     def update(self, rollout: Rollout, summed: Summation | None = None) -> None:
         """Add a rollout's running returns to the statistics."""
-        arrays = (rollout.reward, rollout.start, rollout.valid)
-        reward, start, valid = (
-            torch.as_tensor(x, device=self.normalizer.scale.device) for x in arrays
-        )
-        carried = torch.as_tensor(
-            0.0 if self.returns is None else self.returns, device=reward.device
-        )
-        so_far = carried * ~start[0]
+        device = self.normalizer.scale.device
+        reward, start = (upload(rollout.stored(name), device) for name in ("reward", "start"))
+        so_far = (0.0 if self.returns is None else upload(self.returns, device)) * ~start[0]
         returns, self.returns = running_returns(reward.double(), start[1:], so_far, self.gamma)
-        self.normalizer.update(returns[valid], summed)
+        valid = rollout.valid
+        self.normalizer.update(
+            returns.flatten() if valid.all() else returns[upload(valid, device)], summed
+        )
 
     def forward(self, reward: Tensor) -> Tensor:
         return (reward * self.normalizer.scale).clamp(-CLIP, CLIP)

@@ -1,16 +1,18 @@
 """One batch of the training loop: as the collector records it, and as a learner takes it."""
 
+import copy
 import math
 import mmap
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_rl.envs.spaces import Leaves
+from lightning_rl.transfers import download, is_host, upload
 
 _LAZY_BYTES = 2**20
 
@@ -49,6 +51,11 @@ class Experience(NamedTuple):
         """`[time, env]`, true where an episode was cut short, and so still has a value."""
         return self.done & ~self.terminated
 
+    @property
+    def starts_anew(self) -> bool:
+        """Whether every environment begins an episode, which ends any that was in progress."""
+        return bool(self.start[0].all())
+
 
 class Episode(NamedTuple):
     """A finished episode. Its reward is raw."""
@@ -75,6 +82,16 @@ class EpisodeTotals(NamedTuple):
     reward: np.ndarray
     length: np.ndarray
     success: np.ndarray
+
+
+class Outcomes(Protocol):
+    """What the logs take from a rollout."""
+
+    @property
+    def episodes(self) -> list[Episode]: ...
+
+    @property
+    def info(self) -> dict[str, list[float]]: ...
 
 
 @dataclass(init=False)
@@ -144,6 +161,21 @@ class Rollout:
         return self.start[1:]
 
     @property
+    def size(self) -> int:
+        """How many steps it holds."""
+        return math.prod(self.stored("reward").shape)
+
+    @property
+    def starts_anew(self) -> bool:
+        """Whether every environment begins an episode, which ends any that was in progress."""
+        return all(self.start[0].tolist())
+
+    @property
+    def outcomes(self) -> Outcomes:
+        """Its `episodes` and `info`."""
+        return self
+
+    @property
     def finals(self) -> dict[tuple[int, int], Leaves]:
         """The rows of `final_obs` where an episode ended, by `(time, env)`."""
         if self._finals is None:
@@ -181,16 +213,29 @@ class Rollout:
     def info(self, info: dict[str, list[float]]) -> None:
         self._info = info
 
+    def stored(self, field: str) -> Any:
+        """A field where it lies, which for a tensor environment's rollout is on its device."""
+        return getattr(self, field)
+
+    def with_reward(self, reward: Tensor) -> Self:
+        """The same steps with other `[time, env]` rewards."""
+        changed = copy.copy(self)
+        changed.reward = download(reward.double())
+        return changed
+
     def to(self, device: torch.device) -> Experience:
         """The tensors that a learner takes."""
-        on_host = torch.device(device).type == "cpu"
+        device = torch.device(device)
+        on_host = is_host(device)
 
         def moved(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array) if on_host else torch.from_numpy(array).to(device)
+            return torch.from_numpy(array) if on_host else upload(array, device)
 
         obs = {name: moved(x) for name, x in self.obs.items()}
         if on_host:
             final_obs = {name: moved(x) for name, x in self.final_obs.items()}
+        elif not self.done.any():
+            final_obs = {name: x[1:] for name, x in obs.items()}
         else:  # few rows mean anything, so only those travel
             ended = self.done.nonzero()
             places = tuple(moved(np.stack(ended)))

@@ -52,10 +52,9 @@ class Deployed(nn.Module):
         if _takes_mask(policy):
             obs[MASK] = rest.pop(0)
         elif (observed := policy.observed_mask) is not None:
-            parts = torch.cat(observed.parts(obs), 1).split(observed.sizes, 1)
-            obs[MASK] = torch.cat([part | ~part.any(1, keepdim=True) for part in parts], 1)
+            obs[MASK] = observed.read(obs)
         unscaled, state = policy.act(obs, tuple(rest) or None)
-        action = policy.actions.to_env_tensor(unscaled)
+        action = policy.actions.to_env(unscaled)
         return (action, *state) if state else action
 
 

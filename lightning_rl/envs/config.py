@@ -10,10 +10,10 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import VectorEnv, VectorWrapper
 
 from lightning_rl import checks
-from lightning_rl.envs import atari, conformance
+from lightning_rl.envs import atari, conformance, simulators
 from lightning_rl.envs.registry import find_registered, is_id
 from lightning_rl.envs.rendering import MujocoView, prepare_rendering
 from lightning_rl.envs.wrappers import ActionRepeat, Pixels, pixel_options
@@ -111,6 +111,14 @@ class EnvConfig:
         """Whether training steps ale-py's own vector."""
         return bool(self.atari and self.atari.get("native"))
 
+    @property
+    def needs_count(self) -> bool:
+        """Whether it is built by a function or class whose `num_envs` has no default."""
+        if self.is_instance or isinstance(self.source, EnvSpec):
+            return False
+        count = _parameters(self._creator()).get("num_envs")
+        return count is not None and count.default is count.empty
+
     def has_wrapper(self, kind: type) -> bool:
         """Whether `data.wrappers` names this class."""
         return any(_wrapper(entry)[0] is kind for entry in self.wrappers)
@@ -124,21 +132,17 @@ class EnvConfig:
         """This config with some of the environment's arguments replaced."""
         return replace(self, kwargs={**self.kwargs, **kwargs})
 
-    def build(self, render_mode: str | None = None) -> gym.Env[Any, Any] | VectorEnv:
-        """Make the environment and wrap it. A user's vector environment comes back as it is."""
+    def build(
+        self, render_mode: str | None = None, count: int = 1
+    ) -> gym.Env[Any, Any] | VectorEnv:
+        """Make one environment and wrap it, or a vector of `count` if the source makes vectors."""
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         if self.pixels or render_mode:
             render_mode = "rgb_array" if self.pixels else render_mode
             prepare_rendering()
-        env = self._construct(render_mode)
+        env = simulators.as_vector(self._construct(render_mode, count))
         if isinstance(env, VectorEnv):
-            for name in ("wrappers", "max_episode_steps", "pixels", "atari", "action_repeat"):
-                if getattr(self, name) != getattr(EnvConfig, name):
-                    raise InputError(
-                        f"data.{name}: cannot be applied to a VectorEnv. Apply it to the "
-                        "environments inside, or give a function that returns one environment."
-                    )
-            return env
+            return self._wrap_vector(env)
         conformance.check_class(env)
         wrapped: gym.Env[Any, Any] = env if self.is_simulator else conformance.FirstCalls(env)
         if render_mode == "rgb_array" and hasattr(env.unwrapped, "mujoco_renderer"):
@@ -171,7 +175,25 @@ class EnvConfig:
             )
         return atari.NativeGames({**self.source.kwargs, **self.kwargs}, count, self.atari)
 
-    def _construct(self, render_mode: str | None) -> Any:
+    def _wrap_vector(self, env: VectorEnv) -> VectorEnv:
+        wrappers = [_wrapper(entry) for entry in self.wrappers]
+        fit = all(inspect.isclass(one) and issubclass(one, VectorWrapper) for one, _ in wrappers)
+        for name in ("max_episode_steps", "pixels", "atari", "action_repeat", "wrappers"):
+            if getattr(self, name) != getattr(EnvConfig, name) and not (name == "wrappers" and fit):
+                raise InputError(
+                    f"data.{name}: cannot be applied to a VectorEnv. Apply it to the "
+                    "environments inside, or give a function that returns one environment."
+                    + " A VectorWrapper can be."
+                    * (name == "wrappers")
+                )
+        for wrap, arguments in wrappers:
+            env = _attempt("data.wrappers", wrap, env, **arguments)
+        return env
+
+    def _creator(self) -> Any:
+        return resolve("data.env", self.source) if isinstance(self.source, str) else self.source
+
+    def _construct(self, render_mode: str | None, count: int) -> Any:
         kwargs = dict(self.kwargs)
         if self.is_instance:
             if kwargs:
@@ -186,24 +208,32 @@ class EnvConfig:
             check_arguments("data.env_kwargs", create, kwargs)
             if render_mode:
                 kwargs["render_mode"] = render_mode
+            makes_many = simulators.is_maniskill(create) and not self.wrappers
+            if count > 1 and (makes_many or "num_envs" in _parameters(create)):
+                return _attempt("data.env", gym.make, self.source, **{"num_envs": count, **kwargs})
             # The checks and the time limit are added by `build`, in its own order.
             bare = replace(self.source, order_enforce=False, max_episode_steps=None)
             with _without_advice(self.is_mujoco and "xml_file" not in kwargs):
                 return _attempt("data.env", gym.make, bare, disable_env_checker=True, **kwargs)
-        create = resolve("data.env", self.source) if isinstance(self.source, str) else self.source
+        create = self._creator()
         check_arguments("data.env_kwargs", create, kwargs)
-        if render_mode and _takes(create, "render_mode"):
+        if render_mode and "render_mode" in _parameters(create):
             kwargs["render_mode"] = render_mode
+        # A `num_envs` that has a default keeps it, unless `data.num_envs` asks for more than one.
+        if self.needs_count or (count > 1 and "num_envs" in _parameters(create)):
+            kwargs.setdefault("num_envs", count)
         return _attempt("data.env", create, **kwargs) if callable(create) else create
 
 
 def _source(env: Any) -> Any:
     if isinstance(env, str):
         if not PLACEHOLDER.fullmatch(env) and is_id(env):
-            return find_registered(env.strip())
+            find = simulators.MjlabTask.find if env.startswith("mjlab:") else find_registered
+            return find(env.strip())
         found = resolve("data.env", env)
         # A name travels to a worker better than a file's class, but no worker runs the script.
         return env if callable(found) and not env.startswith("__main__") else found
+    env = simulators.as_vector(env)
     if not callable(env) and not isinstance(env, VectorEnv | EnvSpec):
         if env is None or isinstance(env, int | float | list | dict):
             raise InputError(f"data.env: expected an id such as Pendulum-v1, got {env!r}.")
@@ -231,9 +261,11 @@ def _require_room_for_frame(setting: str, size: int) -> None:
     require_memory([Need(setting, f"a frame of {size:,} by {size:,} pixels", arrays * size**2)])
 
 
-def _takes(create: Any, argument: str) -> bool:
-    target = create.__init__ if inspect.isclass(create) else create
-    return argument in inspect.signature(target).parameters
+def _parameters(create: Any) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(create.__init__ if inspect.isclass(create) else create).parameters
+    except (TypeError, ValueError):  # as for a class from C++
+        return {}
 
 
 def _attempt(setting: str, create: Any, /, *args: Any, **kwargs: Any) -> Any:

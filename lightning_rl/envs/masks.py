@@ -1,13 +1,15 @@
 """Action masks: one boolean for each value of each part of an action, true where it is legal."""
 
 import math
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from lightning_rl.envs.spaces import Layout, Leaves, action_choices
-from lightning_rl.envs.values import MisfitError
+from lightning_rl.envs.spaces import Layout, action_choices
+from lightning_rl.envs.values import MisfitError, namespace
 
 MASK_KEY = "action_mask"
 """The key of the mask in `info`, or in a Dict observation."""
@@ -59,16 +61,18 @@ class ObservedMask:
         ]
         fits = sum(math.prod(leaf.shape) for leaf in leaves) == frame_stack * sum(self.sizes)
         self.names = [leaf.name for leaf in leaves if fits]
-        self._starts = np.cumsum([0, *self.sizes[:-1]])
 
-    def parts(self, obs: Any) -> list[Any]:
-        """Each of its leaves as `[batch, entry]` booleans, from arrays or tensors."""
+    def read(self, obs: Mapping[str, Any]) -> Any:
+        """`[batch, choice]`, from arrays or tensors.
+
+        Zeros alone, as an agent gets out of its turn, forbid nothing.
+        """
         frames = [obs[name][:, -1] if self.stacked else obs[name] for name in self.names]
-        return [x.reshape(x.shape[0], -1) > 0 for x in frames]
+        join = namespace(frames[0]).concatenate
+        mask = join([x.reshape(x.shape[0], -1) > 0 for x in frames], 1)
+        return join([part | ~part.any(1)[:, None] for part in mask_parts(mask, self.sizes)], 1)
 
-    def read(self, obs: Leaves) -> np.ndarray:
-        """`[batch, choice]`. Zeros alone, as an agent gets out of its turn, forbid nothing."""
-        mask = np.concatenate(self.parts(obs), 1)
-        has_legal = np.logical_or.reduceat(mask, self._starts, axis=1)
-        legal: np.ndarray = mask | ~has_legal.repeat(self.sizes, 1)
-        return legal
+
+def mask_parts(mask: Any, sizes: Sequence[int]) -> list[Any]:
+    """The entries of each part of the action, from a `[..., choice]` array or tensor."""
+    return [mask[..., start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]

@@ -10,8 +10,11 @@ from gymnasium import spaces
 from lightning_rl.envs.values import MisfitError, numbers, refuse_entries
 from lightning_rl.errors import InputError
 
-Leaves = dict[str, np.ndarray]
-"""An observation, or a batch of them, with one array for each leaf of its space."""
+Leaves = dict[str, Any]
+"""An observation, or a batch of them, with one array for each leaf of its space.
+
+The arrays are NumPy's, except that those of a tensor environment are tensors.
+"""
 
 SINGLE = "obs"
 """The leaf of an observation that is not nested."""

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 from gymnasium import Space
 
 from lightning_rl.envs.spaces import Leaves
@@ -13,9 +12,14 @@ SUCCESS = "is_success"
 LIFE_LOST = "<life lost>"
 """The `info` key that marks an end for learning, in a game that goes on."""
 
+FINAL_LOST = "<final observation lost>"
+"""The `info` key that marks a time limit whose final observation a simulator did not give."""
+
 
 class Step(NamedTuple):
     """One step of every environment. Each array is `[env, ...]`, and is never written again.
+
+    A tensor environment's step holds tensors in place of the arrays.
 
     Attributes:
         obs: What the next action is chosen from. After an episode ends, the next one's first.
@@ -33,16 +37,16 @@ class Step(NamedTuple):
     """
 
     obs: Leaves
-    reward: np.ndarray
-    info: dict[str, np.ndarray]
+    reward: Any
+    info: dict[str, Any]
     final_obs: Leaves
     any_ended: bool
-    terminated: np.ndarray
-    truncated: np.ndarray
-    done: np.ndarray
-    life_lost: np.ndarray
-    valid: np.ndarray
-    success: np.ndarray
+    terminated: Any
+    truncated: Any
+    done: Any
+    life_lost: Any
+    valid: Any
+    success: Any
 
 
 class Vector(Protocol):
@@ -61,12 +65,12 @@ class Vector(Protocol):
     count: int
     observation_space: Space[Any]
     action_space: Space[Any]
-    resetting: np.ndarray | None
+    resetting: Any
 
     def reset(self, seed: int) -> Leaves:
         """Start every environment anew, with seeds that count up from `seed`."""
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: Any) -> Step:
         """Step every environment."""
 
     def save(self) -> list[Any]:

@@ -11,11 +11,15 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from lightning_rl.envs.masks import MASK_KEY, flat_mask
 from lightning_rl.envs.spaces import MASK, Layout, Leaves, action_choices
 from lightning_rl.envs.step import LIFE_LOST, SUCCESS, Step
-from lightning_rl.envs.values import MisfitError, info_number, numbers
+from lightning_rl.envs.values import MisfitError, info_number, is_tensor, numbers
 from lightning_rl.errors import first_line
 
 Info = dict[str, Any] | Sequence[dict[str, Any]]
 """Gymnasium's dictionary of arrays and their masks, or one dictionary for each environment."""
+
+
+class ReturnsTensors(Exception):
+    """The vector's observations are tensors, so it needs the adapter for those."""
 
 
 class UserVector:
@@ -32,12 +36,12 @@ class UserVector:
         prefix = "" if self._is_older else "single_"
         self.observation_space: Space[Any] = getattr(vector, f"{prefix}observation_space")
         self.action_space: Space[Any] = getattr(vector, f"{prefix}action_space")
-        self.resetting: np.ndarray | None = None
+        self.resetting: Any = None
         self._layout = Layout(self.observation_space)
         inner = vector.unwrapped
         mode = getattr(inner, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
         usual = AutoresetMode.SAME_STEP if self._is_older else AutoresetMode.NEXT_STEP
-        self._mode = AutoresetMode(mode or usual)
+        self._mode, self._declares_mode = AutoresetMode(mode or usual), bool(mode)
         # Other vectors may ignore a reset mask, and restart every episode.
         self._resets_by_mask = self._mode is AutoresetMode.DISABLED or (
             type(vector) is SyncVectorEnv
@@ -51,6 +55,8 @@ class UserVector:
     def reset(self, seed: int) -> Leaves:
         """Start every environment anew, with seeds that count up from `seed`."""
         observation, info = self._call(self._vector.reset, seed=seed)
+        if is_tensor(self._layout.leaves[0].find(observation)) and not self._is_older:
+            raise ReturnsTensors
         reported = self._mask_size > 0 and self._column(info, MASK_KEY) is not None
         self._masked = reported or self._action_masks is not None
         self.resetting = None
@@ -69,7 +75,7 @@ class UserVector:
             )
             raise MisfitError("a value", "an observation", reason) from error
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: Any) -> Step:
         """Step every environment."""
         observation, reward, terminated, truncated, info = self._call(self._vector.step, actions)
         reward = self._row(reward, "reward", np.float64)
@@ -144,7 +150,7 @@ class UserVector:
         """The last observations of the episodes that the vector has already reset."""
         final_obs = {name: x.copy() for name, x in obs.items()}
         if self._masked:
-            final_obs[MASK] = self._masks(self._column(_final_info(info), MASK_KEY))
+            final_obs[MASK] = self._masks(self._column(final_info(info), MASK_KEY))
         column = self._column(info, "terminal_observation" if self._is_older else "final_obs")
         if column is None and self._is_older:  # an agent is out, and the game goes on
             return final_obs
@@ -181,7 +187,7 @@ class UserVector:
     def _numbers(self, info: Info, key: str, rows: np.ndarray | None = None) -> np.ndarray:
         """The values of one key from the step that was taken, with NaN where there are none."""
         values = self._absent
-        for part in (info, _final_info(info)):
+        for part in (info, final_info(info)):
             if (column := self._column(part, key)) is None:
                 continue
             given, present = column
@@ -204,7 +210,8 @@ class UserVector:
         return (given, present) if present.any() else None
 
 
-def _final_info(info: Info) -> Info:
+def final_info(info: Any) -> Any:
+    """What a vector that resets in the same step reported for the step itself."""
     return info.get("final_info", {}) if isinstance(info, dict) else {}
 
 

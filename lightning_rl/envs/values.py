@@ -1,5 +1,6 @@
 """Reading the numbers that an environment returns, whatever their type."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -75,3 +76,13 @@ def refuse_entries(
     if wrong.any():
         index = tuple(np.argwhere(wrong)[0].tolist())
         raise MisfitError(array[index], place, reason, index[0] if batched else None)
+
+
+def is_tensor(value: Any) -> bool:
+    """Whether `value` is torch's. A worker never imports torch for the sake of asking."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def namespace(array: Any) -> Any:
+    """NumPy or torch, for the functions that both have, such as `where` and `concatenate`."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]

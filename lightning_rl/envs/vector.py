@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
-import numpy as np
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
@@ -20,11 +19,14 @@ from lightning_rl.envs.spaces import MASK, Layout, Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.envs.stacking import first_stacks, stack_step
 from lightning_rl.envs.step import Step, Vector
-from lightning_rl.envs.user_vector import UserVector
-from lightning_rl.envs.values import MisfitError
+from lightning_rl.envs.user_vector import ReturnsTensors, UserVector
+from lightning_rl.envs.values import MisfitError, numbers
 from lightning_rl.envs.workers import Workers
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.limits import Need, require_memory
+
+if TYPE_CHECKING:
+    from lightning_rl.envs.tensor_vector import TensorVector
 
 # The least that one more environment takes: in Python alone, with a simulator, and in a worker.
 _ENV_BYTES, _SIMULATOR_BYTES, _WORKER_BYTES = 2_000, 500_000, 20_000_000
@@ -47,6 +49,7 @@ class Environments:
         first: The first environment that was built, or the user's vector.
         workers: How many processes were started.
         obs: What the next actions are chosen from.
+        tensors: The adapter of a tensor environment, from its first reset on. Otherwise None.
     """
 
     def __init__(
@@ -61,10 +64,14 @@ class Environments:
         render_mode: str | None = None,
     ) -> None:
         self.recipe, self._evaluating = recipe, single_episode
+        self._vector_options = (log_info, resume_env)
+        self.tensors: TensorVector | None = None
         native = recipe.is_native and not single_episode
         if native:
             _require_room(recipe, count)
-        self.first = first = recipe.build_native(count) if native else recipe.build(render_mode)
+        self.first = first = (
+            recipe.build_native(count) if native else recipe.build(render_mode, count)
+        )
         self.came_as_vector = isinstance(first, VectorEnv)
         self.workers = 0 if self.came_as_vector else min(workers, count)
         self.vector: Vector
@@ -118,8 +125,8 @@ class Environments:
     def reset(self, seed: int, at: int = 0) -> Leaves:
         """Start every environment anew, with seeds that count up from `seed`."""
         try:
-            frames = self.vector.reset(seed)
-            self._screen.check_obs(frames)
+            frames = self._first_frames(seed)
+            self._screen.check_obs({name: numbers(x, name) for name, x in frames.items()})
         except (MisfitError, NoLegalActionError) as error:
             raise self._explained(error, at) from None
         self.obs = first_stacks(frames, self._depth) if self._depth > 1 else frames
@@ -127,16 +134,20 @@ class Environments:
         self.use_observed_mask(self._may_observe_mask)
         return self.obs
 
-    def step(self, actions: np.ndarray, at: int) -> Step:
-        """Step every environment. `at` is the step count that errors give."""
+    def step(self, actions: Any, at: int) -> Step:
+        """Step every environment. `at` is the step count that errors give.
+
+        The values in tensors are checked later, when the host reads them anyway.
+        """
         try:
             step = self.vector.step(actions)
-            self._screen.check_step(step, self.vector.resetting)
+            if self.tensors is None:
+                self._screen.check_step(step, self.vector.resetting)
         except (MisfitError, NoLegalActionError) as error:
             raise self._explained(error, at) from None
         if step.any_ended and MASK in step.obs:
             masks = step.final_obs[MASK]
-            masks[~masks.any(1)] = True  # where a game is over, it is usual that nothing is legal
+            masks |= ~masks.any(1)[:, None]  # where a game is over, nothing may be legal
         if self._depth > 1:
             step = stack_step(self.obs, step)
         if self._mask_in_obs:
@@ -157,12 +168,23 @@ class Environments:
         if reason := self.vector.restore(state["episodes"]):
             return reason
         self.obs, self.vector.resetting = state["obs"], state["resetting"]
+        if self.tensors is not None:
+            self.obs = self.tensors.take_back(self.obs, self._depth > 1)
         return None
 
     def close(self) -> None:
         """Close what was built here. An instance that the user gave stays open."""
         if not self.recipe.is_instance:
             self.vector.close()
+
+    def _first_frames(self, seed: int) -> Leaves:
+        try:
+            return self.vector.reset(seed)
+        except ReturnsTensors:
+            from lightning_rl.envs.tensor_vector import TensorVector
+
+            self.vector = self.tensors = TensorVector(self.first, *self._vector_options)
+        return self.vector.reset(seed)
 
     def _explained(self, error: MisfitError | NoLegalActionError, at: int) -> Exception:
         when = f"at step {at}" + (" of an evaluation episode" if self._evaluating else "")

@@ -48,8 +48,12 @@ class Evaluator(LightningModule):
         seed = stream_seed("evaluation" if trainer.state.fn == "fit" else "validation", seed)
         rank, ranks = trainer.global_rank, trainer.world_size
         share = range(episodes * rank // ranks, episodes * (rank + 1) // ranks)
-        with own_random_streams(seed), torch.autocast(self.device.type, enabled=False):
-            envs, greedy = data.open_evaluation(), data.eval_deterministic
+        with (
+            own_random_streams(seed),
+            torch.autocast(self.device.type, enabled=False),
+            data.evaluating(stream_seed("training", host.seed, rank, trainer.global_step)) as envs,
+        ):
+            greedy = data.eval_deterministic
             mine = play_episodes(
                 self.policy, envs, share, seed, greedy, data.eval_cap, host.on_evaluation_step
             )
@@ -72,13 +76,16 @@ class Evaluator(LightningModule):
 @contextlib.contextmanager
 def own_random_streams(seed: int) -> Iterator[None]:
     """Seed the global generators for a block and put them back, as an environment may use them."""
-    python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    python, numpy = random.getstate(), np.random.get_state()
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     random.seed(seed)
     np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
     try:
-        yield
+        with torch.random.fork_rng(gpus):
+            torch.default_generator.manual_seed(seed)
+            for gpu in gpus:
+                torch.cuda.default_generators[gpu].manual_seed(seed)
+            yield
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
-        torch.set_rng_state(cpu)

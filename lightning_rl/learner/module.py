@@ -40,6 +40,8 @@ class Learner(RemembersArguments, Evaluator):
         player: Acts with the policy.
         collector: Steps the environments.
         updater: Runs each update, eagerly or compiled, and keeps its metrics.
+        defers_reads: Whether the loop stays on the device, and the host reads only when it must.
+            That is so on a GPU, and with a tensor environment anywhere.
         steps_per_rollout: How many vector steps one batch of the training loop holds.
     """
 
@@ -53,6 +55,7 @@ class Learner(RemembersArguments, Evaluator):
     collector: Collector
     steps_per_rollout: int
     footprint: Footprint
+    defers_reads = False
 
     def __init__(self, optimizer: ComponentLike) -> None:
         super().__init__()

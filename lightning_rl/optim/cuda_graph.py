@@ -16,20 +16,24 @@ class CudaGraphs:
     """Captures one graph for each combination of input shapes and flags.
 
     `mutable` lists what the function changes. Warming up leaves those tensors and the random
-    streams as they were, so a capture in mid-run or after a resume changes no result.
+    streams as they were, so a capture in mid-run or after a resume changes no result. The function
+    returns a flat tuple. `name` says what it is, should it turn out not to be capturable.
     """
 
-    def __init__(self, function: Callable[..., Any], mutable: Sequence[Tensor]) -> None:
-        self._function, self._mutable = function, mutable
+    def __init__(
+        self, function: Callable[..., Any], mutable: Sequence[Tensor] = (), name: str = "The update"
+    ) -> None:
+        self._function, self._mutable, self._name = function, mutable, name
         self._capturable = True
         self._graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[Any], Any]] = {}
-        self._loaded: dict[Any, list[Any]] = {}
+        self._loaded: dict[Any, list[tuple[Any, int]]] = {}
 
     def __call__(self, owner: Any, *inputs: Any) -> Any:
         if not self._capturable:
             return self._function(owner, *inputs)
         leaves, structure = pytree.tree_flatten(inputs)
         key = tuple((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves)
+        versions = [(x, x._version if isinstance(x, Tensor) else 0) for x in leaves]
         if key not in self._graphs:
             static = [x.clone() if isinstance(x, Tensor) else x for x in leaves]
             arguments = (owner, *pytree.tree_unflatten(static, structure))
@@ -38,16 +42,17 @@ class CudaGraphs:
             except RuntimeError as error:
                 self._capturable = False
                 result = self._function(owner, *inputs)  # what cannot compile or run raises here
-                notice(f"The update runs without a CUDA graph: {first_line(error)[:160]}")
+                notice(f"{self._name} runs without a CUDA graph: {first_line(error)[:160]}")
                 return result
-            self._graphs[key], self._loaded[key] = (graph, static, outputs), leaves
+            self._graphs[key], self._loaded[key] = (graph, static, outputs), versions
         graph, static, outputs = self._graphs[key]
-        for slot, new, old in zip(static, leaves, self._loaded[key], strict=True):
-            if isinstance(new, Tensor) and new is not old:  # a rollout serves many minibatches
-                slot.copy_(new)
-        self._loaded[key] = leaves
+        for slot, new, old in zip(static, versions, self._loaded[key], strict=True):
+            # A rollout serves many minibatches, and is copied in once.
+            if isinstance(slot, Tensor) and (new[0] is not old[0] or new[1] != old[1]):
+                slot.copy_(new[0])
+        self._loaded[key] = versions
         graph.replay()
-        return pytree.tree_map_only(Tensor, Tensor.clone, outputs)
+        return tuple(x.clone() if isinstance(x, Tensor) else x for x in outputs)
 
     def _capture(self, arguments: tuple[Any, ...]) -> tuple[torch.cuda.CUDAGraph, Any]:
         saved = [tensor.detach().clone() for tensor in self._mutable]

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import logging
 import types
 import warnings
@@ -14,6 +15,8 @@ from torch import Tensor
 
 from lightning_rl.errors import first_line, notice
 from lightning_rl.optim.cuda_graph import CudaGraphs
+
+Loop = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _GRAPHS_PER_SHAPE = 2
 
@@ -53,22 +56,30 @@ class FastPath:
         self.compiled = False
         self._functions.clear()
 
-    def run(self, method: Any, *inputs: Any) -> Any:
-        """Call a bound method on tensors, in tuples and dicts."""
+    def run(self, method: Any, *inputs: Any, loop: Loop | None = None) -> Any:
+        """Call a bound method on tensors, in tuples and dicts.
+
+        `loop` makes a function that calls it several times. It is compiled once, and a CUDA graph
+        holds all the calls.
+        """
+        eager = functools.partial(loop(method.__func__), method.__self__) if loop else method
         if not self.compiled:
-            return method(*inputs)
+            return eager(*inputs)
         try:
             function = self._functions.get(method.__func__)
             if function is not None:
                 return function(method.__self__, *inputs)
             self.say("Compiling the update: up to a minute, or a few seconds from the cache.")
             with self.while_compiling(), quiet_compiler():
-                function = self._functions[method.__func__] = self._compile(method.__func__)
+                function = self._compile(method.__func__)
+                function = loop(function) if loop else function
+                function = CudaGraphs(function, self.mutable) if self.graphed else function
+                self._functions[method.__func__] = function
                 return function(method.__self__, *inputs)
         except _compiler_errors() as error:
             # Nothing has run: a graph is whole before its first operation.
             reason = _explain(error)
-        result = method(*inputs)  # a plain bug raises here, with its ordinary traceback
+        result = eager(*inputs)  # a plain bug raises here, with its ordinary traceback
         self.give_up(reason)
         return result
 
@@ -102,8 +113,7 @@ class FastPath:
             function.__defaults__,
             function.__closure__,
         )
-        compiled = torch.compile(own, fullgraph=True, dynamic=False, backend=backend)
-        return CudaGraphs(compiled, self.mutable) if self.graphed else compiled
+        return torch.compile(own, fullgraph=True, dynamic=False, backend=backend)
 
 
 def _compiler_errors() -> tuple[type[Exception], ...]:

@@ -1,4 +1,4 @@
-"""Adam, AdamW and RMSprop in a form that compiles into the update's graph.
+"""Adam, AdamW, RMSprop and loss scaling, in a form that compiles into the update's graph.
 
 A rule works on the stock optimizer's own state, so Lightning saves and restores it, and a run can
 change between the compiled and the eager path. torch's functional forms compile too, but then
@@ -93,6 +93,25 @@ class RMSpropRule(GroupRule):
             if self.settings["momentum"]:
                 change = state["momentum_buffer"].mul_(self.settings["momentum"]).add_(change)
             parameter.sub_(self.lr * change)
+
+
+class LossScale:
+    """The dynamic loss scale of Micikevicius et al. (2018), on a `GradScaler`'s own tensors."""
+
+    def __init__(self, scaler: Any, device: torch.device) -> None:
+        scaler.scale(torch.zeros((), device=device))  # it makes its tensors at its first use
+        self.factor: Tensor = scaler._scale
+        self.good_steps: Tensor = scaler._growth_tracker
+        self.growth, self.backoff = scaler.get_growth_factor(), scaler.get_backoff_factor()
+        self.interval = scaler.get_growth_interval()
+
+    def update(self, finite: Tensor) -> None:
+        """Lower the scale after an overflow, and raise it after `interval` steps without one."""
+        good = (self.good_steps + 1) * finite
+        grown = self.factor * self.growth
+        grown = torch.where((good == self.interval) & grown.isfinite(), grown, self.factor)
+        self.factor.copy_(torch.where(finite, grown, self.factor * self.backoff))
+        self.good_steps.copy_(good % self.interval)
 
 
 _RULES: dict[type, Any] = {Adam: AdamRule, AdamW: AdamRule, RMSprop: RMSpropRule}

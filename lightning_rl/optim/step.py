@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributed import _functional_collectives as collectives
 from torch.optim import Optimizer
 
-from lightning_rl.optim.rules import GroupRule, make_rules
+from lightning_rl.optim.rules import GroupRule, LossScale, make_rules
 
 
 class GradientStep:
@@ -21,7 +21,7 @@ class GradientStep:
         ranks: How many processes share the step.
         backward: Lightning's `manual_backward`.
         step: The `step` of Lightning's wrapper, which applies the precision plugin.
-        loss_scale: The factor by which 16-bit training has multiplied the loss.
+        scaler: That of 16-bit training, which owns the loss's scale on both paths.
     """
 
     def __init__(
@@ -32,39 +32,62 @@ class GradientStep:
         ranks: int,
         backward: Callable[..., None],
         step: Callable[[], object],
-        loss_scale: Callable[[], float] | None,
+        scaler: Any,
     ) -> None:
         self.optimizer = optimizer
         self.parameters = [p for group in optimizer.param_groups for p in group["params"]]
         self.max_norm, self.max_value, self.ranks = max_norm, max_value, ranks
-        self.backward, self.step, self.loss_scale = backward, step, loss_scale
+        self.backward, self.step, self.scaler = backward, step, scaler
         self.rules: list[GroupRule] = []
+        self.state: list[Tensor] = []
+        self._scale: LossScale | None = None
 
     def prepare_to_compile(self) -> None:
-        """Bind the optimizer's state, once it is restored."""
+        """Bind `state`, the tensors of the optimizer and the scaler, once they are restored."""
         self.rules = make_rules(self.optimizer)
+        self._moments = [x for rule in self.rules for state in rule.states for x in state.values()]
+        self.state = list(self._moments)
+        if self.scaler is not None:
+            self._scale = LossScale(self.scaler, self.parameters[0].device)
+            self.state += [self._scale.factor, self._scale.good_steps]
 
     def __call__(self, loss: Tensor) -> Tensor:
         """Descend `loss`, and return the gradient's norm before clipping."""
         if torch.compiler.is_compiling():
-            found = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-            with torch.no_grad():
-                gradients, norm = self._clipped(self._averaged(found), 1.0)
-                start = 0
-                for rule in self.rules:
-                    rule.apply(gradients[start : start + len(rule.parameters)])
-                    start += len(rule.parameters)
-            return norm
+            return self._compiled(loss)
         trained = [p for p in self.parameters if p.requires_grad]
         for parameter in self.parameters:
             parameter.grad = None
         self.backward(loss, inputs=trained)
         found = tuple(torch.zeros_like(p) if p.grad is None else p.grad for p in trained)
-        scale = self.loss_scale() if self.loss_scale else 1.0
+        scale = self.scaler.get_scale() if self.scaler else 1.0
         gradients, norm = self._clipped(self._averaged(found), scale)
         for parameter, gradient in zip(trained, gradients, strict=True):
             parameter.grad = gradient
         self.step()
+        return norm
+
+    def _compiled(self, loss: Tensor) -> Tensor:
+        scale = self._scale
+        loss = loss if scale is None else loss * scale.factor
+        found = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        with torch.no_grad():
+            if scale is None:
+                return self._apply(found)
+            changed = [*self.parameters, *self._moments]
+            before = [x.clone() for x in changed]
+            norm = self._apply([gradient / scale.factor for gradient in found])
+            for x, old in zip(changed, before, strict=True):  # a step that overflowed is undone
+                x.copy_(torch.where(norm.isfinite(), x, old))
+            scale.update(norm.isfinite())
+        return norm
+
+    def _apply(self, found: Sequence[Tensor]) -> Tensor:
+        gradients, norm = self._clipped(self._averaged(found), 1.0)
+        start = 0
+        for rule in self.rules:
+            rule.apply(gradients[start : start + len(rule.parameters)])
+            start += len(rule.parameters)
         return norm
 
     def _averaged(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:

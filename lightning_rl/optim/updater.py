@@ -1,20 +1,23 @@
 """Running a learner's updates: optimizers, schedules, the fast path and the running metrics."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
 from lightning_rl.errors import RunError
 from lightning_rl.optim.fast_path import FastPath
+from lightning_rl.optim.metrics import RunningMeans
 from lightning_rl.optim.optimizers import ROLE
 from lightning_rl.optim.rules import has_rule
 from lightning_rl.optim.schedules import Schedule
 from lightning_rl.optim.step import GradientStep
 
 Metrics = dict[str, Tensor]
+
+_UPDATES_PER_GRAPH = 16
 
 
 class Updater:
@@ -24,6 +27,7 @@ class Updater:
         steps: One for each optimizer.
         rates: The learning rate of each role that a parameter group can have.
         schedules: Every schedule of the learner.
+        deferred: Leave metrics on the device until they are logged or the run is saved.
     """
 
     def __init__(
@@ -31,6 +35,7 @@ class Updater:
         steps: Sequence[GradientStep] = (),
         rates: Mapping[str, Schedule] | None = None,
         schedules: Sequence[Schedule] = (),
+        deferred: bool = False,
     ) -> None:
         self.steps = list(steps)
         self.fast_path = FastPath()
@@ -38,7 +43,7 @@ class Updater:
         groups = [group for step in steps for group in step.optimizer.param_groups]
         following = [(g, rates[g[ROLE]]) for g in groups if rates and g.get(ROLE) in rates]
         self._rates = [(group, rate) for group, rate in following if rate.start != rate.end]
-        self._totals: dict[str, list[float]] = {}
+        self.means = RunningMeans(deferred)
 
     def compile(
         self,
@@ -57,8 +62,7 @@ class Updater:
                 return self.fast_path.give_up(f"{name} does not compile; Adam and RMSprop do")
         for step in self.steps:
             step.prepare_to_compile()
-        states = [state for step in self.steps for rule in step.rules for state in rule.states]
-        self.fast_path.mutable = [*weights, *(x for state in states for x in state.values())]
+        self.fast_path.mutable = [*weights, *(x for step in self.steps for x in step.state)]
         return None
 
     def advance(self, step: int) -> None:
@@ -81,39 +85,39 @@ class Updater:
 
     def run(
         self, update: Callable[..., Any], step: int, *inputs: Any
-    ) -> tuple[dict[str, float], Tensor | None]:
+    ) -> tuple[Mapping[str, float], Tensor | None]:
         """Make one update. Returns its metrics, and each sample's error if there are priorities."""
-        names, stacked, errors = self.fast_path.run(update, *inputs)
-        metrics = dict(zip(names, stacked.tolist(), strict=True))
-        for name, value in metrics.items():
-            if math.isfinite(value):
-                self.note(name, value)
-            elif name.endswith("loss"):
-                raise RunError(
-                    f"The {name} is {value} at step {step}. The last checkpoint is intact. Lower "
-                    "model.learning_rate, set model.max_grad_norm, or normalize observations and "
-                    "rewards."
-                )
-        return metrics, errors
+        names, values, errors = self.fast_path.run(update, *inputs)
+        return self.means.add(names, values, step), errors
+
+    def run_each(
+        self, update: Callable[..., Any], step: int, rows: Tensor, flags: Sequence[bool]
+    ) -> None:
+        """Call `update(row, flag)` for each pair. On a GPU, several calls make one graph."""
+        size = _UPDATES_PER_GRAPH if self.fast_path.graphed else 1
+        for first in range(0, len(flags), size):
+            inputs = (rows[first : first + size], tuple(flags[first : first + size]))
+            names, values = self.fast_path.run(update, *inputs, loop=_for_each_row)
+            self.means.add(names, values, step)
 
     def note(self, name: str, value: float) -> None:
         """Add a value to a metric's running mean."""
-        total = self._totals.get(name)
-        if total is None:
-            self._totals[name] = [value, 1]
-        else:
-            total[0] += value
-            total[1] += 1
-
-    def take_means(self) -> dict[str, float]:
-        """The mean of each metric since the last call."""
-        totals, self._totals = self._totals, {}
-        return {name: total / count for name, (total, count) in totals.items()}
+        self.means.note(name, value)
 
     def state_dict(self) -> dict[str, Any]:
         """The metrics that have not been logged yet."""
-        return {"totals": self._totals}
+        self.means.catch_up()
+        return {"totals": self.means.totals}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Undo `state_dict`."""
-        self._totals = state["totals"]
+        self.means.totals = state["totals"]
+
+
+def _for_each_row(update: Callable[..., Any]) -> Callable[..., Any]:
+    def updates(owner: Any, rows: Tensor, flags: Sequence[bool]) -> tuple[list[str], Tensor]:
+        results = [update(owner, row, flag) for row, flag in zip(rows, flags, strict=True)]
+        names = [name for result in results for name in result[0]]
+        return names, torch.cat([result[1] for result in results])
+
+    return updates

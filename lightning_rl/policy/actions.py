@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lightning_rl.envs.spaces import action_choices
 from lightning_rl.errors import InputError
+from lightning_rl.transfers import Array, upload
 
 _UNBOUNDED = 1e30  # some environments write infinity as the largest float32
 
@@ -17,6 +18,22 @@ _UNBOUNDED = 1e30  # some environments write infinity as the largest float32
 def is_bounded(space: spaces.Box) -> bool:
     """Whether every bound is finite."""
     return bool((np.abs([space.low, space.high]) < _UNBOUNDED).all())
+
+
+class Constants:
+    """Arrays that are moved to each device once."""
+
+    def __init__(self, *arrays: np.ndarray) -> None:
+        self._arrays = [x.astype(np.float32) if x.dtype.kind == "f" else x for x in arrays]
+        self._moved: dict[torch.device, list[Tensor]] = {}
+
+    def on(self, device: torch.device) -> list[Tensor]:
+        """The arrays as tensors."""
+        if torch.compiler.is_compiling():  # an export must not leave its stand-ins here
+            return [torch.tensor(x.tolist(), device=device) for x in self._arrays]
+        if device not in self._moved:
+            self._moved[device] = [upload(x, device) for x in self._arrays]
+        return self._moved[device]
 
 
 class ContinuousActions:
@@ -35,9 +52,12 @@ class ContinuousActions:
         self._center, self._radius = (high + low) / 2, (high - low) / 2
         self._scales = bool(self._center.any() or (self._radius != 1).any())
         self._batch_shape = (-1, *space.shape)
+        self._tensors = Constants(self._center, self._radius, self._low, self._high)
 
-    def to_env(self, action: np.ndarray) -> np.ndarray:
+    def to_env(self, action: Array) -> Array:
         """`[batch, size]` to a batch in the environment's space."""
+        if isinstance(action, Tensor):
+            return self.to_env_tensor(action)
         scaled = np.tanh(action) if self.squash else action
         if self._scales:
             scaled = self._center + self._radius * scaled
@@ -47,9 +67,7 @@ class ContinuousActions:
 
     def to_env_tensor(self, action: Tensor) -> Tensor:
         """`to_env`, in operations that export."""
-        center, radius, low, high = (
-            torch.tensor(x.tolist()) for x in (self._center, self._radius, self._low, self._high)
-        )
+        center, radius, low, high = self._tensors.on(action.device)
         scaled = center + radius * (action.tanh() if self.squash else action)
         scaled = torch.minimum(torch.maximum(scaled, low), high)
         scaled = scaled.round().long() if self._whole else scaled
@@ -65,7 +83,7 @@ class ContinuousActions:
         """The logarithm of the volume by which `to_env` stretches a density."""
         return float(np.log(self._radius[self._radius > 0]).sum())
 
-    def uniform(self, count: int, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    def uniform(self, count: int, mask: Array | None, rng: np.random.Generator) -> Array:
         """Random actions that cover the environment's space evenly."""
         action = rng.uniform(-1, 1, (count, self.size))
         return (np.arctanh(action.clip(-1 + 1e-6)) if self.squash else action).astype(np.float32)
@@ -98,15 +116,18 @@ class DiscreteActions:
         self.size = len(self.sizes)
         self._start = np.ravel(getattr(space, "start", 0)).astype(np.int64)
         self._grid = ChoiceGrid(self.sizes)
+        self._tensors = Constants(self._start)
 
-    def to_env(self, action: np.ndarray) -> np.ndarray:
+    def to_env(self, action: Array) -> Array:
         """`[batch, part]` to a batch in the environment's space."""
+        if isinstance(action, Tensor):
+            return self.to_env_tensor(action)
         values = (action + self._start).astype(self.space.dtype, copy=False)
         return values.reshape(-1, *self.space.shape)
 
     def to_env_tensor(self, action: Tensor) -> Tensor:
         """`to_env`, in operations that export."""
-        values = action + torch.tensor(self._start.tolist())
+        values = action + self._tensors.on(action.device)[0]
         return values.reshape(action.shape[0], *self.space.shape)
 
     def from_env(self, action: np.ndarray) -> np.ndarray:
@@ -116,6 +137,10 @@ class DiscreteActions:
             raise InputError(f"action: {action.tolist()} is not in {self.space}.")
         return index.astype(np.int64)
 
-    def uniform(self, count: int, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    def uniform(self, count: int, mask: Array | None, rng: np.random.Generator) -> Array:
         """Random actions, each legal one equally likely."""
-        return self._grid.highest(rng.gumbel(size=(count, sum(self.sizes))), mask)
+        scores = rng.gumbel(size=(count, sum(self.sizes)))
+        if not isinstance(mask, Tensor):
+            return self._grid.highest(scores, mask)
+        legal = upload(scores, mask.device).where(mask, -torch.inf)
+        return torch.stack([part.argmax(1) for part in legal.split(self.sizes, 1)], 1)

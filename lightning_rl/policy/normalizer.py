@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.views import quick_views
+from lightning_rl.transfers import quick_views
 
 CLIP = 10.0
 EPSILON = 1e-8

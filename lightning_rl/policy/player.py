@@ -1,6 +1,6 @@
-"""Acting on NumPy arrays. Collection, evaluation, video and `predict` all go through here."""
+"""Acting, step by step. Collection, evaluation, video and `predict` all go through here."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,8 +14,9 @@ from lightning_rl.policy.actions import ContinuousActions, DiscreteActions
 from lightning_rl.policy.actors import Actor
 from lightning_rl.policy.numpy_actor import NumpyActor
 from lightning_rl.policy.observations import Preprocessor
+from lightning_rl.transfers import Array, beside, is_host, upload
 
-State = tuple[np.ndarray, np.ndarray]
+State = tuple[Array, Array]
 """An LSTM's hidden and cell state, each `[layer, env, size]`."""
 
 
@@ -30,21 +31,34 @@ class Acting(Protocol):
 
     def act(self, obs: Mapping[str, Tensor], state: Any, noise: Tensor | None) -> Any: ...
 
+    def parameters(self) -> Iterator[nn.Parameter]: ...
+
+    def buffers(self) -> Iterator[Tensor]: ...
+
 
 def to_tensors(leaves: Leaves, device: torch.device) -> dict[str, Tensor]:
     """Arrays as tensors of the same type. Frames stay bytes until they are on the device."""
-    return {name: torch.from_numpy(array).to(device) for name, array in leaves.items()}
+    return {name: upload(array, device) for name, array in leaves.items()}
 
 
 class Player:
     """Runs a policy in evaluation mode over the steps of several environments.
 
+    Args:
+        policy: What acts.
+        copies_weights: Whether it may act from a copy of a GPU's weights, which pays only if they
+            seldom change.
+
     Attributes:
         state: The LSTM's, which it carries from step to step.
+        capture: Turns the policy's step into a CUDA graph, from the next `refresh` on.
     """
 
-    def __init__(self, policy: Acting) -> None:
-        self.policy = policy
+    def __init__(self, policy: Acting, copies_weights: bool = True) -> None:
+        self.policy, self._copies_weights = policy, copies_weights
+        self.capture: Callable[[Any], Callable[..., Any]] | None = None
+        self._step: Callable[..., Any] = _step
+        self._captured: list[int] = []
         self.state: State | None = None
         self._prepare()
 
@@ -59,36 +73,45 @@ class Player:
         ):
             self._prepare()
 
-    def act(self, obs: Leaves, start: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+    def act(self, obs: Leaves, start: Array, rng: np.random.Generator | None) -> Array:
         """Actions as the network gives them: samples drawn from `rng`, or without it the best.
 
-        `start` marks the first step of an episode.
+        `start` marks the first step of an episode. Arrays give an array, and tensors a tensor.
         """
         if self._shortcut is not None and not self._shortcut.network.has_its_weights():
             self._prepare()
         noise = None if rng is None else self._actor.noise(len(start), rng)
-        if self._shortcut is not None:
+        if self._shortcut is not None and isinstance(start, np.ndarray):
             return self._shortcut.act(obs, noise)
         memory, device, state = self.policy.memory, self._device, None
         if memory is not None:
             before = self.state or memory.blank(len(start))
-            state = tuple(torch.from_numpy(x * ~start[:, None]).to(device) for x in before)
-        drawn = None if noise is None else torch.from_numpy(noise).to(device)
+            state = tuple(upload(beside(x, start) * ~start[:, None], device) for x in before)
+        drawn = None if noise is None else upload(noise, device)
         with torch.no_grad(), evaluating(self._modal):
-            action, after = self.policy.act(to_tensors(obs, device), state, drawn)
+            action, *after = self._step(self.policy, to_tensors(obs, device), state, drawn)
         if memory is not None:
-            self.state = (after[0].numpy(force=True), after[1].numpy(force=True))
-        found: np.ndarray = action.numpy(force=True)
-        return found
+            self.state = (beside(after[0], start), beside(after[1], start))
+        return beside(action, start)
 
     def _prepare(self) -> None:
         policy = self.policy
         self._actor = actor = policy.actor
         self._encoder = policy.encoder
+        self._device = next(actor.parameters()).device
         parts = (policy.preprocessor, policy.encoder, actor)
         is_stock = type(policy).act.__qualname__ == "Policy.act"
-        plain = is_stock and policy.memory is None and NumpyActor.understands(*parts)
+        reaches = self._copies_weights or is_host(self._device)
+        plain = is_stock and reaches and policy.memory is None and NumpyActor.understands(*parts)
         self._shortcut = NumpyActor(policy.preprocessor, actor) if plain else None
-        if not plain:
-            self._device = next(actor.parameters()).device
-            self._modal = [*mode_dependent(policy.encoder), *mode_dependent(actor)]
+        self._modal = [] if plain else [*mode_dependent(policy.encoder), *mode_dependent(actor)]
+        if self.capture is not None:
+            # A graph reads the memory in which the weights lay when it was captured.
+            addresses = [x.data_ptr() for x in (*policy.parameters(), *policy.buffers())]
+            if addresses != self._captured:
+                self._step, self._captured = self.capture(_step), addresses
+
+
+def _step(policy: Acting, obs: Mapping[str, Tensor], state: Any, noise: Any) -> tuple[Tensor, ...]:
+    action, after = policy.act(obs, state, noise)
+    return action, *(after or ())

@@ -25,8 +25,10 @@ STOCK = {
     "model.actor_network": _NETWORKS,
     "model.critic_network": _NETWORKS,
     "model.optimizer": {"torch.optim": r"\w+"},
+    "data.env": {"lightning_rl": "Quadrotor"},
     "data.wrappers": {
         "gymnasium.wrappers": r"(?!RecordVideo)\w+",  # it writes where its argument says
+        "gymnasium.wrappers.vector": r"(?!RecordVideo)\w+",
         "lightning_rl": "SelectObservation",
     },
     "trainer.callbacks": {f"{_LIGHTNING}.callbacks": r"\w+", "lightning_rl": "EvaluationVideo"},

@@ -14,10 +14,12 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from threadpoolctl import threadpool_limits
 
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
 from lightning_rl.machine import usable_cores
 from lightning_rl.training.base import TrainerBase
 from lightning_rl.training.contention import yielding_when_contended
 from lightning_rl.training.origin import Resume
+from lightning_rl.training.state import LaunchState
 
 WORTH_COMPILING = 10_000
 """Updates from which compiling saves more time than it takes."""
@@ -26,6 +28,7 @@ WORTH_A_GPU = 16_000_000
 """Products in an update's forward pass from which a GPU wins back its launches and copies.
 Beside an H200, the CPU was faster at 11 million and 2.6 times slower at 54 million."""
 
+_FEW_VECTOR_STEPS = 100
 _PRODUCTS_PER_THREAD = 8_000_000
 _GRADIENT_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step")
 
@@ -37,6 +40,8 @@ def choose_device(trainer: TrainerBase, model: Algorithm, envs: int, resume: Res
     if resume is not None:
         on_gpu = resume.progress["ranks"][0]["streams"]["cuda"] is not None
         reason = "as earlier in this run"
+    elif (tensors := trainer.datamodule.tensors) is not None and tensors.device.type == "cuda":
+        on_gpu, reason = True, "where the environments are"
     elif model.policy.preprocessor.images:
         on_gpu, reason = True, "faster on images"
     else:
@@ -50,6 +55,34 @@ def choose_device(trainer: TrainerBase, model: Algorithm, envs: int, resume: Res
     cpu = (CPUAccelerator(), torch.device("cpu"))
     strategy.accelerator, strategy._root_device = trainer.optional_gpu if on_gpu else cpu
     return f" ({reason})"
+
+
+def detours(launch: LaunchState) -> Iterator[str]:
+    """A notice for each thing that keeps this run from staying on its device."""
+    model, data, tensors = launch.model, launch.data, launch.data.tensors
+    if isinstance(model, OffPolicyAlgorithm) and model.replay.storage.device != model.device:
+        yield (
+            "The replay needs over half of the GPU's free memory, so it lies on the host and each "
+            "batch is copied over. A smaller model.buffer_size would be faster."
+        )
+    if tensors is None:
+        return
+    if tensors.device != model.device:
+        yield (
+            f"The environments are on {tensors.device} and the networks on {model.device}, so "
+            "every step is copied between the two."
+        )
+    if data.eval_envs is data.envs and not tensors.save():
+        yield (
+            "Evaluation borrows the training environments. They have no state_dict(), so their "
+            "episodes start anew after each evaluation."
+        )
+    vector_steps = launch.epoch_steps // model.collector.steps_per_vector_step
+    if vector_steps < _FEW_VECTOR_STEPS and launch.epoch_steps * 2 < launch.trainer.max_steps:
+        yield (
+            f"Warning: trainer.val_check_interval is only {vector_steps} step(s) of each "
+            "environment. Raise it, and trainer.log_every_n_steps, in step with data.num_envs."
+        )
 
 
 def _products(model: Algorithm, envs: int) -> int:
@@ -95,8 +128,6 @@ def compile_obstacle(trainer: TrainerBase, model: Algorithm) -> str | None:
     """Why this run's update must take Lightning's own backward pass and optimizer step."""
     if not model.compiles:
         return "an LSTM does not compile"
-    if trainer.scaler is not None:
-        return "16-mixed scales the loss step by step; bf16-mixed does not"
     if trainer.detects_anomalies:
         return "detect_anomaly is on"
     if trainer.strategy.root_device.type not in ("cpu", "cuda"):

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lightning_rl.data.rollout import Episode, Rollout
+from lightning_rl.data.rollout import Episode, Outcomes, Rollout
 from lightning_rl.errors import notice
 from lightning_rl.runs import tables
 from lightning_rl.runs.run_folder import BEST
@@ -17,6 +17,9 @@ from lightning_rl.training.state import LaunchState
 
 WINDOW = 100
 """How many recent episodes the `rollout/` means cover."""
+
+_MOST_UNREAD = 2_000_000
+"""Steps whose episodes may wait on the device."""
 
 
 class Journal(Callback):
@@ -40,6 +43,8 @@ class Journal(Callback):
         self._info: dict[str, list[float]] = {}
         self._metrics: dict[str, float] = {}
         self._rows: list[tuple[float, ...]] = []
+        self._unread: deque[Outcomes] = deque()
+        self._read_at = 0
         self._earlier_seconds = 0.0
         self._began = time.monotonic()
         self._speed_mark = (0, self._began)
@@ -87,7 +92,28 @@ class Journal(Callback):
         batch_idx: int,
     ) -> None:
         self.learned_at = trainer.global_step
-        episodes, ranks = batch.episodes, self.launch.trainer.ranks
+        self._unread.append(batch.outcomes)
+        own, due = self.launch.trainer, self.launch.is_log_due or self.is_closing_due
+        has_goal = own.max_episodes is not None or own.stop_reward is not None
+        can_wait = batch.outcomes is not batch and own.world_size == 1 and not has_goal
+        if due or not can_wait or self.learned_at - self._read_at > _MOST_UNREAD:
+            self._read_outcomes()
+        if due or (has_goal and self.is_closing_due):
+            self._log()
+
+    def catch_up(self) -> None:
+        """Read all that still lies on the device, and raise for any fault in it."""
+        self._read_outcomes()
+        self.launch.model.updater.means.catch_up()
+
+    def _read_outcomes(self) -> None:
+        while self._unread:
+            self._record(self._unread[0])  # one that raises stays, and prevents any save
+            self._unread.popleft()
+        self._read_at = self.learned_at
+
+    def _record(self, outcomes: Outcomes) -> None:
+        episodes, ranks = outcomes.episodes, self.launch.trainer.ranks
         if ranks.count > 1 and ranks.sum(np.array([len(episodes)]))[0]:
             shares = ranks.gather(episodes)
             episodes = sorted((one for share in shares for one in share), key=lambda one: one.step)
@@ -97,11 +123,9 @@ class Journal(Callback):
             seconds = self.seconds
             self._rows += [(one.step, one.reward, one.length, seconds) for one in episodes]
             self._check_goals()
-        for key, values in batch.info.items():
+        for key, values in outcomes.info.items():
             total, count = self._info.get(key, (0.0, 0))
             self._info[key] = [total + sum(values), count + len(values)]
-        if self.launch.is_log_due or self.is_closing_due:
-            self._log()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         trainer, scores = self.launch.trainer, self.launch.model.scores
@@ -160,6 +184,7 @@ class Journal(Callback):
         step, now = trainer.global_step, time.monotonic()
         if step == self.logged_at:
             return
+        self._read_outcomes()
         self.flush()
         metrics = {f"train/{name}": value for name, value in model.diagnostics().items()}
         if self.mean_reward is not None:

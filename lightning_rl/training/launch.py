@@ -1,6 +1,7 @@
 """One call of `fit`: from settings to a claimed folder and a running loop."""
 
 import contextlib
+import functools
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.errors import InputError, RunError
+from lightning_rl.optim.cuda_graph import CudaGraphs
 from lightning_rl.policy.loading import load_weights
 from lightning_rl.runs.atomic import writing
 from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
@@ -88,7 +90,7 @@ class Launch(LaunchState):
                 model.ensure_built(spec)
             assert self.data.envs is not None
             self.data.envs.use_observed_mask(model.policy.spec.mask_in_obs)
-            check_feasible(model, self.data.envs.obs, trainer.num_devices)
+            check_feasible(model, self.data.envs, trainer.num_devices)
             parts.check_callbacks(trainer.callbacks, model)
             if checkpoint and origin.checkpoint:
                 load_weights(model, checkpoint["state_dict"], origin.checkpoint)
@@ -127,10 +129,9 @@ class Launch(LaunchState):
         """Connect the learner and restore its progress. Lightning has restored the rest."""
         trainer, model = self.trainer, self.model
         had_replay = len(getattr(model, "replay", ())) > 0
-        scale = trainer.scaler.get_scale if trainer.scaler else None
         run = (trainer.clock, trainer.ranks, trainer.seed, self.horizon, self.epoch_steps)
-        self.saver.wiring = Wiring(model, self.data, *run, scale)
-        for warning in unused_settings(model, self.data):
+        self.saver.wiring = Wiring(model, self.data, *run, trainer.scaler)
+        for warning in (*unused_settings(model, self.data), *hardware.detours(self)):
             self.say(warning)
         if had_replay and self.resume is None:
             self.say(
@@ -145,10 +146,13 @@ class Launch(LaunchState):
             weights = [*model.parameters(), *model.buffers()]
             model.updater.compile(weights, graphed, trainer.ranks.all, self._obstacle)
             model.updater.fast_path.say = self.say
+            if graphed and model.updater.fast_path.compiled:
+                model.player.capture = functools.partial(CudaGraphs, name="Acting")
             if trainer.world_size == 1:  # ranks can agree to stop only between batches
                 model.updater.fast_path.while_compiling = trainer.signals.interrupting
         envs = model.collector.envs
         place = f"{envs.workers} worker(s)" if envs.workers else "process"
+        place = f"tensors on {envs.tensors.device}" if envs.tensors else place
         self.say(
             f"{type(model).__name__} on {self._env_name()}: {model.device.type}"
             + self._device_reason

@@ -46,6 +46,7 @@ class Saver:
     def save(self) -> None:
         """Write `last.ckpt`, after the logs that lead up to it."""
         trainer, launch = self.trainer, self.launch
+        self.journal.catch_up()
         self.journal.flush(sync=True)
         with writing(trainer.run_dir):
             for logger in trainer.loggers:

@@ -264,6 +264,8 @@ class Trainer(TrainerBase):
         if self.interrupted and not (launch and launch.started and self.run_dir.exists()):
             return  # a callback that saves on an exception, in a launch that was refused
         path = local_folder("save_checkpoint()", filepath)
+        if launch is not None and launch.started:
+            self.journal.catch_up()
         whole = not weights_only and self.journal.learned_at == self.steps > 0
         self._saving = (path, whole)
         # Lightning puts averaged weights into a checkpoint only if it is whole.

@@ -1,6 +1,6 @@
 """Joining a model to its environments, its optimizers and its replay, for one run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from lightning_rl.data.module import EnvDataModule
 from lightning_rl.data.replay import ReplayFiles
 from lightning_rl.data.rewards import RewardScaler
 from lightning_rl.data.stream import TransitionStream
+from lightning_rl.data.tensor_collector import TensorCollector
 from lightning_rl.errors import notice
 from lightning_rl.optim.schedules import Schedule
 from lightning_rl.optim.step import GradientStep
@@ -26,6 +27,10 @@ from lightning_rl.optim.updater import Updater
 from lightning_rl.policy.player import Player
 from lightning_rl.runs.chunks import MissingRowsError
 from lightning_rl.training.ranks import Ranks
+from lightning_rl.transfers import is_host
+
+_WORTH_A_COPY = 32
+"""Vector steps between updates from which acting on a host copy of a GPU's weights is faster."""
 
 
 class Wiring:
@@ -41,7 +46,7 @@ class Wiring:
         seed: The run's.
         horizon: The length of a schedule that gives none.
         epoch_steps: Steps between evaluations.
-        loss_scale: Gives the factor by which 16-bit training has multiplied the loss.
+        scaler: That of 16-bit training, or None.
     """
 
     def __init__(
@@ -53,28 +58,34 @@ class Wiring:
         seed: int,
         horizon: int,
         epoch_steps: int,
-        loss_scale: Callable[[], float] | None,
+        scaler: Any,
     ) -> None:
         assert data.envs is not None
         self.model, self.ranks = model, ranks
         if isinstance(model, OnPolicyAlgorithm):
             model.freeze_modes()
-        model.clock, model.ranks, model.player = clock, ranks, Player(model.policy)
+        on_gpu, has_tensors = not is_host(model.device), data.tensors is not None
+        model.clock, model.ranks, model.defers_reads = clock, ranks, on_gpu or has_tensors
+        copies_weights = model.steps_per_rollout >= _WORTH_A_COPY and not has_tensors
+        model.player = Player(model.policy, copies_weights)
         model.rng = np.random.default_rng(stream_seed("exploration", seed, ranks.rank))
-        model.collector = Collector(
+        model.collector = (TensorCollector if has_tensors else Collector)(
             data.envs, model.player, model.behavior, ranks.count, data.log_info, clock
         )
+        model.collector.checks_actions = on_gpu
+        model.collector.acts_ahead = on_gpu and isinstance(model, OffPolicyAlgorithm)
         data.stream = TransitionStream(model.collector, model.steps_per_rollout, epoch_steps)
         schedules = [module for module in model.modules() if isinstance(module, Schedule)]
         for schedule in schedules:
             schedule.horizon = horizon
         rates = {role: model.rate(role) for role in ("actor", "critic")}
-        model.updater = Updater(_gradient_steps(model, ranks.count, loss_scale), rates, schedules)
+        steps = _gradient_steps(model, ranks.count, scaler)
+        model.updater = Updater(steps, rates, schedules, model.defers_reads)
         for module, name in self._carried().values():
             setattr(module, name, None)
         self._replay_files = None
         if isinstance(model, OffPolicyAlgorithm):
-            model.start_replay(data.envs.spec(), data.envs.count)
+            model.start_replay(data.envs.spec(), data.envs.count, has_tensors)
             self._replay_files = ReplayFiles(model.replay, ranks.rank)
         model.connect()
 
@@ -136,12 +147,10 @@ class Wiring:
         }
 
 
-def _gradient_steps(
-    model: Algorithm, ranks: int, loss_scale: Callable[[], float] | None
-) -> Sequence[GradientStep]:
+def _gradient_steps(model: Algorithm, ranks: int, scaler: Any) -> Sequence[GradientStep]:
     wrappers: Any = LightningModule.optimizers(model)
     limits = (model.max_grad_norm, model.max_grad_value, ranks)
     return [
-        GradientStep(wrapper.optimizer, *limits, model.manual_backward, wrapper.step, loss_scale)
+        GradientStep(wrapper.optimizer, *limits, model.manual_backward, wrapper.step, scaler)
         for wrapper in (wrappers if isinstance(wrappers, list) else [wrappers])
     ]

@@ -26,9 +26,10 @@ from lightning_rl.data.replay.transforms import (
 from lightning_rl.data.rollout import Experience, Rollout
 from lightning_rl.envs.spaces import MASK
 from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.transfers import Array, is_host, upload
 
-_GPU_SHARE = 0.25
-"""Of a GPU's free memory. One-step episodes can double a replay, and updates need the rest."""
+_GPU_SHARE = 0.5
+"""Of a GPU's free memory. Updates and a simulator need the rest."""
 
 
 class Replay:
@@ -46,6 +47,7 @@ class Replay:
         to_env: Turns a batch of the network's actions into the environment's, for indexing.
         sampler: Takes the place of the one that `alpha` chooses.
         transforms: Applied in order to what is sampled.
+        from_tensors: Whether steps come as tensors, which even on a CPU are then never read.
     """
 
     def __init__(
@@ -61,11 +63,13 @@ class Replay:
         to_env: Callable[[np.ndarray], np.ndarray] = np.asarray,
         sampler: Sampler | None = None,
         transforms: Sequence[Transform] = (),
+        from_tensors: bool = False,
     ) -> None:
         self.gamma, self.return_steps, self.device = gamma, return_steps, torch.device(device)
         self._space, self._to_env = spec.observation_space, to_env
-        home = _storage_device(self.device, size * Storage.bytes_per_step(spec))
-        self.storage = Storage(spec, envs, size, home)
+        home = _storage_device(self.device, size * Storage.bytes_per_step(spec, on_host=False))
+        on_host = home != self.device or (is_host(home) and not from_tensors)
+        self.storage = Storage(spec, envs, size, home, on_host)
         self.sampler = sampler or (UniformSampler() if alpha is None else PrioritizedSampler(alpha))
         self.transforms = list(transforms)
         self.sampler.attach(self.storage)
@@ -73,9 +77,9 @@ class Replay:
             transform.attach(self.storage)
 
     @staticmethod
-    def bytes_per_step(spec: EnvSpec, prioritized: bool = False) -> int:
+    def bytes_per_step(spec: EnvSpec, prioritized: bool = False, on_host: bool = True) -> int:
         """The memory that one step of capacity takes."""
-        return Storage.bytes_per_step(spec) + prioritized * SumTree.BYTES_PER_LEAF
+        return Storage.bytes_per_step(spec, on_host) + prioritized * SumTree.BYTES_PER_LEAF
 
     def add(self, steps: Rollout | Experience) -> None:
         """Store the next steps of every environment, in place of the oldest."""
@@ -91,7 +95,19 @@ class Replay:
 
     def sample(self, batch_size: int, rng: np.random.Generator, beta: float = 0.0) -> Sample:
         """Draw transitions. `beta` is the exponent of a prioritized replay's importance weights."""
-        return self.sampler.sample(self._read, batch_size, rng, beta)
+        return self.sampler.sample(self.read, batch_size, rng, beta)
+
+    @property
+    def reads_in_graph(self) -> bool:
+        """Whether `read` can be part of a compiled update, on slots from `draw`."""
+        plain = type(self.sampler) is UniformSampler and not self.transforms
+        return plain and not self.storage.on_host
+
+    def draw(self, batches: int, batch_size: int, rng: np.random.Generator) -> Tensor:
+        """The slots that so many calls of `sample` would read, `[batches, batch_size]`."""
+        assert isinstance(self.sampler, UniformSampler)
+        slots = [self.sampler.draw(batch_size, rng) for _ in range(batches)]
+        return upload(np.array(slots, np.int64), self.device)
 
     def update_priorities(self, sample: Sample, errors: Tensor) -> None:
         """Give the sampler the absolute TD errors of a sample, `[batch]`."""
@@ -110,7 +126,8 @@ class Replay:
             raise IndexError(f"replay[{position}]: the replay holds {len(steps):,} transitions.")
         return self._stored(np.array([steps[position]]), 0)
 
-    def _read(self, chosen: np.ndarray, rng: np.random.Generator) -> Sample:
+    def read(self, chosen: Array, rng: Any = None) -> Sample:
+        """The transitions that start at the `chosen` slots. `rng` serves the transforms."""
         storage = self.storage
         slots = storage.array(chosen)
         if self.return_steps == 1 and not self.transforms:

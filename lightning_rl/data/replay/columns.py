@@ -9,9 +9,7 @@ from torch import Tensor
 
 from lightning_rl.envs.spaces import MASK, Layout, action_choices, storage_dtype
 from lightning_rl.envs.spec import EnvSpec
-
-Array = Any
-"""A tensor, or a NumPy view of one on the host, where a small operation costs a third as much."""
+from lightning_rl.transfers import Array
 
 
 class Field(NamedTuple):

@@ -80,7 +80,7 @@ class ReplayFiles:
 
     def _write(self, start: int, columns: Columns) -> None:
         storage = self.replay.storage
-        storage.head = max(start, storage.first)
+        storage.move_head(max(start, storage.first))
         for name, column in self._columns().items():
             storage.write(column, start, torch.from_numpy(columns[name]))
         finals = {

@@ -6,14 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rl.data.replay.columns import Array, Field, take
+from lightning_rl.data.replay.columns import Field, take
+from lightning_rl.transfers import Array
 
+_HOST = torch.device("cpu")
 _RESERVE = 160
 """The most bytes set aside for each step: 38 floats, or an Atari frame for every 45 steps."""
 
 
 class FinalObservations:
-    """A ring of frames, in which the newest replace those whose rows have left the replay.
+    """On the host: a ring of frames, in which the newest replace those that have left the replay.
 
     Small observations have a place for every step. Large ones, which would double the replay's
     size, have fewer, and the ring grows if episodes turn out to be too short for that.
@@ -22,7 +24,6 @@ class FinalObservations:
         fields: One frame of each leaf.
         steps: The replay's capacity, which bounds the number of episodes in it.
         slots: How many slots the replay's columns have.
-        device: Where the frames lie.
         before_growing: Called with the bytes that the ring is about to add.
     """
 
@@ -31,16 +32,15 @@ class FinalObservations:
         fields: dict[str, Field],
         steps: int,
         slots: int,
-        device: torch.device,
         before_growing: Callable[[int], None],
     ) -> None:
-        self._fields, self._steps, self._device = fields, steps, device
+        self._fields, self._steps = fields, steps
         self._before_growing = before_growing
         self.entry_bytes = _entry_bytes(fields)
         size = max(1, steps * min(self.entry_bytes, _RESERVE) // self.entry_bytes)
-        self._frames = {name: field.zeros((size,), device) for name, field in fields.items()}
+        self._frames = {name: field.zeros((size,), _HOST) for name, field in fields.items()}
         self._rows = np.zeros(size, np.int64)
-        self._places = Field(np.int32 if steps < 2**31 else np.int64).zeros((slots,), device)
+        self._places = Field(np.int32 if steps < 2**31 else np.int64).zeros((slots,), _HOST)
         self._cursor = 0
 
     @staticmethod
@@ -61,7 +61,7 @@ class FinalObservations:
         places = np.arange(self._cursor, self._cursor + count) % size
         self._cursor = (self._cursor + count) % size
         self._rows[places] = rows[-count:]
-        index, keys = (torch.from_numpy(x).to(self._device) for x in (places, slots[-count:]))
+        index, keys = (torch.from_numpy(x) for x in (places, slots[-count:]))
         self._places.index_copy_(0, keys, index.to(self._places.dtype))
         for name, column in self._frames.items():
             column.index_copy_(0, index, frames[name][-count:].to(column))
@@ -81,11 +81,34 @@ class FinalObservations:
         assert size > old
         self._before_growing((size - old) * self.entry_bytes)
         for name, column in self._frames.items():
-            self._frames[name] = self._fields[name].zeros((size,), self._device)
+            self._frames[name] = self._fields[name].zeros((size,), _HOST)
             torch.cat([column[cursor:], column[:cursor]], out=self._frames[name][:old])
         self._rows = np.pad(np.roll(self._rows, -cursor), (0, size - old))
         self._places.sub_(cursor).remainder_(old)
         self._cursor = old
+
+
+class DenseFinals:
+    """On a device: a frame for every slot, so that the host need not know where episodes end."""
+
+    def __init__(self, columns: dict[str, Tensor]) -> None:
+        self.columns = columns
+
+    def add(
+        self, rows: np.ndarray, slots: np.ndarray, frames: dict[str, Tensor], first: int
+    ) -> None:
+        """Keep frames under their slots. Those of rows up to `first` are not needed."""
+        needed = torch.from_numpy(rows > first)
+        for name, column in self.columns.items():
+            index = torch.from_numpy(slots)[needed].to(column.device)
+            column.flatten(0, 1).index_copy_(0, index, frames[name][needed].to(column))
+
+    def at(self, name: str, slots: Array) -> Array:
+        """One leaf of the frames that are kept under `slots`. Any other slot gives some frame."""
+        return take(self.columns[name], slots)
+
+    def clear(self) -> None:
+        """Nothing has to be freed."""
 
 
 def _entry_bytes(fields: dict[str, Field]) -> int:

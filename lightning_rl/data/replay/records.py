@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_rl.transfers import Array, upload
+
 
 class Sample(NamedTuple):
     """A batch of transitions for one update.
@@ -26,19 +28,17 @@ class Sample(NamedTuple):
     discount: Tensor
     next_obs: dict[str, Tensor]
     weight: Tensor | None
-    slots: np.ndarray
+    slots: Array
 
     def to(self, device: torch.device) -> "Sample":
         """The same transitions on `device`."""
-        return Sample(
-            {name: x.to(device) for name, x in self.obs.items()},
-            self.action.to(device),
-            self.reward.to(device),
-            self.discount.to(device),
-            {name: x.to(device) for name, x in self.next_obs.items()},
-            None if self.weight is None else self.weight.to(device),
-            self.slots,
+        obs, next_obs = (
+            {name: upload(x, device) for name, x in leaves.items()}
+            for leaves in (self.obs, self.next_obs)
         )
+        numbers = (upload(x, device) for x in (self.action, self.reward, self.discount))
+        weight = None if self.weight is None else upload(self.weight, device)
+        return Sample._make((obs, *numbers, next_obs, weight, self.slots))
 
 
 class Window(NamedTuple):

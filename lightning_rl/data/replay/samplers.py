@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lightning_rl.data.replay.records import Sample
 from lightning_rl.data.replay.storage import Storage
 from lightning_rl.data.replay.sum_tree import SumTree
 from lightning_rl.errors import InputError
+from lightning_rl.transfers import upload
 
 Reader = Callable[[np.ndarray, np.random.Generator], Sample]
 """Gives the transitions that start at some slots, on the learner's device."""
@@ -47,6 +47,10 @@ class UniformSampler(Sampler):
     """Every stored transition is equally likely."""
 
     def sample(self, read: Reader, size: int, rng: np.random.Generator, beta: float) -> Sample:
+        return read(self.draw(size, rng), rng)
+
+    def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """The slots of a batch."""
         storage = self.storage
         low, high = storage.first * storage.envs, storage.head * storage.envs
         slots = rng.integers(low, high, size) % storage.slot_count
@@ -54,7 +58,7 @@ class UniformSampler(Sampler):
             if not storage.valid.take(storage.slots(storage.rows[-2:])).any():
                 raise InputError("model.buffer_size: is too small to hold a transition. Raise it.")
             slots[skipped] = rng.integers(low, high, skipped.sum()) % storage.slot_count
-        return read(slots, rng)
+        return slots
 
 
 class PrioritizedSampler(Sampler):
@@ -84,7 +88,7 @@ class PrioritizedSampler(Sampler):
         weight = self.tree.values[slots] ** -beta
         weight = (weight / weight.max()).astype(np.float32)
         sample = read(slots, rng)
-        return sample._replace(weight=torch.from_numpy(weight).to(sample.reward.device))
+        return sample._replace(weight=upload(weight, sample.reward.device))
 
     def update(self, sample: Sample, errors: Tensor) -> None:
         exact = errors.numpy(force=True).astype(np.float64)

@@ -11,19 +11,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rl.data.replay.columns import Array, Field, frame_fields, step_fields
-from lightning_rl.data.replay.finals import FinalObservations
+from lightning_rl.data.replay.columns import Field, frame_fields, step_fields
+from lightning_rl.data.replay.finals import DenseFinals, FinalObservations
 from lightning_rl.data.rollout import Experience, Rollout
 from lightning_rl.envs.spaces import MASK
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import RunError
 from lightning_rl.limits import usable_memory
+from lightning_rl.transfers import Array, download, upload
 
 _MAX_AGE = 2**15 - 2
 
 
 class Storage:
     """The last `size` steps of `envs` environments, in tensors that are allocated once.
+
+    On the host it works on NumPy views of them, where a small operation costs a third as much.
+    Otherwise it uses only operations that neither wait for a value nor have a shape that depends on
+    one, so that they can be part of the update's graph.
 
     Attributes:
         frames: `[row, env, ...]` for each leaf of the observation.
@@ -33,11 +38,14 @@ class Storage:
             samplers draw on the host.
         first: The oldest row.
         head: The open row, which follows the newest.
+        newest: The place of the newest row in the ring, as a tensor.
     """
 
-    def __init__(self, spec: EnvSpec, envs: int, size: int, device: torch.device) -> None:
+    def __init__(
+        self, spec: EnvSpec, envs: int, size: int, device: torch.device, on_host: bool
+    ) -> None:
         self.envs, self.depth, self.device = envs, spec.frame_stack, device
-        self.on_host = device.type == "cpu"
+        self.on_host = on_host
         self.capacity = max(1, size // envs)
         self.length = self.capacity + self.depth  # with the oldest stack's frames and the open row
         self.slot_count = self.length * envs
@@ -48,17 +56,23 @@ class Storage:
         self.frames = {name: self.new_column(field) for name, field in fields.items()}
         self.columns = {name: self.new_column(field) for name, field in step_fields(spec).items()}
         self.valid = np.zeros((self.length, envs), bool)
-        self.finals = FinalObservations(
-            fields, self.capacity * envs, self.slot_count, device, self._require_room
-        )
+        self.newest = Field(np.int64).zeros((), device)
+        self.finals: FinalObservations | DenseFinals
+        if on_host:
+            sizes = (self.capacity * envs, self.slot_count)
+            self.finals = FinalObservations(fields, *sizes, self._require_room)
+        else:
+            self.finals = DenseFinals({n: self.new_column(field) for n, field in fields.items()})
         self._step_bytes = self.bytes_per_step(spec)
 
     @staticmethod
-    def bytes_per_step(spec: EnvSpec) -> int:
+    def bytes_per_step(spec: EnvSpec, on_host: bool = True) -> int:
         """The memory that one step takes, with its share of the final observations."""
         frames = frame_fields(spec)
         fields = [*frames.values(), *step_fields(spec).values(), Field(np.bool_)]
-        return sum(field.nbytes for field in fields) + FinalObservations.bytes_per_step(frames)
+        dense = sum(field.nbytes for field in frames.values())
+        finals = FinalObservations.bytes_per_step(frames) if on_host else dense
+        return sum(field.nbytes for field in fields) + finals
 
     @property
     def rows(self) -> range:
@@ -75,35 +89,38 @@ class Storage:
 
     def array(self, values: Tensor | np.ndarray) -> Array:
         """`values` where the storage lies: a NumPy array on the host, and a tensor on a GPU."""
-        if not self.on_host:
-            return torch.as_tensor(values, device=self.device)
-        return _on_host(values)
+        return download(values) if self.on_host else upload(values, self.device)
 
     def shifted(self, slots: Array, steps: Array | int) -> Array:
         """The slots that lie `steps` later in the same environments."""
         return (slots + steps * self.envs) % self.slot_count
 
-    def add(self, experience: Rollout | Experience) -> None:
+    def add(self, steps: Rollout | Experience) -> None:
         """Append steps. If all their episodes start anew, those in progress are truncated."""
-        # Episode ends and skipped steps are the only values that a GPU sends to the host.
-        start, valid = _on_host(experience.start), _on_host(experience.valid)
-        row, columns = self.head, self.columns
-        frames = {name: self.array(x) for name, x in self._newest_frames(experience.obs).items()}
-        if row == 0 or all(start[0].tolist()):
+        row, columns, valid = self.head, self.columns, download(steps.valid)
+        anew = row == 0 or steps.starts_anew
+        if isinstance(steps, Rollout) and not self.on_host:
+            steps = steps.to(self.device)
+        frames, ended = self._newest_frames(steps.obs), self.array(steps.start)[1:]
+        if anew:
             self._restart(frames)
-        age = _ages(self._open_age(), start[1:])
-        self.write(columns["age"], row + 1, age)
+        self.write(columns["age"], row + 1, _ages(self._open_age(), ended))
         for name, x in frames.items():
             self.write(self.frames[name], row + 1, x[1:])
-        self.write(columns["action"], row, experience.action)
-        self.write(columns["reward"], row, experience.reward)
-        self.write(columns["terminated"], row, experience.terminated)
+        self.write(columns["action"], row, steps.action)
+        self.write(columns["reward"], row, steps.reward)
+        self.write(columns["terminated"], row, steps.terminated)
         self.write(self.valid, row, valid)
         self.has_skips |= bool(np.count_nonzero(valid) < valid.size)
-        self.head += len(valid)
+        self.move_head(row + len(valid))
         self.first = max(self.first, self.head - self.capacity)
-        if len(ends := start[1:].ravel().nonzero()[0]):
-            self._keep_finals(row + 1, ends, self._newest_frames(experience.final_obs))
+        self._keep_finals(row + 1, ended, steps.final_obs)
+
+    def move_head(self, row: int) -> None:
+        """Make `row` the open one."""
+        self.head = row
+        newest = self.array(self.newest)
+        (newest.fill if self.on_host else newest.fill_)((row - 1) % self.length)
 
     def write(self, column: Array, row: int, values: Array) -> None:
         """Write `[time, env, ...]` from `row` on, around the ring."""
@@ -123,21 +140,32 @@ class Storage:
         self.has_skips = False
         self.finals.clear()
 
-    def _open_age(self) -> np.ndarray:
-        age = self.array(self.columns["age"])[self.head % self.length]
-        return age if isinstance(age, np.ndarray) else np.asarray(age.cpu())
+    def _open_age(self) -> Array:
+        return self.array(self.columns["age"])[self.head % self.length]
 
     def _restart(self, frames: dict[str, Array]) -> None:
         """Put first observations into the open row, whose own become final ones."""
-        if len(cut := self._open_age().nonzero()[0]):
-            place = self.head % self.length
-            open_row = {name: column[place : place + 1] for name, column in self.frames.items()}
-            self._keep_finals(self.head, cut, open_row)
-            self.columns["age"][place] = 0
+        place, age = self.head % self.length, self._open_age()
+        if isinstance(self.finals, DenseFinals):
+            for name, column in self.finals.columns.items():
+                cut = (age != 0).view(-1, *[1] * (column.ndim - 2))
+                column[place] = torch.where(cut, self.frames[name][place], column[place])
+        else:
+            open_row = {name: x.numpy()[place : place + 1] for name, x in self.frames.items()}
+            self._add_finals(self.head, age.nonzero()[0], open_row)
+        age *= 0
         for name, x in frames.items():
             self.write(self.frames[name], self.head, x[:1])
 
-    def _keep_finals(self, row: int, ends: np.ndarray, frames: dict[str, Array]) -> None:
+    def _keep_finals(self, row: int, ended: Array, final_obs: dict[str, Array]) -> None:
+        """`ended` and `final_obs` are `[time, env, ...]`, from `row` on."""
+        if isinstance(self.finals, DenseFinals):
+            for name, x in self._newest_frames(final_obs).items():
+                self.write(self.finals.columns[name], row, x)
+        elif len(ends := ended.ravel().nonzero()[0]):
+            self._add_finals(row, ends, self._newest_frames(final_obs))
+
+    def _add_finals(self, row: int, ends: np.ndarray, frames: dict[str, Array]) -> None:
         """`ends` are flat indices into `frames`, which are `[time, env, ...]` from `row` on."""
         places = np.divmod(ends, self.envs)
         finals = {name: torch.as_tensor(x[places]) for name, x in frames.items()}
@@ -145,12 +173,11 @@ class Storage:
         self.finals.add(steps // self.envs, steps % self.slot_count, finals, self.first)
 
     def _newest_frames(self, obs: dict[str, Array]) -> dict[str, Array]:
-        return {name: x[:, :, -1] if name in self.stacked else x for name, x in obs.items()}
+        return {n: self.array(x[:, :, -1] if n in self.stacked else x) for n, x in obs.items()}
 
     def _require_room(self, more: int) -> None:
         """Stop the run, before the system does, if short episodes outgrow the memory."""
-        if self.device.type != "cpu":
-            return  # a GPU is chosen only if it has room for episodes of any length
+        assert isinstance(self.finals, FinalObservations)
         room = usable_memory() + len(self.rows) * self.envs * self._step_bytes
         if self.capacity * self.envs * self._step_bytes + more > room:
             raise RunError(
@@ -161,13 +188,12 @@ class Storage:
             )
 
 
-def _on_host(values: Tensor | np.ndarray) -> np.ndarray:
-    return values if isinstance(values, np.ndarray) else values.numpy(force=True)
-
-
-def _ages(age: np.ndarray, start: np.ndarray) -> np.ndarray:
+def _ages(age: Array, start: Array) -> Array:
     """The ages of the `[time, env]` observations that follow those whose ages are `age`."""
-    ages: np.ndarray = age + np.arange(1, len(start) + 1)[:, None]
+    if isinstance(age, Tensor):
+        ages = age + torch.arange(1, len(start) + 1, device=age.device)[:, None]
+        return (ages - (ages * start).cummax(0).values).clamp(max=_MAX_AGE)
+    ages = age + np.arange(1, len(start) + 1)[:, None]
     if np.count_nonzero(start):
         ages -= np.maximum.accumulate(ages * start)
-    return np.minimum(ages, _MAX_AGE).astype(np.int16)
+    return np.minimum(ages, _MAX_AGE)

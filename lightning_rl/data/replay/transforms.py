@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rl.data.replay.columns import Array, take
+from lightning_rl.data.replay.columns import take
 from lightning_rl.data.replay.records import Window
 from lightning_rl.data.replay.storage import Storage
 from lightning_rl.functional import n_step_returns
+from lightning_rl.transfers import Array
 
 
 class Transform:
@@ -72,7 +73,7 @@ def episode_ended(storage: Storage, slots: Array) -> Tensor:
 def one_step_returns(storage: Storage, slots: Array, gamma: float) -> tuple[Tensor, Tensor]:
     """The steps' rewards, and the discounts of what follows, in fewer operations than a window."""
     goes_on = ~take(storage.columns["terminated"], storage.array(slots))
-    return step_values(storage, "reward", slots), _tensor(goes_on * np.float32(gamma))
+    return step_values(storage, "reward", slots), _tensor(goes_on) * gamma
 
 
 def n_step_window(storage: Storage, slots: Array, steps: int) -> Window:
@@ -85,7 +86,7 @@ def n_step_window(storage: Storage, slots: Array, steps: int) -> Window:
 def n_step_sum(storage: Storage, window: Window, gamma: float) -> tuple[Tensor, Tensor, Tensor]:
     """Each window's discounted reward, the discount of what follows, and its last step's slot."""
     slots, reward, terminated, _ = window
-    newest = _tensor(storage.array(slots) // storage.envs == (storage.head - 1) % storage.length)
+    newest = _tensor(storage.array(slots) // storage.envs == storage.array(storage.newest))
     last = episode_ended(storage, slots) | newest
     # In double precision, the order in which a device adds does not show in the result.
     total, discount, position = n_step_returns(reward.double(), terminated, last, gamma)

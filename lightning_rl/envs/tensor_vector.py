@@ -1,0 +1,186 @@
+"""The adapter for a `VectorEnv` that takes and returns tensors.
+
+It looks at shapes, types and devices, but never at a value, so the host does not wait for a GPU.
+It is imported only once such an environment is met, which keeps torch out of the workers.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.vector import AutoresetMode
+from torch import Tensor
+
+from lightning_rl.envs.masks import MASK_KEY
+from lightning_rl.envs.spaces import MASK, Leaf, Leaves
+from lightning_rl.envs.step import FINAL_LOST, SUCCESS, Step
+from lightning_rl.envs.user_vector import UserVector, final_info
+from lightning_rl.envs.values import MisfitError, numbers
+from lightning_rl.transfers import upload
+
+_FINAL_KEYS = ("final_obs", "final_observation")  # Gymnasium's and Isaac Lab's; ManiSkill's
+
+
+class TensorVector(UserVector):
+    """A tensor environment in any autoreset mode, as a `Vector`.
+
+    Attributes:
+        device: That of its first observation.
+        last: The latest frames, which stand in for a final observation that is lost.
+    """
+
+    def __init__(self, vector: Any, log_info: Sequence[str], resume_env: str | None) -> None:
+        super().__init__(vector, log_info, resume_env)
+        self._types = {
+            leaf: torch.from_numpy(np.empty(0, leaf.dtype)).dtype for leaf in self._layout.leaves
+        }
+        self._takes_tensors: bool | None = None
+
+    @property
+    def skips_steps(self) -> bool:
+        """Whether it spends a step on each reset."""
+        return self._mode is AutoresetMode.NEXT_STEP
+
+    @torch.no_grad()
+    def reset(self, seed: int) -> Leaves:
+        """Start every environment anew."""
+        observation, info = self._vector.reset(seed=seed)
+        self.device: torch.device = self._layout.leaves[0].find(observation).device
+        self._none = torch.zeros(self.count, dtype=torch.bool, device=self.device)
+        self._every = ~self._none
+        self._no_value = torch.full((self.count,), torch.nan, device=self.device)
+        self._masked = self._action_masks is not None or (self._mask_size > 0 and MASK_KEY in info)
+        self.resetting, self.last = None, self._observed(observation, info)
+        return self.last
+
+    @torch.no_grad()
+    def step(self, actions: Tensor) -> Step:
+        """Step every environment."""
+        observation, reward, terminated, truncated, info = self._apply(actions)
+        reward = self._tensor(reward, "the reward", (), torch.float64)
+        terminated = self._tensor(terminated, "the terminated flag", (), torch.bool)
+        truncated = self._tensor(truncated, "the truncated flag", (), torch.bool)
+        obs = final_obs = self._observed(observation, info)
+        done, valid, lost = terminated | truncated, self._every, self._none
+        logged = {key: self._values(info, key) for key in self._log_info}
+        success = self._values(info, SUCCESS, "success")  # the second is ManiSkill's
+        given = next((info[key] for key in _FINAL_KEYS if info.get(key) is not None), None)
+        if given is not None and not self._declares_mode:
+            self._mode, self.resetting = AutoresetMode.SAME_STEP, None
+        if self._mode is AutoresetMode.SAME_STEP:
+            if given is None:
+                lost = truncated & ~terminated
+            final = self.last if given is None else self._final(given, final_info(info))
+            final_obs = _chosen(done, final, obs)
+        elif self._mode is AutoresetMode.DISABLED:
+            if done.any():
+                first = self._observed(*self._vector.reset(options={"reset_mask": done}))
+                obs = _chosen(done, first, obs)
+        else:
+            skipped, self.resetting = self.resetting, done
+            if self._masked:
+                obs = {**obs, MASK: obs[MASK] | done[:, None]}
+            if skipped is not None:
+                valid, terminated, done = ~skipped, terminated | skipped, done | skipped
+        self.last = obs
+        ends = (terminated, truncated, done, self._none, valid, success)
+        return Step(obs, reward, {**logged, FINAL_LOST: lost}, final_obs, True, *ends)
+
+    def take_back(self, obs: Leaves, stacked: bool) -> Leaves:
+        """Continue from a saved observation, and return it on the environment's device."""
+        obs = {name: upload(x, self.device) for name, x in obs.items()}
+        self.last = {name: x[:, -1] if stacked and name != MASK else x for name, x in obs.items()}
+        if self.resetting is not None:
+            self.resetting = upload(self.resetting, self.device)
+        return obs
+
+    def _apply(self, actions: Tensor) -> Any:
+        """A vector that returns tensors on the CPU may still want its actions in NumPy."""
+        if self._takes_tensors is None and actions.is_cpu:
+            try:
+                result = self._vector.step(actions)
+                self._takes_tensors = True
+                return result
+            except (TypeError, AttributeError):
+                self._takes_tensors = False
+        return self._vector.step(actions.numpy() if self._takes_tensors is False else actions)
+
+    def _observed(self, observation: Any, info: Mapping[str, Any]) -> Leaves:
+        obs = {leaf.name: self._leaf(leaf, observation) for leaf in self._layout.leaves}
+        if self._masked:
+            obs[MASK] = self._mask(
+                self._action_masks() if self._action_masks else info.get(MASK_KEY)
+            )
+        return obs
+
+    def _final(self, given: Any, info: Mapping[str, Any]) -> Leaves:
+        if isinstance(given, np.ndarray) and given.dtype.hasobject:  # one for each, or None
+            last = {name: x.numpy(force=True) for name, x in self.last.items()}
+            present = np.array([one is not None for one in given])
+            found = self._final_obs(last, {"final_obs": given}, present)
+            return {name: upload(x, self.device) for name, x in found.items()}
+        final = {leaf.name: self._leaf(leaf, given) for leaf in self._layout.leaves}
+        return {**final, MASK: self._mask(info.get(MASK_KEY))} if self._masked else final
+
+    def _leaf(self, leaf: Leaf, observation: Any) -> Tensor:
+        value, dtype = leaf.find(observation), self._types[leaf]
+        if isinstance(value, Tensor) and np.dtype(leaf.space.dtype).kind != "f":
+            is_whole = not (value.is_floating_point() or value.is_complex())
+            if not is_whole or (dtype == torch.uint8 and value.dtype.itemsize > 1):
+                reason = f"observation_space says {leaf.space.dtype}"
+                raise MisfitError(f"a tensor of {value.dtype}", leaf.place, reason)
+        return self._tensor(value, leaf.place, leaf.shape, dtype)
+
+    def _mask(self, given: Any) -> Tensor:
+        """Where there is no mask, every action is legal."""
+        if given is None:
+            return self._every[:, None].repeat(1, self._mask_size)
+        return self._tensor(given, "the action mask", (self._mask_size,), torch.bool)
+
+    def _tensor(self, value: Any, place: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        """A checked copy, since simulators write into the tensors that they have returned."""
+        if not isinstance(value, Tensor):
+            value = upload(np.array(numbers(value, place)), self.device)
+        if value.device != self.device:
+            reason = f"the first observation was on {self.device}, so all must be"
+            raise MisfitError(f"a tensor on {value.device}", place, reason)
+        whole = (self.count, *shape)
+        if value.shape != whole and _squeezed(value.shape) != _squeezed(whole):
+            reason = f"for {self.count:,} environments it must have the shape {whole}"
+            raise MisfitError(f"a tensor of shape {tuple(value.shape)}", place, reason)
+        copy: Tensor = value.reshape(whole).to(dtype, copy=True)
+        return copy
+
+    def _values(self, info: Mapping[str, Any], *keys: str) -> Tensor:
+        """`[env]` values of the first of `keys` in `info`, with NaN where there are none."""
+        values = self._no_value
+        # Isaac Lab and mjlab report means over their environments, under `log`.
+        for part, rows in (
+            (info.get("log", {}), None),
+            (info, None),
+            (final_info(info), "_final_info"),
+        ):
+            key = next((key for key in keys if part.get(key) is not None), None)
+            if key is None:
+                continue
+            given = part[key]
+            if not isinstance(given, Tensor):
+                given = np.array(numbers(given, f"info[{key!r}]"), np.float32)
+            given = upload(given, self.device).float()
+            each = given.shape[:1] == (self.count,)
+            given = given.reshape(self.count, -1).mean(1) if each else given.mean()
+            present = upload(part.get(f"_{key}", info.get(rows or "", self._every)), self.device)
+            values = torch.where(present, given, values)
+        return values
+
+
+def _squeezed(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _chosen(rows: Tensor, chosen: Leaves, otherwise: Leaves) -> Leaves:
+    return {
+        name: torch.where(rows.view(-1, *[1] * (x.ndim - 1)), chosen[name], x)
+        for name, x in otherwise.items()
+    }

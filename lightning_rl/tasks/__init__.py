@@ -1,0 +1,1 @@
+"""Small environments that serve as examples and benchmarks."""
