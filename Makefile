@@ -3,9 +3,10 @@ CONFIG ?= sac_pendulum.yaml
 VENV ?= .venv
 BIN = $(VENV)/bin
 LOWEST = $(VENV)/lowest
+MJLAB = $(VENV)/mjlab
 TORCH = torch==2.13.0
 
-.PHONY: run test test-all test-lowest lint bench
+.PHONY: run test test-all test-lowest test-mjlab lint bench
 
 run: $(VENV)/.run
 	$(BIN)/python -m lightning_rl fit --config $(CONFIG) $(ARGS)
@@ -28,6 +29,12 @@ test-lowest:
 	$(LOWEST)/bin/python -m pytest -n 2 --dist worksteal -m "not slow" \
 		--ignore tests/studies/test_ray.py $(ARGS)
 
+# mjlab pins its own MuJoCo, so it gets a virtual environment of its own.
+test-mjlab:
+	$(MAKE) VENV=$(MJLAB) $(MJLAB)/.mjlab
+	$(MJLAB)/bin/python -m pip install --quiet pytest
+	$(MJLAB)/bin/python -m pytest tests/envs/test_mjlab.py $(ARGS)
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -39,6 +46,7 @@ bench: $(VENV)/.bench
 EXTRAS_run = atari,pixels
 EXTRAS_dev = dev
 EXTRAS_bench = bench
+EXTRAS_mjlab = mjlab
 
 # Torch comes first and pinned, so that no other package chooses its version.
 $(VENV)/.%: pyproject.toml

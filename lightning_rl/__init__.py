@@ -10,16 +10,21 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from lightning_rl.algorithms.a2c import A2C as A2C
+    from lightning_rl.algorithms.crossq import CrossQ as CrossQ
     from lightning_rl.algorithms.ddpg import DDPG as DDPG
     from lightning_rl.algorithms.dqn import DQN as DQN
+    from lightning_rl.algorithms.flashsac import FlashSAC as FlashSAC
     from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm as OffPolicyAlgorithm
     from lightning_rl.algorithms.off_policy import Transitions as Transitions
     from lightning_rl.algorithms.on_policy import Minibatch as Minibatch
     from lightning_rl.algorithms.on_policy import OnPolicyAlgorithm as OnPolicyAlgorithm
     from lightning_rl.algorithms.ppo import PPO as PPO
+    from lightning_rl.algorithms.pqn import PQN as PQN
+    from lightning_rl.algorithms.qrdqn import QRDQN as QRDQN
     from lightning_rl.algorithms.recurrent_ppo import RecurrentPPO as RecurrentPPO
     from lightning_rl.algorithms.sac import SAC as SAC
     from lightning_rl.algorithms.td3 import TD3 as TD3
+    from lightning_rl.algorithms.tqc import TQC as TQC
     from lightning_rl.data.evaluation import Scores as Scores
     from lightning_rl.data.evaluation import evaluate as evaluate
     from lightning_rl.data.module import EnvDataModule as EnvDataModule
@@ -33,6 +38,8 @@ if TYPE_CHECKING:
     from lightning_rl.envs.wrappers import SelectObservation as SelectObservation
     from lightning_rl.errors import InputError as InputError
     from lightning_rl.errors import RunError as RunError
+    from lightning_rl.networks.batch_normalized import FlashNetwork as FlashNetwork
+    from lightning_rl.networks.batch_normalized import RenormMLP as RenormMLP
     from lightning_rl.networks.ensemble import Ensemble as Ensemble
     from lightning_rl.networks.modes import evaluating as evaluating
     from lightning_rl.networks.perceptron import MLP as MLP
@@ -59,6 +66,13 @@ _HOMES = {
     "RecurrentPPO": "algorithms.recurrent_ppo",
     "SAC": "algorithms.sac",
     "TD3": "algorithms.td3",
+    "TQC": "algorithms.tqc",
+    "CrossQ": "algorithms.crossq",
+    "FlashSAC": "algorithms.flashsac",
+    "QRDQN": "algorithms.qrdqn",
+    "PQN": "algorithms.pqn",
+    "FlashNetwork": "networks.batch_normalized",
+    "RenormMLP": "networks.batch_normalized",
     "Scores": "data.evaluation",
     "evaluate": "data.evaluation",
     "EnvDataModule": "data.module",

@@ -15,6 +15,7 @@ __all__ = [
     "categorical_projection",
     "generalized_advantages",
     "huber",
+    "lambda_returns",
     "n_step_returns",
     "quantile_loss",
     "running_returns",
@@ -42,6 +43,20 @@ def generalized_advantages(
     error = rewards + gamma * next_values * ~over - values
     decay = (error * 0 + gamma * gae_lambda) * ~(over | ended)  # in the precision of the errors
     return torch.as_tensor(_discounted_sums(error, decay))
+
+
+def lambda_returns(
+    reward: Tensor, next_value: Tensor, terminated: Tensor, done: Tensor, gamma: float, lam: float
+) -> Tensor:
+    """`R = r + gamma ((1 - lam) next_value + lam R')`. Every tensor is `[time, env]`.
+
+    At the last step and at a time limit, the return ends on `next_value` alone. With the highest
+    action value as `next_value`, this is the Q(lambda) of Peng and Williams (1996).
+    """
+    discount = gamma * (~terminated).to(reward)
+    decay = lam * discount * ~done
+    decay[-1] = 0
+    return torch.as_tensor(_discounted_sums(reward + (discount - decay) * next_value, decay))
 
 
 def n_step_returns(
@@ -111,9 +126,13 @@ def categorical_projection(probabilities: Tensor, values: Tensor, support: Tenso
     Returns:
         `[..., n]`. Each probability is shared between the two atoms beside its value.
     """
-    distance = (values.clamp(support[0], support[-1])[..., None] - support).abs()
-    share = (1 - distance / (support[1] - support[0])).clamp(min=0)
-    return (probabilities[..., None] * share).sum(-2)
+    last = len(support) - 1
+    place = ((values - support[0]) / (support[-1] - support[0])).clamp(0, 1) * last
+    below = place.nan_to_num().floor().clamp(max=last - 1)  # a NaN must not become an index
+    upper_share = probabilities * (place - below)
+    shares = torch.cat([probabilities - upper_share, upper_share], -1)
+    atoms = torch.cat([below, below + 1], -1).long()
+    return shares.new_zeros(*shares.shape[:-1], last + 1).scatter_add(-1, atoms, shares)
 
 
 def categorical_loss(logits: Tensor, target: Tensor) -> Tensor:

@@ -19,15 +19,20 @@ from lightning_rl.runs.checkpoint import read_checkpoint
 
 ROOT = Path(__file__).parents[1]
 TOYS, PARTS = ROOT / "tests/toys.py", ROOT / "tests/parts.py"
-OFF_POLICY = ("SAC", "TD3", "DDPG", "DQN")
+OFF_POLICY = ("SAC", "TD3", "DDPG", "TQC", "CrossQ", "FlashSAC", "DQN", "QRDQN")
+GREEDY = ("DQN", "QRDQN", "PQN")
 ON_POLICY = ("A2C", "PPO", "RecurrentPPO")
-ALL = (*OFF_POLICY, *ON_POLICY)
+ALL = (*OFF_POLICY, "PQN", *ON_POLICY)
 
 _REPLAY = {"buffer_size": 100, "batch_size": 8, "learning_starts": 20}
 _EPOCHS = {"n_steps": 16, "batch_size": 8, "n_epochs": 2}
+_EPSILON = {"start": 1, "end": 0.1}
 SMALL = {
     **dict.fromkeys(OFF_POLICY, _REPLAY),
-    "DQN": {**_REPLAY, "target_update_interval": 24, "exploration": {"start": 1, "end": 0.1}},
+    "TQC": {**_REPLAY, "n_quantiles": 5, "top_quantiles_to_drop_per_net": 1},
+    "DQN": {**_REPLAY, "target_update_interval": 24, "exploration": _EPSILON},
+    "QRDQN": {**_REPLAY, "target_update_interval": 24, "exploration": _EPSILON, "n_quantiles": 5},
+    "PQN": {**_EPOCHS, "exploration": _EPSILON},
     "A2C": {},
     "PPO": _EPOCHS,
     "RecurrentPPO": {**_EPOCHS, "lstm_hidden_size": 8},
@@ -47,7 +52,7 @@ def small(name, **settings):
 
 
 def classic(name):
-    return "CartPole-v1" if name == "DQN" else "Pendulum-v1"
+    return "CartPole-v1" if name in GREEDY else "Pendulum-v1"
 
 
 def train(model, env, steps, data=None, ckpt_path=None, init_from=None, **trainer):

@@ -6,6 +6,7 @@ from lightning_rl.functional import (
     categorical_loss,
     categorical_projection,
     generalized_advantages,
+    lambda_returns,
     n_step_returns,
     quantile_loss,
     running_returns,
@@ -89,3 +90,18 @@ def test_the_projection_shares_probability_between_neighbours_and_keeps_it_at_th
     found = categorical_projection(probabilities, values, torch.tensor([0.0, 2, 4]))
     assert found[0].tolist() == pytest.approx([0.1 + 0.15, 0.05 + 0.3, 0.4])
     assert categorical_loss(torch.zeros(1, 3), found).item() == pytest.approx(np.log(3))
+
+
+def test_lambda_returns_end_on_the_value_at_a_time_limit_and_on_nothing_at_termination():
+    reward, value = torch.tensor([1.0, 2, 3, 4, 5])[:, None], torch.tensor([10.0, 20, 30, 40, 50])
+    terminated, done = (torch.tensor(x)[:, None] > 0 for x in ([0, 0, 1, 0, 0], [0, 1, 1, 0, 0]))
+    found = lambda_returns(reward, value[:, None], terminated, done, 0.5, 0.25)
+    cut, last = 2 + 0.5 * 20, 5 + 0.5 * 50
+    expected = [
+        1 + 0.5 * (0.75 * 10 + 0.25 * cut),
+        cut,
+        3,
+        4 + 0.5 * (0.75 * 40 + 0.25 * last),
+        last,
+    ]
+    assert found[:, 0].tolist() == expected

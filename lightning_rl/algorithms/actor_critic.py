@@ -1,4 +1,4 @@
-"""The networks that DDPG, TD3 and SAC have in common."""
+"""The networks that DDPG, SAC and their successors have in common."""
 
 from typing import Any
 
@@ -20,13 +20,14 @@ class OffPolicyActorCritic(OffPolicyAlgorithm):
     """An actor, and critics with their targets.
 
     Args:
-        critic_network: `MLP`, `Residual` or your own module, in place of each critic's perceptron.
+        critic_network: A bundled network or your own module, in place of each critic's perceptron.
         share_encoder: One encoder for actor and critic. By default true if they see the same keys.
         critic_learning_rate: By default `learning_rate`.
         critic_weight_decay: By default `weight_decay`.
     """
 
     actor_kind: str
+    smooth_std = False
     critic_outputs = 1
     """How many numbers each critic gives for an action, such as its quantiles."""
 
@@ -46,11 +47,17 @@ class OffPolicyActorCritic(OffPolicyAlgorithm):
 
     def build(self, spec: EnvSpec) -> None:
         self.require_bounded_actions(spec)
-        self.policy = self.make_policy(spec, self.actor_kind, [256, 256], image_top="layer_norm")
+        self.policy = self.make_policy(
+            spec, self.actor_kind, [256, 256], image_top="layer_norm", smooth_std=self.smooth_std
+        )
         inputs = self.make_critic_encoder() + self.policy.actions.size
         self.critics = Critics(
             lambda: self.critic_choice.make(inputs, self.critic_outputs), self.critic_count
         )
+        self.build_targets()
+
+    def build_targets(self) -> None:
+        """Copy the critics and their encoder."""
         self.target_critics = Target(self.critics)
         self.target_encoder = Target(self._critic_encoder)
 
@@ -96,5 +103,8 @@ class OffPolicyActorCritic(OffPolicyAlgorithm):
     def _q_values(self, obs: Observation, action: Tensor | None, mask: Tensor | None) -> Tensor:
         if action is None:
             action = self.policy.actor.best(self.policy.encoder(obs))
-        values: Tensor = self.critics(self.critic_encoder(obs), action)
-        return values.reshape(len(values), len(action), -1).mean(2).T
+        return self.expected(self.critics(self.critic_encoder(obs), action)).T
+
+    def expected(self, outputs: Tensor) -> Tensor:
+        """The `[critic, batch]` values that the critics' outputs stand for."""
+        return outputs if self.critic_outputs == 1 else outputs.mean(2)

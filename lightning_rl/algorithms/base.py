@@ -18,6 +18,7 @@ from lightning_rl.functional import huber
 from lightning_rl.learner.module import Learner
 from lightning_rl.networks.choice import NetworkChoice, checked_net_arch, checked_network
 from lightning_rl.networks.convolutions import checked_stack
+from lightning_rl.networks.normalization import average_statistics
 from lightning_rl.networks.perceptron import WEIGHT_INITS, checked_activation
 from lightning_rl.optim.optimizers import ROLE
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
@@ -40,7 +41,7 @@ class Algorithm(Learner):
         learning_rate: A number or a schedule.
         gamma: The discount.
         net_arch: Hidden widths: one list, or `pi` for the actor and `qf` or `vf` for the critic.
-        actor_network: `MLP`, `Residual` or your own module, in place of the actor's perceptron.
+        actor_network: A bundled network or your own module, in place of the actor's perceptron.
         convolutions: For images: `[channels, kernel, stride]` of each layer, and then any padding.
         activation: Of the hidden layers: a name in `torch.nn`, or a class path.
         weight_init: `orthogonal`, `xavier` or `pytorch`. Your own modules keep their own.
@@ -238,8 +239,15 @@ class Algorithm(Learner):
     ) -> Tensor:
         """The value loss of `[batch]` or `[critic, batch]` predictions, summed over critics."""
         error = (prediction - target).abs()
-        loss = huber(error) if self.huber else error**2
+        return self.weighted(huber(error) if self.huber else error**2, weight, error)
+
+    def weighted(self, loss: Tensor, weight: Tensor | None, error: Tensor | None = None) -> Tensor:
+        """The mean of `[batch]` losses, or of `[critic, batch]` ones summed over critics.
+
+        With importance weights, `error`, or else the loss itself, becomes each sample's priority.
+        """
         if weight is not None:
+            error = loss if error is None else error
             self.record(td_errors=error.reshape(-1, error.shape[-1]).mean(0))
             loss = loss * weight
         return loss.mean(-1).sum()
@@ -266,8 +274,10 @@ class Algorithm(Learner):
                 )
             rollout = rollout.with_reward(shaped.detach())
         if self.reward_scaler is not None:
-            self.reward_scaler.update(rollout, summed)
+            self.reward_scaler.update(rollout, summed, summed and self.ranks.gather)
         self.learn(rollout)
+        if summed is not None:
+            average_statistics(self, summed, self.ranks.count)
         # Only now, so that an on-policy update sees observations as the actor saw them.
         if self.policy.spec.normalize_obs or self.policy.spec.normalize_images:
             seen = {name: x[:-1] for name, x in rollout.stored("obs").items()}

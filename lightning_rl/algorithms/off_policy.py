@@ -11,6 +11,7 @@ from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError, RunError
+from lightning_rl.networks.normalization import BatchNorm
 from lightning_rl.optim.schedules import Schedule
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.observations import Observation
@@ -163,7 +164,7 @@ class OffPolicyAlgorithm(Algorithm):
 
     def check_feasible(self, obs: Leaves, processes: int) -> None:
         if self.batch_size == 1 and any(
-            type(m) is nn.BatchNorm1d and m.training for m in self.modules()
+            isinstance(m, nn.BatchNorm1d | BatchNorm) and m.training for m in self.modules()
         ):
             raise InputError("model.batch_size: BatchNorm needs at least 2 transitions in a batch.")
         if self.random_shift and not self.policy.preprocessor.images:

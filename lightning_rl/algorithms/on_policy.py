@@ -1,6 +1,6 @@
 """Learning from the latest rollout alone."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 from torchmetrics.functional import explained_variance
 
 from lightning_rl import checks
-from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.latest_rollout import Columns, LatestRollout, flatten, joined
 from lightning_rl.data.rollout import Experience, Rollout
 from lightning_rl.envs.spaces import MASK, SINGLE, Leaves
 from lightning_rl.envs.spec import EnvSpec
@@ -31,9 +31,6 @@ from lightning_rl.settings.imports import ComponentLike
 from lightning_rl.transfers import upload
 
 Distribution = Gaussian | Categorical
-Columns = dict[str, Tensor]
-_IMAGES_AT_ONCE = 256
-_ROWS_AT_ONCE = 4096
 _FEW_ROWS = 128
 
 
@@ -76,7 +73,7 @@ class Estimates(NamedTuple):
     states: Tensor | None = None
 
 
-class OnPolicyAlgorithm(Algorithm):
+class OnPolicyAlgorithm(LatestRollout):
     """An actor and a state-value critic, trained on one joint loss.
 
     Args:
@@ -88,7 +85,7 @@ class OnPolicyAlgorithm(Algorithm):
         log_std_init: The logarithm of the first standard deviation, where the bounds are -1 and 1.
         state_dependent_std: Have the network give the standard deviation, not a free parameter.
         squash: Pass continuous actions through tanh instead of clipping them.
-        critic_network: `MLP`, `Residual` or your own module, in place of the critic's perceptron.
+        critic_network: A bundled network or your own module, in place of the critic's perceptron.
         share_encoder: One encoder for actor and critic. By default true if they see the same keys.
         critic_learning_rate: By default `learning_rate`.
         critic_weight_decay: By default `weight_decay`.
@@ -260,28 +257,18 @@ class OnPolicyAlgorithm(Algorithm):
         """Log-probabilities and values of a whole rollout, in one pass after it is collected."""
         obs, shape = flatten(experience.obs), experience.start.shape
         action = torch.cat([experience.action, experience.action[:1]]).flatten(0, 1)  # as many rows
-        pieces = [self._estimate_rows(part, action[rows]) for rows, part in self._pieces(obs)]
-        log_prob, value = map(_joined, zip(*pieces, strict=True))
+        pieces = [self._estimate_rows(part, action[rows]) for rows, part in self.pieces(obs)]
+        log_prob, value = map(joined, zip(*pieces, strict=True))
         value = value.view(shape)
         next_value, cut = value[1:], experience.truncated
         if self.defers_reads or torch.compiler.is_compiling():  # no shape may depend on the data
-            finals = self._pieces(flatten(experience.final_obs))
-            final_value = _joined([self._value(self.policy.preprocessor(x)) for _, x in finals])
+            finals = self.pieces(flatten(experience.final_obs))
+            final_value = joined([self._value(self.policy.preprocessor(x)) for _, x in finals])
             next_value = torch.where(cut, final_value.view(cut.shape), next_value)
         elif cut.any():
             final = self.policy.preprocessor({n: x[cut] for n, x in experience.final_obs.items()})
             next_value = next_value.masked_scatter(cut, self._value(final))
         return Estimates(log_prob.view(shape)[:-1], value[:-1], next_value)
-
-    def _pieces(self, obs: Columns) -> list[tuple[slice, Columns]]:
-        """Rows in runs whose activations fit in memory, and on a CPU in its cache."""
-        count = len(next(iter(obs.values())))
-        size = _ROWS_AT_ONCE if self.device.type == "cpu" else count
-        size = _IMAGES_AT_ONCE if self.policy.preprocessor.images else size
-        if count <= size:
-            return [(slice(None), obs)]
-        runs = [slice(first, first + size) for first in range(0, count, size)]
-        return [(rows, {name: x[rows] for name, x in obs.items()}) for rows in runs]
 
     def value(self, observation: Any) -> Any:
         """The critic's value of one raw observation or a batch. An LSTM's state is blank."""
@@ -309,10 +296,6 @@ class OnPolicyAlgorithm(Algorithm):
 
     # From a rollout to updates.
 
-    def training_step(self, rollout: Rollout, batch_idx: int) -> None:
-        self.updater.advance(self.steps - rollout.size * self.ranks.count)
-        super().training_step(rollout, batch_idx)
-
     def training_data(
         self, experience: Experience, old: Estimates, advantage: Tensor
     ) -> tuple[Columns, Columns]:
@@ -323,14 +306,6 @@ class OnPolicyAlgorithm(Algorithm):
             self._last_fit = scalars
         columns = {"action": experience.action, "scalars": scalars}
         return experience.obs, columns if old.states is None else {**columns, "states": old.states}
-
-    def valid_rows(self, rollout: Rollout) -> np.ndarray:
-        """Indices of the transitions. A step spent on an autoreset becomes a random valid one."""
-        valid = rollout.valid.ravel()
-        rows = np.arange(valid.size)
-        if not valid.all() and valid.any():
-            rows[~valid] = self.rng.choice(rows[valid], (~valid).sum())
-        return rows
 
     def run_update(
         self, data: tuple[Columns, Columns], rows: np.ndarray, sequences: Sequences | None = None
@@ -352,9 +327,6 @@ class OnPolicyAlgorithm(Algorithm):
         batch = Minibatch(prepared, *numbers, obs.get(MASK), rows.get("states"), sequences)
         return self.outputs(self.update(batch))
 
-    def planned_updates(self, steps: int, steps_per_batch: int, ranks: int) -> float:
-        return steps / steps_per_batch
-
     def diagnostics(self) -> dict[str, float]:
         metrics = super().diagnostics()
         if self._last_fit is not None:
@@ -362,12 +334,3 @@ class OnPolicyAlgorithm(Algorithm):
             share = explained_variance(value, value + advantage)
             metrics["explained_variance"] = float(torch.as_tensor(share))
         return metrics
-
-
-def flatten(columns: Columns) -> Columns:
-    """Merge the `[time, env]` axes."""
-    return {name: x.flatten(0, 1) for name, x in columns.items()}
-
-
-def _joined(pieces: Sequence[Tensor]) -> Tensor:
-    return pieces[0] if len(pieces) == 1 else torch.cat(tuple(pieces))

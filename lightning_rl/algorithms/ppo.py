@@ -1,6 +1,5 @@
 """Proximal Policy Optimization, from Schulman et al. (2017), arXiv:1707.06347."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -75,10 +74,7 @@ class PPO(OnPolicyAlgorithm):
 
     def minibatches(self, rollout: Rollout) -> Iterator[tuple[np.ndarray, Sequences | None]]:
         """Each epoch visits every step once, in a new order."""
-        for _ in range(self.n_epochs):
-            order = self.rng.permutation(self.valid_rows(rollout))
-            for first in range(0, len(order), self.batch_size):
-                yield order[first : first + self.batch_size], None
+        return ((rows, None) for rows in self.shuffled_rows(rollout, self.batch_size))
 
     def update(self, batch: Minibatch) -> Metrics:
         """One gradient step on eq. 9: the clipped objective, the value loss and the entropy.
@@ -123,12 +119,4 @@ class PPO(OnPolicyAlgorithm):
         return bool(total / self.ranks.count > 1.5 * self.target_kl)
 
     def check_feasible(self, obs: Leaves, processes: int) -> None:
-        if self.batch_size > (steps := self.steps_per_rollout * len(next(iter(obs.values())))):
-            raise InputError(
-                f"model.batch_size: a minibatch of {self.batch_size} is larger than the rollout of "
-                f"{steps} (model.n_steps times data.num_envs). Lower it, or raise one of those."
-            )
-
-    def planned_updates(self, steps: int, steps_per_batch: int, ranks: int) -> float:
-        rows = steps_per_batch / ranks
-        return steps / steps_per_batch * self.n_epochs * math.ceil(rows / self.batch_size)
+        self.require_whole_minibatch(self.batch_size, obs)

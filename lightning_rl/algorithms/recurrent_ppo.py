@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from lightning_rl import checks
-from lightning_rl.algorithms.on_policy import Estimates, Minibatch, flatten
+from lightning_rl.algorithms.latest_rollout import flatten
+from lightning_rl.algorithms.on_policy import Estimates, Minibatch
 from lightning_rl.algorithms.ppo import PPO
 from lightning_rl.data.rollout import Experience, Rollout
 from lightning_rl.envs.spaces import MASK

@@ -27,6 +27,7 @@ class SAC(OffPolicyActorCritic):
 
     actor_kind = "squashed"
     critic_count = 2
+    entropy_per_dimension = -1.0
 
     def __init__(
         self,
@@ -49,7 +50,7 @@ class SAC(OffPolicyActorCritic):
         super().build(spec)
         self.log_alpha = nn.Parameter(torch.tensor(math.log(self.first_alpha)))
         if self.target_entropy is None:
-            self.target_entropy = -float(self.policy.actions.size)
+            self.target_entropy = self.entropy_per_dimension * self.policy.actions.size
 
     def configure_optimizers(self) -> list[Optimizer]:
         self.alpha_optimizer = self.make_optimizer(actor=[self.log_alpha])
@@ -66,13 +67,18 @@ class SAC(OffPolicyActorCritic):
         metrics = {"critic_loss": self.critic_loss(batch)}
         metrics["critic_grad_norm"] = self.optimize(metrics["critic_loss"], self.critic_optimizer)
         if batch.actor_turn:
-            metrics["actor_loss"] = self.actor_loss(batch)
-            metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
-            if self.fixed_alpha is None:
-                metrics["ent_coef"] = self.log_alpha.exp()
-                metrics["ent_coef_loss"] = self.temperature_loss(batch)
-                self.optimize(metrics["ent_coef_loss"], self.alpha_optimizer)
+            metrics |= self.update_actor(batch)
         self.update_targets()
+        return metrics
+
+    def update_actor(self, batch: Transitions) -> Metrics:
+        """One step of the actor, and then one of the temperature."""
+        metrics = {"actor_loss": self.actor_loss(batch)}
+        metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
+        if self.fixed_alpha is None:
+            metrics["ent_coef"] = self.log_alpha.exp()
+            metrics["ent_coef_loss"] = self.temperature_loss(batch)
+            self.optimize(metrics["ent_coef_loss"], self.alpha_optimizer)
         return metrics
 
     def critic_loss(self, batch: Transitions) -> Tensor:

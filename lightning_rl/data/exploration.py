@@ -1,4 +1,4 @@
-"""Noise on a deterministic policy's actions."""
+"""Noise to explore with."""
 
 from typing import Any
 
@@ -9,6 +9,31 @@ from lightning_rl import checks
 from lightning_rl.errors import InputError
 from lightning_rl.optim.schedules import Schedule
 from lightning_rl.transfers import Array, beside
+
+
+class HeldNoise(nn.Module):
+    """Gaussian noise that each environment keeps for k steps, with a chance of k^-2 for each k."""
+
+    carried = ("noise", "left")
+
+    def __init__(self, longest: int) -> None:
+        super().__init__()
+        self._cumulative = np.cumsum(np.arange(1.0, longest + 1) ** -2)
+        self.noise: np.ndarray | None = None
+        self.left: np.ndarray | None = None
+
+    def draw(self, envs: int, size: int, rng: np.random.Generator) -> np.ndarray:
+        """The `[env, size]` noise of the next step."""
+        noise = rng.standard_normal((envs, size), np.float32)
+        steps = 1 + self._cumulative.searchsorted(rng.random(envs) * self._cumulative[-1])
+        if self.noise is not None and self.left is not None:
+            held = self.left > 0
+            noise, steps = (
+                np.where(held[:, None], self.noise, noise),
+                np.where(held, self.left, steps),
+            )
+        self.noise, self.left = noise, steps - 1
+        return noise
 
 
 class ActionNoise(nn.Module):

@@ -33,5 +33,5 @@ def inspect_values(
     with torch.no_grad(), evaluating(model):
         found = values(policy.preprocessor(obs), taken, obs.get(MASK))
         if (scaler := getattr(model, "reward_scaler", None)) is not None:
-            found = found / scaler.normalizer.scale
+            found = found / scaler.scale
     return found.numpy(force=True)[0 if single else slice(None)]

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from lightning_rl import checks
 from lightning_rl.errors import InputError, first_line
 from lightning_rl.networks.modes import evaluating
-from lightning_rl.networks.perceptron import MLP, checked_activation, checked_widths
-from lightning_rl.networks.residual import Residual
+from lightning_rl.networks.perceptron import MLP, Bundled, checked_activation, checked_widths
 from lightning_rl.settings.imports import component
 
 
@@ -39,7 +38,7 @@ class NetworkChoice:
             return MLP(inputs, outputs, **shared)
         create, arguments = component(self.setting, self.network, "lightning_rl")
         try:
-            inherited = shared if create in (MLP, Residual) else {}
+            inherited = shared if _is_bundled(create) else {}
             network: nn.Module = create(inputs, outputs, **{**inherited, **arguments})
             with torch.no_grad(), evaluating(network):
                 output = network(torch.zeros(2, inputs))
@@ -61,14 +60,14 @@ class NetworkChoice:
         if self.network is None:
             return False
         create, arguments = component(self.setting, self.network, "lightning_rl")
-        return create not in (MLP, Residual) or "widths" in arguments
+        return not _is_bundled(create) or "widths" in arguments
 
     def known_widths(self) -> list[int]:
         """The hidden widths, as far as they are known before a user's own network is built."""
         if self.network is None:
             return list(self.widths)
         create, arguments = component(self.setting, self.network, "lightning_rl")
-        widths = arguments.get("widths", self.widths) if create in (MLP, Residual) else []
+        widths = arguments.get("widths", self.widths) if _is_bundled(create) else []
         return checked_widths(f"{self.setting}.init_args.widths", widths)
 
 
@@ -76,7 +75,7 @@ def checked_network(setting: str, network: Any) -> Any:
     """A network setting whose names have all been imported, so that trust has judged them."""
     if network is not None:
         create, arguments = component(setting, network, "lightning_rl")
-        if isinstance(create, type) and issubclass(create, MLP | Residual):
+        if isinstance(create, type) and issubclass(create, Bundled):
             checked_activation(arguments.get("activation", "ReLU"))
     return network
 
@@ -95,3 +94,8 @@ def checked_net_arch(net_arch: Any, critic_key: str) -> dict[str, list[int]]:
         for key, widths in given.items()
         if widths is not None
     }
+
+
+def _is_bundled(create: Any) -> bool:
+    """A user's subclass of one is not, since its constructor is its own."""
+    return create in Bundled.__subclasses__()

@@ -50,18 +50,24 @@ class Convolutions(nn.Module):
     """By default the network of Mnih et al. (2015), or two 3x3 layers for a smaller image.
 
     `top` says what follows: `none`, `relu` (512 units), or `layer_norm` (50 units, LayerNorm and
-    tanh, as in Yarats et al., 2022).
+    tanh, as in Yarats et al., 2022). `normalized` standardizes each convolution's whole output.
     """
 
     def __init__(
-        self, shape: tuple[int, ...], stack: Stack | None, top: str, weight_init: str
+        self,
+        shape: tuple[int, ...],
+        stack: Stack | None,
+        top: str,
+        weight_init: str,
+        normalized: bool = False,
     ) -> None:
         super().__init__()
         self.convolutions, self.top = nn.Sequential(), nn.Sequential()
         plan = convolution_plan(shape, stack)
         for inputs, kernel, stride, padding, output in plan:
             convolution = nn.Conv2d(inputs, output[0], kernel, stride, padding)
-            self.convolutions.extend([initialized(convolution, weight_init), nn.ReLU()])
+            norm = [nn.GroupNorm(1, output[0])] if normalized else []
+            self.convolutions.extend([initialized(convolution, weight_init), *norm, nn.ReLU()])
         if width := TOP_WIDTHS.get(top):
             self.top.append(initialized(nn.Linear(math.prod(plan[-1].output), width), weight_init))
             self.top.extend([nn.ReLU()] if top == "relu" else [nn.LayerNorm(width), nn.Tanh()])

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 
 class Dueling(nn.Module):
-    """Separate value and advantage streams, eq. 9."""
+    """Separate value and advantage streams, eq. 9. With several values, each has its advantages."""
 
     def __init__(self, value: nn.Module, advantage: nn.Module) -> None:
         super().__init__()
@@ -13,4 +13,5 @@ class Dueling(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         advantage: Tensor = self.advantage(features)
         value: Tensor = self.value(features)
-        return value + advantage - advantage.mean(1, keepdim=True)
+        advantage = advantage.unflatten(1, (value.shape[1], -1))
+        return (value[..., None] + advantage - advantage.mean(2, keepdim=True)).flatten(1)

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from lightning_rl import checks
 from lightning_rl.errors import InputError
 from lightning_rl.networks.modes import ELEMENTWISE
+from lightning_rl.networks.normalization import Stackable
+from lightning_rl.networks.residual import Block
 
 
 class Ensemble(nn.Module):
@@ -47,7 +49,9 @@ class Ensemble(nn.Module):
         return x
 
     def member(self, index: int, *inputs: Tensor) -> Any:
-        """One member's output, at the cost of one."""
+        """One member's output. Of a perceptron, it costs no more than one member does."""
+        if any(isinstance(layer, Stackable | Block) for layer in self.network):
+            return self(*inputs)[index]
         x: Any = inputs
         for position, layer in enumerate(self.network):
             own = layer.members[index] if isinstance(layer, EachMember) else layer
@@ -76,18 +80,22 @@ class BatchedLinear(nn.Module):
     def __init__(self, members: Sequence[Any]) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.stack([layer.weight.detach().T for layer in members]))
-        self.bias = nn.Parameter(torch.stack([layer.bias.detach()[None] for layer in members]))
+        biases = [layer.bias.detach()[None] for layer in members if layer.bias is not None]
+        self.bias = nn.Parameter(torch.stack(biases)) if biases else None
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim > 3:
             return self.forward(x.flatten(1, -2)).unflatten(1, x.shape[1:-1])
         if self.weight.shape[2] == 1:  # a sum fuses with its neighbours, and a thin product cannot
-            return (x * self.weight.mT).sum(2, keepdim=True) + self.bias
-        return torch.bmm(x, self.weight) + self.bias
+            product = (x * self.weight.mT).sum(2, keepdim=True)
+        else:
+            product = torch.bmm(x, self.weight)
+        return product if self.bias is None else product + self.bias
 
     def member(self, index: int, x: Tensor) -> Tensor:
         """One member's layer."""
-        return x @ self.weight[index] + self.bias[index]
+        product = x @ self.weight[index]
+        return product if self.bias is None else product + self.bias[index]
 
 
 class EachMember(nn.Module):
@@ -107,11 +115,20 @@ class EachMember(nn.Module):
         return tuple(torch.stack(parts) for parts in zip(*outputs, strict=True))
 
 
-def _joined(layers: Sequence[nn.Module]) -> nn.Module:
+def _joined(layers: Sequence[Any]) -> nn.Module:
     first = layers[0]
-    if type(first) is nn.Linear and first.bias is not None and _is_plain(first):
+    if not _is_plain(first):
+        return EachMember(layers)
+    if type(first) is nn.Linear:
         return BatchedLinear(layers)
-    return first if type(first) in ELEMENTWISE and _is_plain(first) else EachMember(layers)
+    if type(first) is Block:
+        branches = zip(*(block.branch for block in layers), strict=True)
+        return Block(nn.Sequential(*map(_joined, branches)))
+    if isinstance(first, Stackable):
+        for name in first.state_dict():
+            getattr(first, name).data = torch.stack([getattr(one, name).data for one in layers])
+        return first
+    return first if type(first) in ELEMENTWISE else EachMember(layers)
 
 
 def _is_plain(module: nn.Module) -> bool:

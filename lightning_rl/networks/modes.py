@@ -13,7 +13,7 @@ ELEMENTWISE = (
 
 _INDIFFERENT = (
     *ELEMENTWISE,
-    *(nn.Linear, nn.Conv2d, nn.LayerNorm, nn.Flatten, nn.Sequential, nn.ModuleList),
+    *(nn.Linear, nn.Conv2d, nn.LayerNorm, nn.GroupNorm, nn.Flatten, nn.Sequential, nn.ModuleList),
 )
 
 
@@ -22,8 +22,8 @@ def mode_dependent(network: nn.Module) -> list[nn.Module]:
     return [
         layer
         for layer in network.modules()
-        if type(layer) not in _INDIFFERENT
-        and not type(layer).__module__.startswith("lightning_rl.")
+        if getattr(layer, "reads_mode", False)
+        or not (type(layer) in _INDIFFERENT or type(layer).__module__.startswith("lightning_rl."))
     ]
 
 

@@ -17,7 +17,16 @@ HIDDEN_GAIN = math.sqrt(2)
 _NORMS = {"layer": nn.LayerNorm, "batch": nn.BatchNorm1d}
 
 
-class MLP(nn.Sequential):
+class Bundled(nn.Sequential):
+    """One of the package's networks. It takes a model's `net_arch`, `activation`, `weight_init`."""
+
+    def __getitem__(self, index: Any) -> Any:
+        """A slice is a plain `Sequential`, since it is no longer a whole network."""
+        found = list(self)[index]
+        return nn.Sequential(*found) if isinstance(index, slice) else found
+
+
+class MLP(Bundled):
     """Hidden layers and a linear output, from `[batch, inputs]` to `[batch, outputs]`.
 
     As a model's `actor_network` or `critic_network`, it takes the model's `net_arch`, `activation`
@@ -52,11 +61,6 @@ class MLP(nn.Sequential):
             self.append(make_activation(activation))
         self.append(initialized(nn.Linear(sizes[-1], outputs), weight_init, output_gain))
 
-    def __getitem__(self, index: Any) -> Any:
-        """A slice is a plain `Sequential`, since it is no longer a whole perceptron."""
-        found = list(self)[index]
-        return nn.Sequential(*found) if isinstance(index, slice) else found
-
 
 class Layers(NamedTuple):
     """One choice of activation and initialization, for a subclass's further networks."""
@@ -87,8 +91,8 @@ def initialized(layer: nn.Linear | nn.Conv2d, weight_init: str, gain: float = HI
             nn.init.orthogonal_(layer.weight, gain)
         else:
             nn.init.xavier_uniform_(layer.weight)
-        assert layer.bias is not None
-        nn.init.zeros_(layer.bias)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
     return layer
 
 

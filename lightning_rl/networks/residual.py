@@ -7,11 +7,17 @@ from torch import Tensor, nn
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError
-from lightning_rl.networks.perceptron import checked_widths, initialized, make_activation, make_norm
+from lightning_rl.networks.perceptron import (
+    Bundled,
+    checked_widths,
+    initialized,
+    make_activation,
+    make_norm,
+)
 from lightning_rl.settings.imports import ComponentLike
 
 
-class Residual(nn.Sequential):
+class Residual(Bundled):
     """A linear embedding, residual blocks, a last normalization and a linear output.
 
     As a model's `actor_network` or `critic_network`, it takes the model's `net_arch`, `activation`

@@ -8,17 +8,22 @@ from torch import nn
 
 
 class Target(nn.Module):
-    """A slow copy of a network. No optimizer touches it, and it always runs in evaluation mode.
+    """A slow copy of a network. No optimizer touches it, and its mode never changes.
 
     Call it like the network. `copy` is the network itself, for its other methods.
+
+    Args:
+        source: The trained network.
+        training: Run in training mode, with the statistics of each batch and with its own noise.
     """
 
-    def __init__(self, source: nn.Module) -> None:
+    def __init__(self, source: nn.Module, training: bool = False) -> None:
         super().__init__()
+        self._mode = training
         self._copy_from(source)
 
     def _copy_from(self, source: nn.Module) -> None:
-        self.copy = copy.deepcopy(source).requires_grad_(False).eval()
+        self.copy = copy.deepcopy(source).requires_grad_(False).train(self._mode)
         self._originals = list(source.modules())
 
     def renew_if_outdated(self) -> None:

@@ -14,7 +14,10 @@ ROLE = "name"
 """The key of a parameter group that says which learning rate it follows, `actor` or `critic`."""
 
 _OWN_SETTINGS = {"lr": "model.learning_rate", "weight_decay": "model.weight_decay"}
-_MOMENTS: dict[type, int] = {torch.optim.Adam: 2, torch.optim.AdamW: 2, torch.optim.RMSprop: 1}
+_MOMENTS: dict[type, int] = {
+    **dict.fromkeys((torch.optim.Adam, torch.optim.AdamW, torch.optim.RAdam), 2),
+    torch.optim.RMSprop: 1,
+}
 
 
 class OptimizerFactory:

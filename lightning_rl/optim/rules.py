@@ -1,4 +1,4 @@
-"""Adam, AdamW, RMSprop and loss scaling, in a form that compiles into the update's graph.
+"""Optimizers and loss scaling, in a form that compiles into the update's graph.
 
 A rule works on the stock optimizer's own state, so Lightning saves and restores it, and a run can
 change between the compiled and the eager path. torch's functional forms compile too, but then
@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim import Adam, AdamW, Optimizer, RMSprop
+from torch.optim import Adam, AdamW, Optimizer, RAdam, RMSprop
 
 _NEGLIGIBLE = 1e-30
 
@@ -49,14 +49,12 @@ class AdamRule(GroupRule):
     """Algorithm 1 of Kingma and Ba (2015), with L2 or decoupled weight decay."""
 
     def __init__(self, optimizer: Optimizer, group: dict[str, Any]) -> None:
-        amsgrad = ["max_exp_avg_sq"] if group["amsgrad"] else []
+        amsgrad = ["max_exp_avg_sq"] if group.get("amsgrad") else []
         super().__init__(optimizer, group, ["exp_avg", "exp_avg_sq", *amsgrad])
 
     def apply(self, gradients: Sequence[Tensor]) -> None:
         (beta1, beta2), decay = self.settings["betas"], self.settings["weight_decay"]
-        step = self.states[0]["step"].double() + 1
-        step_size = (self.lr / (1 - _power(beta1, step))).float()
-        correction = (1 - _power(beta2, step)).rsqrt().float()
+        step_size, correction, eps = self.factors(self.states[0]["step"].double() + 1)
         for parameter, gradient, state in zip(self.parameters, gradients, self.states, strict=True):
             if decay and self.settings["decoupled_weight_decay"]:
                 parameter.mul_(1 - self.lr * decay)
@@ -65,9 +63,28 @@ class AdamRule(GroupRule):
             state["step"].add_(1)
             mean = _follow(state["exp_avg"], gradient, beta1)
             square = _follow(state["exp_avg_sq"], gradient.square(), beta2)
-            if self.settings["amsgrad"]:
+            if self.settings.get("amsgrad"):
                 square = state["max_exp_avg_sq"].clamp_(min=square)
-            parameter.sub_(step_size * mean / (square.sqrt() * correction + self.settings["eps"]))
+            parameter.sub_(step_size * mean / (square.sqrt() * correction + eps))
+
+    def factors(self, step: Tensor) -> tuple[Tensor, Tensor, Any]:
+        """The a, b and c of the step `a * mean / (b * sqrt(square) + c)`."""
+        first, second = (1 - _power(beta, step) for beta in self.settings["betas"])
+        return (self.lr / first).float(), second.rsqrt().float(), self.settings["eps"]
+
+
+class RAdamRule(AdamRule):
+    """Algorithm 2 of Liu et al. (2020): momentum alone, until the variance can be trusted."""
+
+    def factors(self, step: Tensor) -> tuple[Tensor, Tensor, Any]:
+        step_size, correction, eps = super().factors(step)
+        beta2 = self.settings["betas"][1]
+        limit, power = 2 / (1 - beta2) - 1, _power(beta2, step)
+        rho = limit - 2 * step * power / (1 - power)
+        ratio = (rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho)
+        adapts = rho > 5
+        step_size = step_size * torch.where(adapts, ratio.sqrt(), 1).float()
+        return step_size, correction * adapts, torch.where(adapts, eps * correction, 1)
 
 
 class RMSpropRule(GroupRule):
@@ -114,7 +131,7 @@ class LossScale:
         self.good_steps.copy_(good % self.interval)
 
 
-_RULES: dict[type, Any] = {Adam: AdamRule, AdamW: AdamRule, RMSprop: RMSpropRule}
+_RULES: dict[type, Any] = {Adam: AdamRule, AdamW: AdamRule, RAdam: RAdamRule, RMSprop: RMSpropRule}
 
 
 def has_rule(optimizer: Optimizer) -> bool:

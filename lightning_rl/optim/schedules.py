@@ -11,7 +11,9 @@ from lightning_rl import checks
 from lightning_rl.errors import InputError
 
 ScheduleLike = float | dict[str, Any]
-"""A constant, or `{kind: linear | exponential, start, end, steps, every}`."""
+"""A constant, or `{kind: linear | exponential | cosine, start, end, steps, every}`."""
+
+_KINDS = ("linear", "exponential", "cosine")
 
 
 class Schedule(nn.Module):
@@ -27,19 +29,18 @@ class Schedule(nn.Module):
     def __init__(self, name: str, value: Any, low: float = 0.0, high: float = math.inf) -> None:
         super().__init__()
         self.horizon = 1
-        self.exponential = False
+        self.kind = "linear"
         self.steps: int | None = None
         self.every = 1
         if isinstance(value, Mapping):
             blank = {"kind": "linear", "start": None, "end": None, "steps": None, "every": None}
             fields = checks.options(name, value, blank)
-            kind = checks.choice(f"{name}.kind", fields["kind"], ("linear", "exponential"))
-            self.exponential = kind == "exponential"
+            self.kind = checks.choice(f"{name}.kind", fields["kind"], _KINDS)
             self.start = checks.number(f"{name}.start", fields["start"], low, high)
             self.end = checks.number(f"{name}.end", fields["end"], low, high)
             self.steps = checks.optional_count(f"{name}.steps", fields["steps"])
             self.every = checks.optional_count(f"{name}.every", fields["every"]) or 1
-            if self.exponential and min(self.start, self.end) <= 0:
+            if self.kind == "exponential" and min(self.start, self.end) <= 0:
                 raise InputError(f"{name}: an exponential schedule needs start and end above 0.")
         else:
             self.start = self.end = checks.number(name, value, low, high)
@@ -52,8 +53,10 @@ class Schedule(nn.Module):
         progress = (step - step % self.every) / (self.steps or self.horizon)
         if progress >= 1:
             return self.end
-        if self.exponential:
+        if self.kind == "exponential":
             return float(self.start * (self.end / self.start) ** progress)
+        if self.kind == "cosine":
+            progress = (1 - math.cos(math.pi * progress)) / 2
         return self.start + (self.end - self.start) * progress
 
     def advance(self, step: int) -> None:

@@ -59,7 +59,9 @@ class Updater:
         for step in self.steps:
             if not has_rule(step.optimizer):
                 name = type(step.optimizer).__name__
-                return self.fast_path.give_up(f"{name} does not compile; Adam and RMSprop do")
+                return self.fast_path.give_up(
+                    f"{name} does not compile; Adam, RAdam and RMSprop do"
+                )
         for step in self.steps:
             step.prepare_to_compile()
         self.fast_path.mutable = [*weights, *(x for step in self.steps for x in step.state)]

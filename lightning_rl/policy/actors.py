@@ -97,6 +97,14 @@ class SquashedActor(GaussianActor):
         return super().act(features, mask, noise).tanh()
 
 
+class SmoothSquashedActor(SquashedActor):
+    """FlashSAC's policy: a tanh, instead of a clip, keeps the log std between -10 and 2."""
+
+    def distribution(self, output: Tensor, mask: Tensor | None) -> Gaussian:
+        mean, raw = output.split(self.size, 1)
+        return TanhGaussian(mean, -10 + 6 * (1 + raw.tanh()))
+
+
 class CategoricalActor(Actor):
     """A softmax over the legal values of each part of the action."""
 
@@ -142,10 +150,15 @@ class GreedyActor(Actor):
         self.grid, self.size = ChoiceGrid([size]), size
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
-        return _legal_only(self.network(features).float(), mask)
+        return _legal_only(self.values(features), mask)
+
+    def values(self, features: Tensor) -> Tensor:
+        """`[batch, action]`, of illegal actions too."""
+        values: Tensor = self.network(features)
+        return values.float()
 
     def act(self, features: Tensor, mask: Tensor | None, noise: Tensor | None = None) -> Tensor:
-        scores = self.network(features).float()
+        scores = self.values(features)
         if noise is not None:
             scores = torch.where(noise.isnan(), scores, noise)
         return _legal_only(scores, mask).argmax(1, keepdim=True)
@@ -154,6 +167,17 @@ class GreedyActor(Actor):
         """Random scores for the rows that act at random, and NaN for those that keep their own."""
         scores = rng.gumbel(size=(count, self.size))
         return np.where(rng.random((count, 1)) < self.EPSILON, scores, np.nan)
+
+
+class QuantileActor(GreedyActor):
+    """Quantiles of each action's return, whose mean is its value."""
+
+    def quantiles(self, features: Tensor) -> Tensor:
+        """`[batch, quantile, action]`."""
+        return super().values(features).reshape(features.shape[0], -1, self.size)
+
+    def values(self, features: Tensor) -> Tensor:
+        return self.quantiles(features).mean(1)
 
 
 def _legal_only(scores: Tensor, mask: Tensor | None) -> Tensor:

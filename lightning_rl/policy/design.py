@@ -26,6 +26,10 @@ class PolicyDesign:
     lstm_size: int = 0
     lstm_layers: int = 1
     actor_network: Any = None
+    image_norm: bool = False
+    smooth_std: bool = False
+    quantiles: int = 1
+    noisy: bool = False
 
     @property
     def network(self) -> NetworkChoice:

@@ -62,7 +62,9 @@ def make_encoder(
         custom, size = _custom_encoder(design.encoder, space, probe)
         return custom if names == preprocessor.names else OnlyKeys(custom, names), size
     parts: dict[str, nn.Module] = {
-        name: Convolutions(box.shape, design.convolutions, design.image_top, design.weight_init)
+        name: Convolutions(
+            box.shape, design.convolutions, design.image_top, design.weight_init, design.image_norm
+        )
         if name in preprocessor.images
         else nn.Flatten()
         for name, box in boxes.items()

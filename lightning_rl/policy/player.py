@@ -78,9 +78,13 @@ class Player:
 
         `start` marks the first step of an episode. Arrays give an array, and tensors a tensor.
         """
+        noise = None if rng is None else self.policy.actor.noise(len(start), rng)
+        return self.act_with(obs, start, noise)
+
+    def act_with(self, obs: Leaves, start: Array, noise: np.ndarray | None) -> Array:
+        """`act`, with random numbers like those of the actor's `noise`."""
         if self._shortcut is not None and not self._shortcut.network.has_its_weights():
             self._prepare()
-        noise = None if rng is None else self._actor.noise(len(start), rng)
         if self._shortcut is not None and isinstance(start, np.ndarray):
             return self._shortcut.act(obs, noise)
         memory, device, state = self.policy.memory, self._device, None

@@ -17,6 +17,7 @@ from lightning_rl.networks.description import describe_layers
 from lightning_rl.networks.dueling import Dueling
 from lightning_rl.networks.lstm import Memory
 from lightning_rl.networks.modes import evaluating
+from lightning_rl.networks.noisy import with_noise
 from lightning_rl.networks.perceptron import Layers
 from lightning_rl.policy import actors
 from lightning_rl.policy.actions import ContinuousActions, DiscreteActions
@@ -220,12 +221,14 @@ class Policy(nn.Module):
         if design.actor == "deterministic":
             return actors.DeterministicActor(make(inputs, size))
         if design.actor == "squashed":
-            return actors.SquashedActor(make(inputs, 2 * size), size)
-        if design.actor == "greedy" and design.dueling:
-            streams = Dueling(make(inputs, 1), make(inputs, choices[0]))
-            return actors.GreedyActor(streams, choices[0])
+            kind = actors.SmoothSquashedActor if design.smooth_std else actors.SquashedActor
+            return kind(make(inputs, 2 * size), size)
         if design.actor == "greedy":
-            return actors.GreedyActor(make(inputs, choices[0]), choices[0])
+            value = make(inputs, design.quantiles) if design.dueling else None
+            network = make(inputs, design.quantiles * choices[0])
+            network = network if value is None else Dueling(value, network)
+            greedy = actors.QuantileActor if design.quantiles > 1 else actors.GreedyActor
+            return greedy(with_noise(network) if design.noisy else network, choices[0])
         # A small last layer starts the policy near uniform (Andrychowicz et al., 2021).
         if choices:
             return actors.CategoricalActor(make(inputs, sum(choices), 0.01), choices)

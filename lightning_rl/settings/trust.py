@@ -17,7 +17,7 @@ from lightning_rl import checks
 from lightning_rl.errors import InputError
 
 _LIGHTNING = "lightning.pytorch"
-_NETWORKS = {"lightning_rl": "MLP|Residual", "torch.nn": "Linear"}
+_NETWORKS = {"lightning_rl": "MLP|Residual|FlashNetwork|RenormMLP", "torch.nn": "Linear"}
 STOCK = {
     "model": {"lightning_rl": r"[A-Z]\w+"},
     "model.activation": {"torch.nn": r"\w+"},

@@ -9,7 +9,10 @@ from lightning_rl.settings.imports import name_of
 
 Settings = dict[str, Any]
 
-ALGORITHMS = ("A2C", "PPO", "RecurrentPPO", "DDPG", "TD3", "SAC", "DQN")
+ALGORITHMS = (
+    *("A2C", "PPO", "RecurrentPPO", "DDPG", "TD3", "SAC", "TQC", "CrossQ", "FlashSAC"),
+    *("DQN", "QRDQN", "PQN"),
+)
 
 
 def plain(value: Any) -> Any:

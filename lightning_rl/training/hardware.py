@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
+from lightning_rl.envs.tensor_vector import TensorVector
 from lightning_rl.machine import usable_cores
 from lightning_rl.training.base import TrainerBase
 from lightning_rl.training.contention import yielding_when_contended
@@ -33,14 +34,20 @@ _PRODUCTS_PER_THREAD = 8_000_000
 _GRADIENT_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step")
 
 
-def choose_device(trainer: TrainerBase, model: Algorithm, envs: int, resume: Resume | None) -> str:
+def choose_device(
+    trainer: TrainerBase,
+    model: Algorithm,
+    envs: int,
+    resume: Resume | None,
+    tensors: TensorVector | None = None,
+) -> str:
     """Let `auto` leave a GPU aside where the CPU is faster. Returns the reason, to print."""
     if trainer.optional_gpu is None:
         return ""
     if resume is not None:
         on_gpu = resume.progress["ranks"][0]["streams"]["cuda"] is not None
         reason = "as earlier in this run"
-    elif (tensors := trainer.datamodule.tensors) is not None and tensors.device.type == "cuda":
+    elif tensors is not None and tensors.device.type == "cuda":
         on_gpu, reason = True, "where the environments are"
     elif model.policy.preprocessor.images:
         on_gpu, reason = True, "faster on images"

@@ -40,6 +40,7 @@ from lightning_rl.training.state import LaunchState
 from lightning_rl.training.storage import RunFolderLogger
 from lightning_rl.training.unused import unused_settings
 from lightning_rl.training.wiring import Wiring
+from lightning_rl.transfers import is_host
 
 
 class Launch(LaunchState):
@@ -142,7 +143,7 @@ class Launch(LaunchState):
         if self.resume is not None:
             self.saver.restore(self.resume)
         if self._compile:
-            graphed = model.device.type == "cuda" and trainer.world_size == 1
+            graphed = not is_host(model.device) and trainer.world_size == 1
             weights = [*model.parameters(), *model.buffers()]
             model.updater.compile(weights, graphed, trainer.ranks.all, self._obstacle)
             model.updater.fast_path.say = self.say
@@ -283,7 +284,9 @@ class Launch(LaunchState):
     def _choose_hardware(self, envs: int) -> None:
         """A resume keeps the earlier choices, which affect rounding, unless the user overrules."""
         trainer, model, resume = self.trainer, self.model, self.resume
-        self._device_reason = hardware.choose_device(trainer, model, envs, resume)
+        self._device_reason = hardware.choose_device(
+            trainer, model, envs, resume, self.data.tensors
+        )
         device = trainer.strategy.root_device
         threads = hardware.choose_threads(model, envs, device, trainer.num_devices)
         updates = model.planned_updates(trainer.max_steps, self.batch_steps, trainer.world_size)

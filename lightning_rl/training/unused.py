@@ -4,8 +4,10 @@ from gymnasium import spaces
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.data.module import EnvDataModule
+from lightning_rl.data.rewards import BoundedRewardScaler
 from lightning_rl.envs.restoring import saves_itself
 from lightning_rl.envs.spaces import Layout, is_image
+from lightning_rl.networks.target import Target
 from lightning_rl.optim.optimizers import ROLE
 from lightning_rl.settings.arguments import default_arguments
 from lightning_rl.settings.values import plain
@@ -73,6 +75,16 @@ def _model_rules(model: Algorithm) -> list[Rule]:
             getattr(model, "target_noise_clip", None) == 0 and model.target_policy_noise,
             "model.target_noise_clip is 0",
         ),
+        (
+            "tau",
+            not any(isinstance(module, Target) for module in model.modules()),
+            f"{type(model).__name__} has no target network",
+        ),
+        (
+            "value_loss",
+            getattr(model, "critic_outputs", 1) > 1 or getattr(model, "n_quantiles", 1) > 1,
+            f"{type(model).__name__} learns a distribution, with a loss of its own",
+        ),
         ("normalize_advantage", batch_size == 1, "a minibatch holds one step"),
         (
             "clip_range clip_range_vf target_kl",
@@ -118,6 +130,11 @@ def _data_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
             "vectorization num_workers step_timeout",
             envs.came_as_vector and data.workers and not (data.recipe.is_native and data.eval_envs),
             "the environment is a VectorEnv, which steps its own members",
+        ),
+        (
+            "normalize_reward",
+            isinstance(model.reward_scaler, BoundedRewardScaler),
+            f"{type(model).__name__} always scales rewards",
         ),
         ("actor_only", not model.critic_count, f"{type(model).__name__} has no separate critic"),
         ("log_info", data.recipe.is_native, "data.atari.native passes no info on"),

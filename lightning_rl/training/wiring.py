@@ -14,7 +14,7 @@ from lightning_rl.algorithms.on_policy import OnPolicyAlgorithm
 from lightning_rl.clock import Clock
 from lightning_rl.data.collector import Collector
 from lightning_rl.data.evaluation import stream_seed
-from lightning_rl.data.exploration import ActionNoise
+from lightning_rl.data.exploration import ActionNoise, HeldNoise
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.data.replay import ReplayFiles
 from lightning_rl.data.rewards import RewardScaler
@@ -142,7 +142,7 @@ class Wiring:
         return {
             f"{path}.{name}": (module, name)
             for path, module in self.model.named_modules()
-            if isinstance(module, Algorithm | RewardScaler | ActionNoise)
+            if isinstance(module, Algorithm | RewardScaler | ActionNoise | HeldNoise)
             for name in module.carried
         }
 

@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import sb3_contrib
 import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.logger import Logger
@@ -12,6 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 import lightning_rl
 from lightning_rl import Transitions
+from lightning_rl.networks.ensemble import BatchedLinear
 from tests.runs import train
 from tests.toys import Noise
 
@@ -32,7 +34,7 @@ def mlp_pairs(ours, *theirs):
 
 
 def critic_pairs(ours, theirs):
-    layers = [layer for layer in ours.network if hasattr(layer, "weight")]
+    layers = [layer for layer in ours.network if isinstance(layer, BatchedLinear)]
     return [
         pair
         for member, network in enumerate(theirs.q_networks)
@@ -57,15 +59,22 @@ class Twins:
             torch.testing.assert_close(ours, theirs, rtol=0, atol=float(2e-3 * distance + 1e-7))
 
 
-def off_policy_pair(name, actions, optimizer, **shared):
+def off_policy_pair(name, actions, optimizer, layout=None, **shared):
     def env():
         return Noise(OBS, actions)
 
     shared = {"learning_rate": RATE, "gamma": 0.9, "tau": 0.3, "buffer_size": 10, **shared}
-    ours = getattr(lightning_rl, name)(net_arch=WIDTHS, optimizer=optimizer, **shared)
+    layout = {"net_arch": WIDTHS, **(layout or {})}
+    is_default = name == "CrossQ" and optimizer == "Adam"  # the peer then sets the paper's betas
+    chosen = {} if is_default else {"optimizer": optimizer}
+    ours = getattr(lightning_rl, name)(**chosen, **layout, **shared)
     train(ours, env, 4)
-    layout = {"net_arch": WIDTHS, "optimizer_class": getattr(torch.optim, optimizer)}
-    theirs = getattr(sb3, name)("MlpPolicy", env(), policy_kwargs=layout, seed=1, **shared)
+    layout["optimizer_class"] = getattr(torch.optim, optimizer)
+    if name == "CrossQ":
+        del shared["tau"]
+    theirs = getattr(sb3 if hasattr(sb3, name) else sb3_contrib, name)(
+        "MlpPolicy", env(), policy_kwargs=layout, seed=1, **shared
+    )
     theirs.set_logger(Logger(None, []))
     obs, next_obs, reward = torch.randn(BATCH, 5), torch.randn(BATCH, 5), 2 * torch.randn(BATCH)
     done = (torch.rand(BATCH) < 0.3).float()
@@ -75,20 +84,24 @@ def off_policy_pair(name, actions, optimizer, **shared):
     return ours, theirs, Transitions(obs, action, reward, 0.9 * (1 - done), next_obs)
 
 
-@pytest.mark.parametrize("ent_coef", ["auto", 0.2])
-@OPTIMIZERS
-def test_sac(optimizer, ent_coef, monkeypatch):
-    ours, theirs, batch = off_policy_pair("SAC", BOX, optimizer, ent_coef=ent_coef)
+def soft_pairs(ours, theirs, optimizer):
     *hidden, head = linears(ours.policy.actor)
     pairs = mlp_pairs(torch.nn.Sequential(*hidden), theirs.actor.latent_pi)
     for rows, part in ((slice(3), theirs.actor.mu), (slice(3, 6), theirs.actor.log_std)):
         pairs += [(head.weight[rows], part.weight), (head.bias[rows], part.bias)]
     pairs += critic_pairs(ours.critics, theirs.critic)
-    pairs += critic_pairs(ours.target_critics.copy, theirs.critic_target)
-    if ent_coef == "auto":
+    if theirs.log_ent_coef is not None:
         pairs.append((ours.log_alpha.view(1), theirs.log_ent_coef))
         theirs.ent_coef_optimizer = getattr(torch.optim, optimizer)([theirs.log_ent_coef], RATE)
-    twins = Twins(pairs)
+    return pairs
+
+
+@pytest.mark.parametrize(("name", "ent_coef"), [("SAC", "auto"), ("SAC", 0.2), ("TQC", "auto")])
+@OPTIMIZERS
+def test_sac_and_tqc(name, optimizer, ent_coef, monkeypatch):
+    ours, theirs, batch = off_policy_pair(name, BOX, optimizer, ent_coef=ent_coef)
+    targets = critic_pairs(ours.target_critics.copy, theirs.critic_target)
+    twins = Twins(soft_pairs(ours, theirs, optimizer) + targets)
     for seed in range(3):
         torch.manual_seed(seed)
         theirs.train(1, BATCH)
@@ -97,6 +110,40 @@ def test_sac(optimizer, ent_coef, monkeypatch):
         monkeypatch.setattr(torch, "randn_like", lambda _, noises=noises: noises.pop())
         ours.update(batch)
         twins.assert_moved_alike()
+
+
+@OPTIMIZERS
+def test_crossq(optimizer):
+    ours, theirs, batch = off_policy_pair("CrossQ", BOX, optimizer, ent_coef=0.2, policy_delay=2)
+    pairs = soft_pairs(ours, theirs, optimizer)
+    networks = [(ours.policy.actor, theirs.actor, ...)]
+    networks += [(ours.critics, one, i) for i, one in enumerate(theirs.critic.q_networks)]
+    for mine, peer, member in networks:
+        layers = (
+            [m for m in one.modules() if "Renorm" in type(m).__name__ and not len(m._modules)]
+            for one in (mine, peer)
+        )
+        for a, b in zip(*layers, strict=True):
+            own = (a.weight, a.bias, a.running_mean, a.running_var)
+            pairs += zip(
+                (x[member][0] for x in own), (b.scale, b.bias, b.ra_mean, b.ra_var), strict=True
+            )
+    twins = Twins(pairs)
+    theirs.actor.action_dist.epsilon = 0  # its guard in the tanh's slope, where ours is exact
+    if optimizer == "Adam":  # it would blow up rounding errors where the true gradient is zero
+        for one in (
+            ours.actor_optimizer,
+            ours.critic_optimizer,
+            theirs.actor.optimizer,
+            theirs.critic.optimizer,
+        ):
+            one.param_groups[0]["eps"] = 1e-3
+    for count in range(1, 5):
+        torch.manual_seed(count)
+        theirs.train(1, BATCH)
+        torch.manual_seed(count)
+        ours.update(batch._replace(actor_turn=count % 2 == 0))
+    twins.assert_moved_alike()
 
 
 @pytest.mark.parametrize("name", ["TD3", "DDPG"])
@@ -117,16 +164,16 @@ def test_td3_and_ddpg(name, optimizer):
     twins.assert_moved_alike()
 
 
+@pytest.mark.parametrize(("name", "clip"), [("DQN", 0.1), ("QRDQN", None)])
 @OPTIMIZERS
-def test_dqn(optimizer):
-    ours, theirs, batch = off_policy_pair("DQN", DISCRETE, optimizer, max_grad_norm=0.1)
-    twins = Twins(
-        mlp_pairs(ours.policy.actor, theirs.q_net)
-        + mlp_pairs(ours.target_values, theirs.q_net_target)
-    )
+def test_dqn_and_qrdqn(name, clip, optimizer):
+    layout = {"n_quantiles": 7} if name == "QRDQN" else {}
+    ours, theirs, batch = off_policy_pair(name, DISCRETE, optimizer, layout, max_grad_norm=clip)
+    trained, target = theirs.policy.children()
+    twins = Twins(mlp_pairs(ours.policy.actor, trained) + mlp_pairs(ours.target_values, target))
     for _ in range(3):
         theirs.train(1, BATCH)
-        polyak_update(theirs.q_net.parameters(), theirs.q_net_target.parameters(), 0.3)
+        polyak_update(trained.parameters(), target.parameters(), 0.3)
         ours.update(batch)
         ours.target_values.follow(ours.policy.actor, 0.3)
         twins.assert_moved_alike()

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from lightning_rl import DQN, PPO, RecurrentPPO, Transitions, evaluate
-from tests.runs import ALL, OFF_POLICY, built, small, train
+from tests.runs import ALL, GREEDY, OFF_POLICY, built, small, train
 from tests.toys import Constant, Cue, Masked, Peak
 
 
@@ -27,20 +27,22 @@ class Square(torch.nn.Module):
 
 
 def learned_value(name, model):
-    obs = torch.ones(1, 1)
-    if name == "DQN":
-        return model.policy.actor(obs).max().item()
+    if name in GREEDY:
+        return model.value([1.0])
     if name in OFF_POLICY:
-        return model.critics(obs, model.policy.actor.best(obs, None)).mean().item()
+        return model.q_values([1.0]).mean()
     with torch.no_grad():
         return model.estimate(model.collector.collect(10).to("cpu")).value.mean().item()
 
 
 @pytest.mark.parametrize(("terminates", "value"), [(False, 10), (True, 1)])
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", [name for name in ALL if name not in ("CrossQ", "FlashSAC")])
 def test_a_time_limit_bootstraps_and_termination_does_not(name, terminates, value):
     if name in OFF_POLICY:
         settings, steps = {"tau": 1.0, "batch_size": 16, "learning_rate": falling(0.03, 0.001)}, 240
+    elif name == "PQN":
+        settings = {"n_steps": 5, "batch_size": 5, "n_epochs": 1, "optimizer": "Adam"}
+        settings, steps = {**settings, "learning_rate": falling(0.05, 0.001), "q_lambda": 1}, 1000
     else:
         settings, steps = (
             {"n_steps": 5, "gae_lambda": 1, "learning_rate": falling(0.05, 0.001)},
@@ -51,12 +53,14 @@ def test_a_time_limit_bootstraps_and_termination_does_not(name, terminates, valu
         # An actor that climbs its only critic seeks out that critic's errors.
         "DDPG": {"learning_rate": 0, "critic_learning_rate": falling(0.03, 0.001)},
         "DQN": {"train_freq": 1, "target_update_interval": 1},
+        "TQC": {"ent_coef": 0.0},
+        "QRDQN": {"train_freq": 1, "target_update_interval": 1},
         "A2C": {"optimizer": "Adam"},
         "PPO": {"batch_size": 5, "n_epochs": 1},
         "RecurrentPPO": {"batch_size": 5, "n_epochs": 1},
     }.get(name, {})
     model = small(name, gamma=0.9, net_arch=[32], **settings)
-    train(model, functools.partial(Constant, terminates, discrete=name == "DQN"), steps)
+    train(model, functools.partial(Constant, terminates, discrete=name in GREEDY), steps)
     assert learned_value(name, model) == pytest.approx(value, rel=0.05)
 
 

@@ -15,6 +15,7 @@ from lightning_rl.policy.player import Player
 from tests.parts import SignalAt, Tiny
 from tests.runs import (
     ALL,
+    GREEDY,
     QUICK_SAC,
     SMALL,
     assert_same_run,
@@ -30,7 +31,7 @@ NORMED = {"class_path": "MLP", "init_args": {"widths": [6], "norm": "batch"}}
 TWO_PARTS = spaces.Dict(
     seen=spaces.Box(-1, 1, (2,)), secret=spaces.Box(-1, 1, (3,)), own=spaces.Discrete(2)
 )
-ACTOR_CRITICS = [name for name in ALL if name != "DQN"]
+ACTOR_CRITICS = [name for name in ALL if name not in GREEDY]
 
 
 class Wide(nn.Module):
@@ -53,7 +54,7 @@ def assert_acts_alike(loaded, model):
 @pytest.mark.parametrize("name", ALL)
 def test_chosen_networks_train_resume_exactly_and_load(name):
     def run(folder, **options):
-        critic = {} if name == "DQN" else {"critic_network": NORMED, "share_encoder": False}
+        critic = {} if name in GREEDY else {"critic_network": NORMED, "share_encoder": False}
         actor = {"class_path": "Residual", "init_args": {"norm": "batch", "expansion": 2}}
         model = small(name, actor_network=actor, encoder=Tiny, **critic)
         train(model, classic(name), 32, {"max_episode_steps": 9}, run_dir=folder, **options)

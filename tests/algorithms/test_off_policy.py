@@ -8,7 +8,7 @@ from gymnasium import spaces
 from lightning_rl import InputError, Transitions
 from lightning_rl.data.exploration import ActionNoise
 from tests.parts import Tiny
-from tests.runs import OFF_POLICY, built, scalars, small, train
+from tests.runs import GREEDY, OFF_POLICY, built, scalars, small, train
 from tests.toys import Noise
 
 IMAGE = spaces.Box(0, 255, (36, 36), np.uint8)
@@ -103,7 +103,7 @@ def test_the_image_encoder_is_bounded_and_trained_by_the_critic_alone(name):
 @pytest.mark.parametrize("name", OFF_POLICY)
 def test_every_replay_option_combines(name):
     observations = spaces.Dict(camera=IMAGE, joints=spaces.Box(999, 1001, (3,)))
-    env = functools.partial(Noise, observations, spaces.Discrete(3) if name == "DQN" else None)
+    env = functools.partial(Noise, observations, spaces.Discrete(3) if name in GREEDY else None)
     model = small(name, return_steps=3, prioritized=True, random_shift=2)
     data = {"num_envs": 3, "frame_stack": 4, "normalize_obs": True, "normalize_reward": True}
     train(model, env, 120, data)

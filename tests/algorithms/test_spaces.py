@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 from lightning_rl import InputError, RunError, evaluate, load_policy
-from tests.runs import ALL, ON_POLICY, small, train
+from tests.runs import ALL, GREEDY, ON_POLICY, small, train
 from tests.toys import Masked, Noise
 
 NESTED = spaces.Dict(
@@ -60,7 +60,7 @@ def test_each_kind_of_observation(name, space):
 @pytest.mark.parametrize("frame_stack", [1, 2])
 @pytest.mark.parametrize("name", ALL)
 def test_nested_observations(name, frame_stack):
-    env = functools.partial(Noise, NESTED, CHOICES[0] if name == "DQN" else None)
+    env = functools.partial(Noise, NESTED, CHOICES[0] if name in GREEDY else None)
     check(name, env, num_envs=2, frame_stack=frame_stack)
 
 
@@ -78,7 +78,7 @@ def test_on_policy_actions(name, space):
 
 @pytest.mark.parametrize(
     ("name", "space", "through"),
-    [(name, CHOICES[0], way) for name in ("DQN", *ON_POLICY) for way in ("method", "info")]
+    [(name, CHOICES[0], way) for name in (*GREEDY, *ON_POLICY) for way in ("method", "info")]
     + [(name, space, "method") for name in ON_POLICY for space in CHOICES[1:]],
     ids=str,
 )

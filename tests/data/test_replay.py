@@ -147,9 +147,7 @@ def test_replay_equals_a_list_through_wraps_restarts_and_saves(case, tmp_path, m
     world, alpha = World(rng, envs, depth), rng.choice([None, 0.6])
 
     def empty():
-        replay = world.replay(capacity, return_steps=steps, alpha=alpha)
-        replay.storage.on_host = case % 3 > 0  # otherwise it computes in tensors, as on a GPU
-        return replay
+        return world.replay(capacity, return_steps=steps, alpha=alpha, from_tensors=case % 3 == 0)
 
     files = ReplayFiles(empty(), rank=0)
     for _ in range(12):
@@ -163,7 +161,8 @@ def test_replay_equals_a_list_through_wraps_restarts_and_saves(case, tmp_path, m
                 files.load(tmp_path, state)
         world.assert_sampled_from_list(files.replay, capacity, steps)
         world.assert_indexed_like_list(files.replay, capacity)
-        assert len(files.replay.storage.finals._rows) <= capacity * envs
+        if case % 3:  # with tensors, every step has a place for one
+            assert len(files.replay.storage.finals._rows) <= capacity * envs
         if rng.random() < 0.2:
             world.restart()
 
@@ -384,7 +383,7 @@ def test_a_replay_whose_files_are_damaged_stays_empty_and_fills_again(tmp_path):
 def test_a_replay_that_would_crowd_the_gpu_stays_on_the_host(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1000, 8000))
     gpu = torch.device("cuda", 1)
-    assert [buffer._storage_device(gpu, size) for size in (250, 251)] == [gpu, CPU]
+    assert [buffer._storage_device(gpu, size) for size in (500, 501)] == [gpu, CPU]
 
 
 def test_samples_from_the_host_arrive_on_the_learners_device():

@@ -7,6 +7,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from lightning.pytorch import Callback
+from lightning.pytorch.plugins import MixedPrecision
 
 from lightning_rl import DDPG
 from lightning_rl.optim.fast_path import FastPath
@@ -32,6 +33,11 @@ CASES = {
         functools.partial(small, "DQN", random_shift=1),
         functools.partial(Masked, observation_space=CAMERA),
     ),
+    "TQC": (functools.partial(small, "TQC"), "Pendulum-v1"),
+    "CrossQ": (functools.partial(small, "CrossQ"), "Pendulum-v1"),
+    "FlashSAC": (functools.partial(small, "FlashSAC"), "Pendulum-v1"),
+    "QRDQN": (functools.partial(small, "QRDQN", noisy=True, dueling=True, double=True), Masked),
+    "PQN": (functools.partial(small, "PQN"), functools.partial(Masked, observation_space=CAMERA)),
     "A2C": (functools.partial(small, "A2C"), Masked),
     "PPO": (
         functools.partial(small, "PPO", clip_range={"start": 0.01, "end": 0}, squash=True),
@@ -157,6 +163,19 @@ def test_bf16_keeps_float32_weights_and_sees_each_step(name):
 @pytest.mark.slow
 def test_bf16_compiles():
     assert run("A2C", precision="bf16-mixed", compile=True).updater.fast_path.compiled
+
+
+def test_16_bit_training_compiles_and_skips_the_steps_that_overflow(monkeypatch):
+    monkeypatch.setattr(torch._inductor, "compile", lambda graph, *_: graph)
+    runs = []
+    for compiled in (False, True):
+        scaler = torch.amp.GradScaler("cpu", 2.0**22, growth_interval=2)
+        model = run("A2C", compile=compiled, plugins=[MixedPrecision("16-mixed", "cpu", scaler)])
+        assert model.updater.fast_path.compiled == compiled
+        steps = next(iter(model.optimizer.state.values()))["step"]
+        runs.append((scaler.get_scale(), int(steps), model.state_dict()))
+    assert runs[0][0] < 2**22 and 0 < runs[0][1] < 13
+    torch.testing.assert_close(*runs, rtol=1e-2, atol=1e-3)
 
 
 def test_a_rank_runs_eagerly_if_another_cannot_compile(capsys, monkeypatch):

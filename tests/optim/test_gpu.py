@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from lightning.pytorch import Callback
 
-from lightning_rl import EnvDataModule, Trainer
+from lightning_rl import EnvDataModule, Quadrotor, Trainer
 from tests.parts import SignalAt
 from tests.runs import assert_same_run, classic, finish, small, spawn
 from tests.toys import Masked
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-NAMES = pytest.mark.parametrize("name", ["SAC", "TD3", "DQN", "A2C", "PPO"])
+NAMES = pytest.mark.parametrize("name", ["SAC", "TD3", "FlashSAC", "DQN", "A2C", "PPO"])
 
 
 def run(name, **options):
@@ -45,7 +46,7 @@ def test_images_masks_and_priorities_are_captured_too(replays):
         trainer = Trainer(max_steps=60, accelerator="cuda", deterministic=True, compile=compiled)
         trainer.fit(model, EnvDataModule(env, eval_episodes=1))
         weights.append(model.state_dict())
-    assert len(replays) == model.updates
+    assert len(replays) >= model.updates  # acting is captured too
     torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-3)
 
 
@@ -53,7 +54,7 @@ def test_images_masks_and_priorities_are_captured_too(replays):
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
 def test_mixed_precision_stays_near_float32(name, precision):
     mixed, full = run(name, precision=precision, compile=True), run(name, compile=False)
-    assert mixed.updater.fast_path.compiled == (precision == "bf16-mixed")
+    assert mixed.updater.fast_path.compiled
     torch.testing.assert_close(list(mixed.parameters()), list(full.parameters()), rtol=0, atol=0.1)
 
 
@@ -72,3 +73,18 @@ def test_a_gpu_checkpoint_validates_and_resumes_on_a_cpu():
     assert "eval/mean_reward" in finish(spawn("validate", "--ckpt_path", "run", **hidden))
     longer = ("--trainer.max_steps", 100, "--trainer.accelerator", "cpu")
     assert "Finished at step 100" in finish(spawn("fit", "--ckpt_path", "run", *longer, **hidden))
+
+
+@pytest.mark.parametrize("name", ["SAC", "PPO"])
+def test_a_tensor_environment_on_the_gpu_never_makes_the_host_wait(name):
+    class Strict(Callback):
+        def on_train_batch_end(self, trainer, *_):
+            torch.cuda.set_sync_debug_mode("error" if 256 <= trainer.global_step < 512 else 0)
+
+    data = EnvDataModule(Quadrotor, env_kwargs={"device": "cuda"}, num_envs=4, normalize_obs=True)
+    model = small(name)
+    try:
+        Trainer(max_steps=640, compile=True, callbacks=[Strict()]).fit(model, data)
+    finally:
+        torch.cuda.set_sync_debug_mode(0)
+    assert model.device.type == "cuda" and model.updater.fast_path.compiled

@@ -1,9 +1,9 @@
 import pytest
 import torch
-from torch.optim import SGD, Adam, AdamW, RMSprop
+from torch.optim import SGD, Adam, AdamW, RAdam, RMSprop
 
 from lightning_rl import InputError
-from lightning_rl.optim.rules import make_rules
+from lightning_rl.optim.rules import LossScale, make_rules
 from lightning_rl.optim.schedules import Schedule
 from lightning_rl.optim.step import GradientStep
 
@@ -14,6 +14,8 @@ from lightning_rl.optim.step import GradientStep
         (Adam, {}),
         (Adam, {"weight_decay": 0.1, "amsgrad": True, "betas": (0.0, 0.5), "eps": 0.1}),
         (AdamW, {"weight_decay": 0.1}),
+        (RAdam, {}),
+        (RAdam, {"weight_decay": 0.1, "betas": (0.5, 0.9), "eps": 0.1}),
         (RMSprop, {}),
         (RMSprop, {"centered": True, "momentum": 0.9, "alpha": 0.95, "weight_decay": 0.1}),
     ],
@@ -32,6 +34,15 @@ def test_a_rule_equals_torchs_optimizer(kind, settings):
     torch.testing.assert_close(ours.state_dict()["state"], stock.state_dict()["state"])
 
 
+def test_the_loss_scale_halves_at_an_overflow_and_doubles_after_its_interval():
+    scaler = torch.amp.GradScaler("cpu", 8.0, growth_interval=2)
+    scale, seen = LossScale(scaler, torch.device("cpu")), []
+    for finite in (True, False, True, True, True, True):
+        scale.update(torch.tensor(finite))
+        seen.append(scaler.get_scale())
+    assert seen == [8, 4, 4, 8, 8, 16]
+
+
 @pytest.mark.parametrize("scale", [1.0, 1024.0])
 @pytest.mark.parametrize(
     ("max_norm", "max_value", "expected"),
@@ -44,7 +55,8 @@ def test_clipping_applies_to_the_unscaled_gradient(max_norm, max_value, expected
         (loss * scale).backward(inputs=inputs)
 
     optimizer = SGD([weight], lr=1 / scale)
-    step = GradientStep(optimizer, max_norm, max_value, 1, backward, optimizer.step, lambda: scale)
+    scaler = torch.amp.GradScaler("cpu", scale)
+    step = GradientStep(optimizer, max_norm, max_value, 1, backward, optimizer.step, scaler)
     assert step(-weight @ torch.tensor([3.0, 4.0])) == 5
     assert weight.tolist() == pytest.approx(expected, rel=1e-5)
 
@@ -55,6 +67,7 @@ def test_clipping_applies_to_the_unscaled_gradient(max_norm, max_value, expected
         (0.5, [0.5] * 4),
         ({"kind": "linear", "start": 1, "end": 0}, [1, 0.75, 0.5, 0]),
         ({"kind": "exponential", "start": 16, "end": 1}, [16, 8, 4, 1]),
+        ({"kind": "cosine", "start": 1, "end": 0}, [1, (1 + 0.5**0.5) / 2, 0.5, 0]),
         ({"start": 1, "end": 0, "steps": 200, "every": 40}, [1, 1, 0.8, 0]),
     ],
 )

@@ -10,12 +10,12 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from torch import distributions
 
-from lightning_rl import MLP, SAC, EnvSpec, InputError, load_policy
+from lightning_rl import MLP, SAC, EnvSpec, InputError, evaluating, load_policy
 from lightning_rl.policy.distributions import TanhGaussian
 from lightning_rl.policy.normalizer import Normalizer
 from lightning_rl.policy.observations import Preprocessor, interleaved_floats, random_shift
 from lightning_rl.policy.player import Player
-from tests.runs import ALL, assert_identical, built, classic, small, train
+from tests.runs import assert_identical, built, classic, small, train
 from tests.toys import Masked, Noise
 
 IMAGE = gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)
@@ -93,14 +93,14 @@ def test_initializations():
     assert weight.var().item() == pytest.approx(2 / 400, rel=0.05)
 
 
-@pytest.mark.parametrize("name", ALL[:-1])
+@pytest.mark.parametrize("name", ["SAC", "TD3", "DDPG", "TQC", "DQN", "A2C", "PPO"])
 @pytest.mark.parametrize("activation", ["ReLU", "tanh", "SiLU"])
 def test_acting_in_numpy_equals_the_torch_policy(name, activation):
     model = small(name, activation=activation, learning_rate=0.01)
     train(model, classic(name), 32, {"normalize_obs": True})
     policy = model.policy
     obs = torch.randn(50, *policy.observation_space.shape)
-    with torch.no_grad():
+    with torch.no_grad(), evaluating(policy):
         best = policy.actor.best(policy.preprocessor({"obs": obs}), None)
     np.testing.assert_allclose(
         policy.predict(obs.numpy())[0], policy.actions.to_env_tensor(best), atol=1e-5

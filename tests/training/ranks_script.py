@@ -46,7 +46,7 @@ class Stop(Callback):
 
 def make(name):
     # No entropy term, so that SAC's critic loss has the same noise-free form on any batch.
-    own = {"SAC": {"gamma": 0.0}, "PPO": {"max_grad_norm": None, "target_kl": 1e-4}}[name]
+    own = {"SAC": {"gamma": 0.0}, "PPO": {"max_grad_norm": None, "target_kl": 1e-4}}.get(name, {})
     return getattr(lightning_rl, name)(net_arch=[8], learning_rate=0.01, **SMALL[name], **own)
 
 

@@ -117,3 +117,10 @@ def test_when_one_rank_dies_the_other_exits_1_and_the_run_resumes():
     assert listening == {"127.0.0.1"}
     fewer = ["--trainer.devices", 1, "--trainer.max_time", 0.1]
     assert "had 2 rank(s) and now has 1" in finish(spawn("fit", "--ckpt_path", "run", *fewer))
+
+
+@pytest.mark.slow
+def test_ranks_agree_on_batch_statistics_and_on_the_scale_of_rewards():
+    one, other = (dict(seen["after"]) for seen in ranks("FlashSAC", "whole", "train"))
+    assert_identical(one, other)
+    assert one["critics.network.0.running_mean"].abs().max() > 0 < one["reward_scaler.largest"]

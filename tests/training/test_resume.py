@@ -43,6 +43,11 @@ CASES = {
     ),
     "DQN": ("DQN", "CartPole-v1", {"train_freq": 1, "double": True}, {"num_envs": 4}),
     "DQN with masks": ("DQN", Masked, {"optimizer": "RMSprop"}, {"resume_env": "replay"}),
+    "TQC": ("TQC", "Pendulum-v1", {"prioritized": True}, SHORT),
+    "CrossQ": ("CrossQ", "Pendulum-v1", {}, SHORT),
+    "FlashSAC": ("FlashSAC", "Pendulum-v1", {"return_steps": 3}, {"num_envs": 2, **SHORT}),
+    "QRDQN": ("QRDQN", "CartPole-v1", {"noisy": True, "dueling": True, "double": True}, {}),
+    "PQN": ("PQN", "CartPole-v1", {"n_steps": 4}, NORMALIZED),
     "DQN on Atari": (
         "DQN",
         "ALE/Breakout-v5",
@@ -86,7 +91,7 @@ def stopped(*arguments, at, in_evaluation=False, **options):
     assert stop.value.code == 143
 
 
-QUICK = ("SAC", "DQN with masks", "A2C", "RecurrentPPO")
+QUICK = ("SAC", "FlashSAC", "DQN with masks", "A2C", "RecurrentPPO")
 
 
 @pytest.mark.parametrize(

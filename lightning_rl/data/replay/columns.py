@@ -27,7 +27,8 @@ class Field(NamedTuple):
         """A column of zeros. On the host it takes no memory until it is written."""
         if device.type == "cpu":
             return torch.from_numpy(np.zeros((*leading, *self.shape), self.dtype))
-        return self.zeros((), torch.device("cpu")).to(device).expand(*leading, *self.shape).clone()
+        dtype = self.zeros((), torch.device("cpu")).dtype
+        return torch.zeros((*leading, *self.shape), dtype=dtype, device=device)
 
 
 def take(column: Tensor, index: Array, leading: int = 2) -> Array:

@@ -1,0 +1,61 @@
+"""Truncated Quantile Critics, from Kuznetsov et al. (2020), arXiv:2005.04269."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_rl import checks
+from lightning_rl.algorithms.off_policy import Transitions
+from lightning_rl.algorithms.sac import SAC
+from lightning_rl.errors import InputError
+from lightning_rl.functional import quantile_loss
+from lightning_rl.networks.modes import evaluating
+
+
+class TQC(SAC):
+    """SAC whose critics give quantiles of the return. Dropping the highest curbs overestimation.
+
+    Args:
+        n_quantiles: Of each critic.
+        top_quantiles_to_drop_per_net: So many for each critic are dropped from their pooled target.
+        n_critics: By default 2.
+    """
+
+    def __init__(
+        self,
+        *,
+        n_quantiles: int = 25,
+        top_quantiles_to_drop_per_net: int = 2,
+        n_critics: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(n_critics=n_critics, **kwargs)
+        name = "model.top_quantiles_to_drop_per_net"
+        self.critic_outputs = checks.count("model.n_quantiles", n_quantiles, 2)
+        dropped = checks.count(name, top_quantiles_to_drop_per_net, 0)
+        if dropped >= self.critic_outputs:
+            raise InputError(f"{name}: must be below model.n_quantiles, got {dropped}.")
+        self.kept_quantiles = self.critic_count * (self.critic_outputs - dropped)
+
+    def critic_loss(self, batch: Transitions) -> Tensor:
+        """The quantile loss of every critic, against the lowest of all the targets' quantiles."""
+        with torch.no_grad(), evaluating(self.policy.actor):
+            action, log_prob = self.policy.actor(self.actor_features(batch.next_obs)).sample()
+            following = self.target_critics(self.target_encoder(batch.next_obs), action)
+            pooled = following.transpose(0, 1).flatten(1)  # [batch, critic * quantile]
+            lowest = pooled.sort(1).values[:, : self.kept_quantiles]
+            soft = lowest - (self.alpha * log_prob)[:, None]
+            target = batch.reward[:, None] + batch.discount[:, None] * soft
+        quantiles = self.critics(self.critic_encoder(batch.obs), batch.action)
+        self.record(q_value=quantiles.mean())
+        return self.weighted(quantile_loss(quantiles, target), batch.weight) / self.critic_count
+
+    def actor_loss(self, batch: Transitions) -> Tensor:
+        """SAC's, on the mean of all quantiles. None is dropped here, or it would count twice."""
+        for_actor, for_critics = self.actor_loss_features(batch.obs)
+        action, log_prob = self.policy.actor(for_actor).sample()
+        self.record(entropy=-log_prob.mean())
+        with evaluating(self.critics):
+            value = self.critics(for_critics, action).mean((0, 2))
+        return torch.mean(self.alpha * log_prob - value)
