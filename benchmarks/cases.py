@@ -14,7 +14,7 @@ class Case:
     net_arch: list[int]
     num_envs: int = 1
     normalized: bool = False
-    in_sbx: bool = False
+    peers: tuple[str, ...] = ("sb3",)
     lstm: int | None = None
 
     @property
@@ -22,17 +22,35 @@ class Case:
         """Whether it needs the Atari pipeline and a convolutional network."""
         return "NoFrameskip" in self.env
 
+    @property
+    def is_tensor(self) -> bool:
+        """Whether its environment is one of tensors, which lies on the GPU if there is one."""
+        return self.env == _QUADROTOR
 
+
+_QUADROTOR = "lightning_rl:Quadrotor"
+_SBX = ("sb3", "sbx")
 _REPLAY = {"batch_size": 256, "learning_starts": 1000, "buffer_size": 100_000, "train_freq": 1}
 _PPO = {"n_steps": 2048, "batch_size": 64, "n_epochs": 10}
 _RECURRENT = {"n_steps": 128, "batch_size": 256, "n_epochs": 4}
 _DQN = {"batch_size": 32, "learning_starts": 1000, "buffer_size": 10_000, "train_freq": 4}
+_ROBOT = {"n_steps": 24, "batch_size": 6144, "n_epochs": 5, "activation": "ELU"}
+_BREAKOUT = {"n_steps": 128, "batch_size": 2048, "n_epochs": 4}
 
-CASES = {
-    "sac": Case("SAC", "Hopper-v5", _REPLAY, [256, 256], in_sbx=True),
-    "td3": Case("TD3", "Hopper-v5", _REPLAY, [256, 256], in_sbx=True),
-    "ppo": Case("PPO", "Hopper-v5", _PPO, [64, 64], normalized=True, in_sbx=True),
+CPU_CASES = {
+    "sac": Case("SAC", "Hopper-v5", _REPLAY, [256, 256], peers=_SBX),
+    "td3": Case("TD3", "Hopper-v5", _REPLAY, [256, 256], peers=_SBX),
+    "tqc": Case("TQC", "Hopper-v5", _REPLAY, [256, 256], peers=_SBX),
+    "crossq": Case("CrossQ", "Hopper-v5", _REPLAY, [256, 256], peers=_SBX),
+    "ppo": Case("PPO", "Hopper-v5", _PPO, [64, 64], normalized=True, peers=_SBX),
     "a2c": Case("A2C", "CartPole-v1", {"n_steps": 5}, [64, 64], num_envs=8),
     "recurrent_ppo": Case("RecurrentPPO", "Pendulum-v1", _RECURRENT, [64], num_envs=8, lstm=64),
     "dqn": Case("DQN", "PongNoFrameskip-v4", {**_DQN, "target_update_interval": 1000}, [512]),
+    "quadrotor": Case("PPO", _QUADROTOR, _ROBOT, [64, 64], 1024, True, ("rsl_rl",)),
+    "quadrotor_wide": Case("PPO", _QUADROTOR, _ROBOT, [512, 256, 128], 1024, True, ("rsl_rl",)),
 }
+CASES = {
+    **CPU_CASES,
+    "breakout": Case("PPO", "BreakoutNoFrameskip-v4", _BREAKOUT, [512], num_envs=64, peers=()),
+}
+GPU_CASES = ("sac", "td3", "dqn", "breakout")

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import Callback
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -15,9 +16,10 @@ from benchmarks.cases import CASES, Case
 from benchmarks.contender import build_ours
 from lightning_rl import Trainer
 from lightning_rl.machine import usable_cores
+from lightning_rl.tasks.quadrotor import Quadrotor
 
-_PRODUCTS = ("mm", "addmm", "bmm", "convolution", "mkldnn_rnn_layer", "_cudnn_rnn")
-_SECONDS = 1.5
+_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "convolution", "mkldnn_rnn_layer", "_cudnn_rnn")
+_MANY = 64
 
 
 class Products(TorchDispatchMode):
@@ -36,8 +38,12 @@ class Products(TorchDispatchMode):
         """Run them again, and nothing else."""
         for func, args, kwargs in self.calls:
             func(*args, **kwargs)
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
+        _finished()
+
+
+def _finished(*_: object) -> None:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
 
 
 def _laid_out(x: Any) -> Any:
@@ -46,51 +52,76 @@ def _laid_out(x: Any) -> Any:
     return x.detach() if isinstance(x, torch.Tensor) else x
 
 
-def seconds_per_call(function: Callable[[], object]) -> float:
+def seconds_per_call(function: Callable[[], object], seconds: float) -> float:
     """The mean time of a call."""
-    function()
     began, calls = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - began) < _SECONDS:
+    while (elapsed := time.perf_counter() - began) < seconds or not calls:
         function()
         calls += 1
     return elapsed / calls
 
 
-def measure(case: Case) -> dict[str, float]:
-    """Seconds for each step, in the environment and in products."""
-    model, data = build_ours(case)
+def environment(case: Case, model: Any, data: Any) -> tuple[Callable[[], None], int]:
+    """A function that takes random steps, and how many. Many copies step as they do in the run."""
+    envs = model.collector.envs
+    if case.is_tensor:
+        vector = Quadrotor(case.num_envs, str(envs.tensors.device))
+        thrust = torch.zeros(case.num_envs, 2, device=envs.tensors.device)
+        vector.reset(seed=0)
+        return lambda: _finished([vector.step(thrust) for _ in range(20)]), 20 * case.num_envs
+    actions = [envs.action_space.sample() for _ in range(100)]
+    if case.num_envs >= _MANY:
+        rows = np.resize(actions, (10, case.num_envs))
+        return lambda: _finished([envs.step(row, 0) for row in rows]), rows.size
     env = data.recipe.build()
     env.reset(seed=0)
-    actions = [env.action_space.sample() for _ in range(100)]
 
     def play() -> None:
         for action in actions:
             if any(env.step(action)[2:4]):
                 env.reset()
 
-    found = {"env": seconds_per_call(play) / len(actions)}
+    return play, len(actions)
 
-    class Recording(Callback):
-        def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
-            if trainer.global_step <= case.settings.get("learning_starts", 0):
-                return
-            rounds = getattr(model, "policy_delay", 1)
-            rollouts = [model.collector.collect(model.steps_per_rollout) for _ in range(rounds)]
-            with Products() as products:
-                for rollout in rollouts:
-                    model.learn(rollout)
-            times = []
-            for threads in sorted({1, min(2, usable_cores()), usable_cores()}):
-                torch.set_num_threads(threads)
-                times.append(seconds_per_call(products.replay))
-            found["products"] = min(times) / sum(rollout.reward.size for rollout in rollouts)
-            trainer.should_stop = True
+
+def serve(case: Case, model: Any, data: Any) -> None:
+    """Answer each window that `speed.py` asks for, with the seconds that a step cannot go below."""
+    rounds = getattr(model, "policy_delay", 1)
+    rollouts = [model.collector.collect(model.steps_per_rollout) for _ in range(rounds)]
+    with Products() as products:
+        for rollout in rollouts:
+            model.learn(rollout)
+    times = {}
+    for threads in sorted({1, min(2, usable_cores()), usable_cores()}):
+        torch.set_num_threads(threads)
+        products.replay()
+        times[threads] = seconds_per_call(products.replay, 1)
+    torch.set_num_threads(min(times, key=times.__getitem__))
+    (play, played), learned = environment(case, model, data), sum(x.size for x in rollouts)
+    print("{}", flush=True)
+    for line in sys.stdin:
+        half = json.loads(line)["seconds"] / 2
+        parts = {
+            "env": seconds_per_call(play, half) / played,
+            "products": seconds_per_call(products.replay, half) / learned,
+        }
+        print(json.dumps({"rate": 1 / sum(parts.values()), "megabytes": 0, **parts}), flush=True)
+
+
+def main(case: Case) -> None:
+    """Train up to the first update, and serve from there."""
+    model, data = build_ours(case)
+
+    class Serving(Callback):
+        def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
+            if trainer.global_step > case.settings.get("learning_starts", 0):
+                serve(case, model, data)
+                trainer.should_stop = True
 
     with tempfile.TemporaryDirectory() as folder:
-        options: dict[str, Any] = {"enable_checkpointing": False, "callbacks": [Recording()]}
+        options: dict[str, Any] = {"enable_checkpointing": False, "callbacks": [Serving()]}
         Trainer(run_dir=folder, compile=False, **options).fit(model, data)
-    return found
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(CASES[sys.argv[1]])))
+    main(CASES[sys.argv[1]])

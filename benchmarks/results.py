@@ -168,7 +168,7 @@ def redraw() -> None:
                 panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         figure.savefig(ROOT / f"docs/figures/{study}.png", dpi=110)
     groups = measured()
-    PAGE.write_text(_TABLE.sub(table(groups), PAGE.read_text("utf-8")), "utf-8")
+    PAGE.write_text(_TABLE.sub(table(groups), PAGE.read_text("utf-8"), count=1), "utf-8")
     SCORES.write_text(json.dumps(preset_scores(groups), indent=2, sort_keys=True) + "\n")
 
 

@@ -1,4 +1,4 @@
-"""Steps per second against Stable-Baselines3 and SBX: `python -m benchmarks.speed [CASE ...]`.
+"""Steps per second against other libraries: `python -m benchmarks.speed [CASE ...]`.
 
 All contenders of a case stay alive, and train one at a time in alternating windows, so that a
 change in the machine's speed meets them all alike. Each peer is given its best thread count.
@@ -7,44 +7,49 @@ change in the machine's speed meets them all alike. Each peer is given its best 
 import argparse
 import importlib.util
 import json
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.cases import CASES
+from benchmarks.cases import CASES, CPU_CASES, GPU_CASES
 from lightning_rl.machine import usable_cores
 
-NAMES = {"ours": "lightning_rl", "sb3": "Stable-Baselines3", "sbx": "SBX"}
+NAMES = {
+    "ours": "lightning_rl",
+    "sb3": "Stable-Baselines3",
+    "sbx": "SBX",
+    "rsl_rl": "rsl_rl",
+    "floor": "Floor",
+}
+OTHERS = ("start", "workers")
+"""Benchmarks with a table of their own."""
 HEADER = (
-    "| Case | Library | Threads | Steps/s (range) | Ours / theirs | First update (s) | Peak MB |\n"
-    "|---|---|--:|--:|--:|--:|--:|"
+    "| Case | Library | Threads | Steps/s (range) | Ours / theirs | Peak MB |\n"
+    "|---|---|--:|--:|--:|--:|"
 )
+Lineup = dict[str, dict[int, "Contender"]]
 
 
 class Contender:
-    """A training process that waits between windows."""
+    """A process that waits between windows."""
 
     def __init__(self, library: str, case: str, folder: str, cores: int = 0) -> None:
-        # The compiler's caches lie under TMPDIR, so a new folder makes a cold start.
-        environment = {**os.environ, "TMPDIR": folder, "TORCHINDUCTOR_CACHE_DIR": f"{folder}/cache"}
+        program = ["benchmarks.contender", library, case, str(cores)]
+        if library == "floor":
+            program = ["benchmarks.floor", case]
         self.log = Path(folder, f"{library}{cores}.log")
-        began = time.perf_counter()
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "benchmarks.contender", library, case, str(cores)],
+                [sys.executable, "-m", *program],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
-                env=environment,
             )
         self.latest = self._answer()
-        self.first_update = time.perf_counter() - began
 
     def window(self, seconds: float, threads: int = 0) -> float:
         """Train for a while, and return the steps per second."""
@@ -67,58 +72,72 @@ class Contender:
         raise RuntimeError(self.log.read_text())
 
 
-def measure(name: str, rounds: int, seconds: float, folder: str) -> None:
+def contenders(name: str, peers: list[str], counts: list[int], folder: str) -> Lineup:
+    """Each library's process for each thread count. Only JAX needs one for each."""
+    lineup = {"ours": {0: Contender("ours", name, folder)}}
+    for peer in peers:
+        if peer == "sbx":
+            lineup[peer] = {count: Contender(peer, name, folder, count) for count in counts}
+        else:
+            lineup[peer] = dict.fromkeys(counts, Contender(peer, name, folder))
+    return lineup
+
+
+def measure(name: str, lineup: Lineup, rounds: int, seconds: float) -> None:
     """Print one case's rows."""
-    counts = sorted({1, *(n for n in (2, 4, 8) if n < usable_cores()), usable_cores()})
-    cold = Contender("ours", name, folder)
-    cold.close()
-    sb3 = Contender("sb3", name, folder)
-    options = {"ours": {0: Contender("ours", name, folder)}, "sb3": dict.fromkeys(counts, sb3)}
-    if CASES[name].in_sbx and importlib.util.find_spec("sbx"):
-        options["sbx"] = {count: Contender("sbx", name, folder, count) for count in counts}
-    rates: dict[str, dict[int, list[float]]] = {k: {n: [] for n in v} for k, v in options.items()}
+    rates: dict[str, dict[int, list[float]]] = {k: {n: [] for n in v} for k, v in lineup.items()}
+    floors = []
     for turn in range(rounds + 1):
-        for library, contenders in options.items():
-            for threads, contender in contenders.items():
+        for library, processes in lineup.items():
+            for threads, contender in processes.items():
                 # The first turn is not counted: a second graph may still be compiling.
-                rate = contender.window(seconds if turn else 1, threads * (library == "sb3"))
+                rate = contender.window(seconds if turn else 1, threads * (library != "sbx"))
+                if turn and library == "floor":
+                    floors.append(contender.latest)
                 rates[library][threads] += [rate] if turn else []
     for library, found in rates.items():
         threads = max(found, key=lambda count: median(found[count]))
-        best, contender = found[threads], options[library][threads]
+        best, contender = found[threads], lineup[library][threads]
         ratios = [ours / theirs for ours, theirs in zip(rates["ours"][0], best, strict=True)]
         ratio = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        start = f"{contender.first_update:.0f}"
-        if library == "ours":
-            ratio, start = "", f"{cold.first_update:.0f} cold, {start} cached"
         speed = f"{median(best):,.0f} ({min(best):,.0f} to {max(best):,.0f})"
-        cells = (name, NAMES[library], threads or "default", speed, ratio, start)
-        print(
-            f"| {' | '.join(map(str, cells))} | {contender.latest['megabytes']:,.0f} |", flush=True
-        )
-    for contender in {one for contenders in options.values() for one in contenders.values()}:
-        contender.close()
-    command = [sys.executable, "-m", "benchmarks.floor", name]
-    floor = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    parts = f"environment {floor['env'] * 1e6:,.0f} µs + products {floor['products'] * 1e6:,.0f} µs"
-    print(f"| {name} | Floor: {parts} | | {1 / sum(floor.values()):,.0f} | | | |", flush=True)
+        label, memory = NAMES[library], f"{contender.latest['megabytes']:,.0f}"
+        if library == "floor":
+            env, products = (median(x[part] for x in floors) * 1e6 for part in ("env", "products"))
+            label, memory = f"{label}: environment {env:,.1f} µs + products {products:,.1f} µs", ""
+        cells = (name, label, threads or "", speed, "" if library == "ours" else ratio, memory)
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def main() -> None:
     """Measure the chosen cases, and print a Markdown table."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("cases", nargs="*", help=", ".join([*CASES, *OTHERS]))
     parser.add_argument("--rounds", type=int, default=3, help="windows for each contender")
     parser.add_argument("--seconds", type=float, default=2, help="the least length of a window")
+    parser.add_argument("--gpu", action="store_true", help="the GPU's rows, in a few minutes")
     arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - set(CASES):
+    names = arguments.cases or (GPU_CASES if arguments.gpu else [*CPU_CASES, *OTHERS])
+    if unknown := set(names) - {*CASES, *OTHERS}:
         parser.error(f"unknown case {', '.join(unknown)}")
-    if not importlib.util.find_spec("sbx"):
-        print('SBX is not installed, and is left out. pip install ".[bench]" adds it.\n')
+    absent = {peer for peer in ("sbx", "rsl_rl") if not importlib.util.find_spec(peer)}
+    if absent:
+        print(f'Left out: {", ".join(sorted(absent))}. pip install ".[bench]" adds them.\n')
+    counts = sorted({1, *(n for n in (2, 4, 8) if n < usable_cores()), usable_cores()})
+    if arguments.gpu:
+        counts, absent = sorted({1, min(4, usable_cores())}), absent | {"sbx"}
     print(HEADER, flush=True)
-    for name in arguments.cases:
+    for name in (name for name in names if name in CASES):
+        peers = [peer for peer in CASES[name].peers if peer not in absent]
         with tempfile.TemporaryDirectory() as folder:
-            measure(name, arguments.rounds, arguments.seconds, folder)
+            lineup = contenders(name, peers, counts, folder)
+            lineup["floor"] = {0: Contender("floor", name, folder)}
+            measure(name, lineup, arguments.rounds, arguments.seconds)
+            for contender in {one for processes in lineup.values() for one in processes.values()}:
+                contender.close()
+    for name in (name for name in names if name in OTHERS):
+        print(flush=True)
+        subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
 
 
 if __name__ == "__main__":

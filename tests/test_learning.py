@@ -21,12 +21,12 @@ def score(config):
     return json.loads(Path("s.json").read_text())["mean_reward"]
 
 
-@pytest.mark.parametrize("name", ["sac", "td3", "ddpg", "ppo"])
+@pytest.mark.parametrize("name", ["sac", "td3", "ddpg", "ppo", "tqc", "crossq"])
 def test_pendulum(name):
     assert score(f"{name}_pendulum.yaml") >= -200
 
 
-@pytest.mark.parametrize("name", ["a2c", "ppo", "dqn", "recurrent_ppo"])
+@pytest.mark.parametrize("name", ["a2c", "ppo", "dqn", "recurrent_ppo", "pqn", "qrdqn"])
 def test_cartpole(name):
     assert score(f"{name}_cartpole.yaml") >= 475
 

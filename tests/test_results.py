@@ -24,7 +24,7 @@ def groups():
 
 
 def test_the_table_and_the_presets_scores_are_those_of_the_kept_runs(groups, capsys):
-    assert results.table(groups) in results.PAGE.read_text("utf-8")
+    assert results.PAGE.read_text("utf-8").count(results.table(groups)) == 1
     scores = results.preset_scores(groups)
     assert cli("presets") == 0
     for line in capsys.readouterr().out.splitlines()[1:]:

@@ -49,7 +49,7 @@ class Checker:
     def __init__(self, processes: int = 1) -> None:
         self._processes = processes
         self._trainers: dict[str, Any] = {}
-        self._spaces: dict[str, tuple[Any, Any]] = {}
+        self._spaces: dict[str, tuple[Any, Any, bool]] = {}
         self._feasible: set[str] = set()
 
     def check(self, cell: Cell) -> Settings:
@@ -68,16 +68,25 @@ class Checker:
                     spec = job.data.open(cell.seed)
                     assert job.data.envs is not None
                     # Only their shapes matter, and a study may hold thousands of them.
-                    self._spaces[data] = spec, _blank(job.data.envs.obs)
-            spec, obs = self._spaces[data]
+                    self._spaces[data] = (
+                        spec,
+                        _blank(job.data.envs.obs),
+                        job.data.tensors is not None,
+                    )
+            spec, obs, from_tensors = self._spaces[data]
             processes = self._processes * job.trainer.num_devices
-            learner = repr([model, spec.describe(), len(next(iter(obs.values()))), processes])
+            count = len(next(iter(obs.values())))
+            learner = repr([model, spec.describe(), count, from_tensors, processes])
             if learner not in self._feasible:
                 job.model.ensure_built(spec)
-                check_feasible(job.model, obs, processes)
+                check_feasible(job.model, obs, from_tensors, processes)
                 self._feasible.add(learner)
         return {**job.settings(), "seed_everything": cell.seed}
 
 
-def _blank(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name: np.broadcast_to(np.zeros((), x.dtype), x.shape) for name, x in arrays.items()}
+def _blank(arrays: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Zeros that take no memory, in the shapes and item sizes of arrays or tensors."""
+    return {
+        name: np.broadcast_to(np.zeros((), f"u{x.dtype.itemsize}"), x.shape)
+        for name, x in arrays.items()
+    }

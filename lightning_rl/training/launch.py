@@ -91,7 +91,8 @@ class Launch(LaunchState):
                 model.ensure_built(spec)
             assert self.data.envs is not None
             self.data.envs.use_observed_mask(model.policy.spec.mask_in_obs)
-            check_feasible(model, self.data.envs, trainer.num_devices)
+            from_tensors = self.data.tensors is not None
+            check_feasible(model, self.data.envs.obs, from_tensors, trainer.num_devices)
             parts.check_callbacks(trainer.callbacks, model)
             if checkpoint and origin.checkpoint:
                 load_weights(model, checkpoint["state_dict"], origin.checkpoint)

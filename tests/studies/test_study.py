@@ -11,6 +11,7 @@ from lightning_rl.settings import presets
 from lightning_rl.settings.config_file import read_config
 from lightning_rl.settings.layers import merge
 from lightning_rl.studies import executors
+from lightning_rl.studies.checking import Checker
 from lightning_rl.studies.plan import plan_study
 from tests.runs import TOYS, assert_same_run, cli, fingerprint, finish, spawn, wait_until
 from tests.studies.plans import (
@@ -234,3 +235,8 @@ def test_a_bad_search_key_is_named_before_any_trial(capsys):
     config["search"]["model.n_epoch"] = [1, 2]
     assert cli("tune", *written(**config), "out") == 2
     assert "Did you mean n_epochs?" in capsys.readouterr().err and not Path("out").exists()
+
+
+def test_a_cell_with_a_tensor_environment_passes_its_checks():
+    (cell,) = plan_study({"base": "sac_quadrotor.yaml", "seeds": [0]}, Path("s.yaml"))
+    assert Checker().check(cell)["data"]["num_envs"] == 64

@@ -1,0 +1,19 @@
+# QRDQN balances a pole in about a minute.
+model:
+  class_path: QRDQN
+  init_args:
+    n_quantiles: 10
+    learning_rate: {kind: linear, start: 2.3e-3, end: 0}
+    net_arch: [256, 256]
+    buffer_size: 100_000
+    batch_size: 64
+    return_steps: 3
+    train_freq: 256
+    gradient_steps: 128
+    target_update_interval: 256
+    exploration: {kind: linear, start: 1, end: 0.04, steps: 8_000}
+data:
+  env: CartPole-v1
+trainer:
+  max_steps: 50_000
+  val_check_interval: 2_500
