@@ -28,7 +28,7 @@ from lightning_rl.policy.numpy_actor import NumpyShortcut
 from lightning_rl.policy.observations import Observation
 from lightning_rl.policy.player import to_tensors
 from lightning_rl.settings.imports import ComponentLike
-from lightning_rl.transfers import upload
+from lightning_rl.transfers import is_host, upload
 
 Distribution = Gaussian | Categorical
 _FEW_ROWS = 128
@@ -261,7 +261,7 @@ class OnPolicyAlgorithm(LatestRollout):
         log_prob, value = map(joined, zip(*pieces, strict=True))
         value = value.view(shape)
         next_value, cut = value[1:], experience.truncated
-        if self.defers_reads or torch.compiler.is_compiling():  # no shape may depend on the data
+        if torch.compiler.is_compiling() or not is_host(self.device):  # shapes must be fixed
             finals = self.pieces(flatten(experience.final_obs))
             final_value = joined([self._value(self.policy.preprocessor(x)) for _, x in finals])
             next_value = torch.where(cut, final_value.view(cut.shape), next_value)

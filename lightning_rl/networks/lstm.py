@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+
 
 class Sequences(NamedTuple):
     """How consecutive rows split into sequences, padded to `[time, sequence]`."""
@@ -45,21 +47,13 @@ class Memory(nn.Module):
     def forward(
         self, features: Tensor, state: tuple[Tensor, ...] | None = None
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        """One step. Written out, it exports, and is quicker than a sequence of length one."""
+        """One step. As a cell it exports, and is quicker than a sequence of length one."""
         if state is None:
             state = tuple(features.new_zeros(2, self.layers, len(features), self.size))
         hidden, cells = [], []
         for layer in range(self.layers):
-            w_input, w_hidden, b_input, b_hidden = (
-                getattr(self.lstm, f"{name}_l{layer}")
-                for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-            )
-            gates = nn.functional.linear(features, w_input, b_input)
-            gates = gates + nn.functional.linear(state[0][layer], w_hidden, b_hidden)
-            input_gate, forget_gate, _, output_gate = gates.sigmoid().split(self.size, 1)
-            candidate = gates[:, 2 * self.size : 3 * self.size].tanh()
-            cell = forget_gate * state[1][layer] + input_gate * candidate
-            features = output_gate * cell.tanh()
+            weights = [getattr(self.lstm, f"{name}_l{layer}") for name in _WEIGHTS]
+            features, cell = torch.lstm_cell(features, (state[0][layer], state[1][layer]), *weights)
             hidden.append(features)
             cells.append(cell)
         return features, (torch.stack(hidden), torch.stack(cells))
