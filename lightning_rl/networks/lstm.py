@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+CELL_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
 class Sequences(NamedTuple):
@@ -52,7 +52,7 @@ class Memory(nn.Module):
             state = tuple(features.new_zeros(2, self.layers, len(features), self.size))
         hidden, cells = [], []
         for layer in range(self.layers):
-            weights = [getattr(self.lstm, f"{name}_l{layer}") for name in _WEIGHTS]
+            weights = [getattr(self.lstm, f"{name}_l{layer}") for name in CELL_WEIGHTS]
             features, cell = torch.lstm_cell(features, (state[0][layer], state[1][layer]), *weights)
             hidden.append(features)
             cells.append(cell)

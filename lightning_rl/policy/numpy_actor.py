@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from lightning_rl.envs.spaces import MASK, SINGLE, Leaves
+from lightning_rl.networks.lstm import CELL_WEIGHTS, Memory
 from lightning_rl.networks.perceptron import MLP
 from lightning_rl.policy import actors
 from lightning_rl.policy.encoders import Joined
@@ -37,11 +38,9 @@ class NumpyNetwork:
             self._affine(layer) if isinstance(layer, nn.Linear) else _ACTIVATIONS[type(layer)]
             for layer in network
         ]
+        self._statistics = None
         if (normalizer := (preprocessor.joined or preprocessor.parts[0]).normalizer) is not None:
-            shift, scale = (self.view(normalizer, n).reshape(1, -1) for n in ("shift", "scale"))
-            self._stages.insert(
-                0, lambda x: np.minimum(np.maximum((x - shift) * scale, _LOW), _HIGH)
-            )
+            self._statistics = [self.view(normalizer, n).reshape(1, -1) for n in ("shift", "scale")]
 
     @staticmethod
     def understands(preprocessor: Preprocessor, encoder: nn.Module, network: Any) -> bool:
@@ -59,10 +58,21 @@ class NumpyNetwork:
         )
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        output = rows.astype(np.float32, copy=False).reshape(len(rows), -1)
+        return self.output(self.features(rows))
+
+    def features(self, rows: np.ndarray) -> np.ndarray:
+        """Flat and normalized."""
+        flat = rows.astype(np.float32, copy=False).reshape(len(rows), -1)
+        if self._statistics is None:
+            return flat
+        shift, scale = self._statistics
+        return np.minimum(np.maximum((flat - shift) * scale, _LOW), _HIGH)
+
+    def output(self, x: np.ndarray) -> np.ndarray:
+        """The perceptron."""
         for stage in self._stages:
-            output = stage(output)
-        return output
+            x = stage(x)
+        return x
 
     def view(self, module: Any, name: str) -> np.ndarray:
         """A module's parameter or buffer as an array, which `has_its_weights` then watches."""
@@ -113,20 +123,30 @@ class NumpyShortcut:
 
 
 class NumpyActor:
-    """`Actor.act` over a `NumpyNetwork`."""
+    """`Policy.act` over a `NumpyNetwork`."""
 
-    def __init__(self, preprocessor: Preprocessor, actor: Any) -> None:
+    def __init__(self, preprocessor: Preprocessor, actor: Any, memory: Memory | None) -> None:
         self.actor = actor
         self.network = NumpyNetwork(preprocessor, actor.network)
         self._joined = list(preprocessor.joined.shapes) if preprocessor.joined else None
         self._choose = getattr(self, _CHOOSERS[type(actor)])
         free = getattr(actor, "log_std", None) is not None
         self._log_std = self.network.view(actor, "log_std")[None] if free else None
+        self._cells: list[list[np.ndarray]] = []
+        if memory is not None:
+            self._cells = [
+                [self.network.view(memory.lstm, f"{name}_l{layer}").T for name in CELL_WEIGHTS]
+                for layer in range(memory.layers)
+            ]
 
     @staticmethod
-    def understands(preprocessor: Preprocessor, encoder: nn.Module, actor: Any) -> bool:
-        """Whether the actor is one of the package's own, over a plain perceptron."""
+    def understands(
+        preprocessor: Preprocessor, encoder: nn.Module, actor: Any, memory: Memory | None
+    ) -> bool:
+        """Whether the actor and its LSTM are the package's own, around a plain perceptron."""
         if type(actor) not in _CHOOSERS:
+            return False
+        if memory is not None and (type(memory) is not Memory or _is_hooked(memory)):
             return False
         joined = preprocessor.joined
         if joined and type(encoder) is Joined and encoder.names == list(joined.shapes):
@@ -134,15 +154,27 @@ class NumpyActor:
             return flattens and NumpyNetwork.knows_layers(encoder, actor.network)
         return NumpyNetwork.understands(preprocessor, encoder, actor.network)
 
-    def act(self, obs: Leaves, noise: np.ndarray | None) -> np.ndarray:
-        """Actions for raw `[batch, ...]` leaves."""
+    def act(self, obs: Leaves, state: Any, noise: np.ndarray | None) -> tuple[np.ndarray, Any]:
+        """Actions for raw `[batch, ...]` leaves, and the LSTM's next state."""
         if self._joined is None:
             rows = obs[SINGLE]
         else:
             count = len(obs[self._joined[0]])
             rows = np.concatenate([obs[name].reshape(count, -1) for name in self._joined], 1)
-        action: np.ndarray = self._choose(self.network(rows), obs.get(MASK), noise)
-        return action
+        features = self.network.features(rows)
+        if self._cells:
+            features, state = self._remember(features, *state)
+        return self._choose(self.network.output(features), obs.get(MASK), noise), state
+
+    def _remember(self, x: np.ndarray, h: np.ndarray, c: np.ndarray) -> tuple[np.ndarray, Any]:
+        next_h, next_c = np.empty_like(h), np.empty_like(c)
+        for layer, (w_input, w_hidden, b_input, b_hidden) in enumerate(self._cells):
+            gates = x.dot(w_input) + h[layer].dot(w_hidden) + (b_input + b_hidden)
+            gates = gates.reshape(len(x), 4, -1).swapaxes(0, 1)
+            input_gate, forget_gate, _, output_gate = 0.5 + 0.5 * np.tanh(0.5 * gates)  # sigmoids
+            next_c[layer] = forget_gate * c[layer] + input_gate * np.tanh(gates[2])
+            next_h[layer] = x = output_gate * np.tanh(next_c[layer])
+        return x, (next_h, next_c)
 
     def _deterministic(self, output: np.ndarray, mask: Any, noise: Any) -> Any:
         return np.tanh(output)

@@ -69,6 +69,7 @@ class Player:
             shortcut is None
             or actor is not self._actor
             or self.policy.encoder is not self._encoder
+            or self.policy.memory is not self._memory
             or not shortcut.network.follows(actor.network)
         ):
             self._prepare()
@@ -85,29 +86,31 @@ class Player:
         """`act`, with random numbers like those of the actor's `noise`."""
         if self._shortcut is not None and not self._shortcut.network.has_its_weights():
             self._prepare()
-        if self._shortcut is not None and isinstance(start, np.ndarray):
-            return self._shortcut.act(obs, noise)
         memory, device, state = self.policy.memory, self._device, None
         if memory is not None:
             before = self.state or memory.blank(len(start))
-            state = tuple(upload(beside(x, start) * ~start[:, None], device) for x in before)
+            state = tuple(beside(x, start) * ~start[:, None] for x in before)
+        if self._shortcut is not None and isinstance(start, np.ndarray):
+            action, self.state = self._shortcut.act(obs, state, noise)
+            return action
+        state = state and tuple(upload(x, device) for x in state)
         drawn = None if noise is None else upload(noise, device)
         with torch.no_grad(), evaluating(self._modal):
-            action, *after = self._step(self.policy, to_tensors(obs, device), state, drawn)
+            chosen, *after = self._step(self.policy, to_tensors(obs, device), state, drawn)
         if memory is not None:
             self.state = (beside(after[0], start), beside(after[1], start))
-        return beside(action, start)
+        return beside(chosen, start)
 
     def _prepare(self) -> None:
         policy = self.policy
         self._actor = actor = policy.actor
-        self._encoder = policy.encoder
+        self._encoder, self._memory = policy.encoder, policy.memory
         self._device = next(actor.parameters()).device
-        parts = (policy.preprocessor, policy.encoder, actor)
+        parts = (policy.preprocessor, policy.encoder, actor, policy.memory)
         is_stock = type(policy).act.__qualname__ == "Policy.act"
         reaches = self._copies_weights or is_host(self._device)
-        plain = is_stock and reaches and policy.memory is None and NumpyActor.understands(*parts)
-        self._shortcut = NumpyActor(policy.preprocessor, actor) if plain else None
+        plain = is_stock and reaches and NumpyActor.understands(*parts)
+        self._shortcut = NumpyActor(policy.preprocessor, actor, policy.memory) if plain else None
         self._modal = [] if plain else [*mode_dependent(policy.encoder), *mode_dependent(actor)]
         if self.capture is not None:
             # A graph reads the memory in which the weights lay when it was captured.

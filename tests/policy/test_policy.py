@@ -107,6 +107,19 @@ def test_acting_in_numpy_equals_the_torch_policy(name, activation):
     )
 
 
+def test_an_lstm_in_numpy_follows_the_torch_policy_across_episodes(run_seed):
+    model = small("RecurrentPPO", n_lstm_layers=2, learning_rate=0.01)
+    train(model, "Pendulum-v1", 32, {"normalize_obs": True})
+    players, rng = [Player(model.policy) for _ in range(2)], np.random.default_rng(run_seed)
+    assert players[0]._shortcut is not None
+    for _ in range(20):
+        obs, start = rng.normal(size=(5, 3)).astype(np.float32), rng.random(5) < 0.2
+        quick = players[0].act({"obs": obs}, start, None)
+        defined = players[1].act({"obs": torch.tensor(obs)}, torch.tensor(start), None)
+        np.testing.assert_allclose(quick, defined, atol=1e-5)
+        np.testing.assert_allclose(players[0].state, torch.stack(players[1].state), atol=1e-5)
+
+
 def test_sampled_choices_follow_the_masked_softmax(run_seed):
     env = functools.partial(Masked, gym.spaces.MultiDiscrete([3, 2]))
     model = built(small("PPO", net_arch=[]), env)
