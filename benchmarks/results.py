@@ -32,7 +32,7 @@ ROOT = Path(__file__).resolve().parents[1]
 KEPT = ROOT / "benchmarks/measured"
 PAGE = ROOT / "docs/results.md"
 SCORES = ROOT / "configs/scores.json"
-SCORED_STUDIES = ("algorithms", "single_runs")
+SCORED_STUDIES = ("algorithms", "single_runs", "newer_algorithms")
 _GROUP_BY = {"seed_variance": "seed_everything"}
 _TABLE = re.compile(r"(?m)^\| Preset \|.*\n(?:\|.*\n)*")
 
@@ -99,7 +99,8 @@ def keep(output: Path) -> None:
         checkpoints = (BEST, LAST) if output.name in SCORED_STUDIES else ()
         scores = {name: _validate(path / name, settings["data"]["env"]) for name in checkpoints}
         facts = {key: record[key] for key in ("format", "versions", "device", "status", "step")}
-        columns = (column.tolist() for column in read_columns(path / EVALUATIONS).values())
+        found = read_columns(path / EVALUATIONS)
+        columns = (found[name].tolist() for name in COLUMNS[EVALUATIONS])
         rows = [[int(step), *figures] for step, *figures in zip(*columns, strict=True)]
         runs.append(KeptRun(folder, read_variant(path), facts, settings, scores, rows))
         save(output.name, runs)

@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from lightning_rl.studies.running import StudyResult as StudyResult
     from lightning_rl.studies.running import study as study
     from lightning_rl.studies.tuning import tune as tune
+    from lightning_rl.tasks.arm import Arm as Arm
     from lightning_rl.tasks.quadrotor import Quadrotor as Quadrotor
     from lightning_rl.training.trainer import Trainer as Trainer
 
@@ -97,6 +98,7 @@ _HOMES = {
     "StudyResult": "studies.running",
     "study": "studies.running",
     "tune": "studies.tuning",
+    "Arm": "tasks.arm",
     "Quadrotor": "tasks.quadrotor",
     "Trainer": "training.trainer",
 }

@@ -112,8 +112,10 @@ def scalars(folder):
 
 
 def table(path):
-    """A CSV file without its last column, the seconds."""
-    return [line.rpartition(",")[0] for line in Path(path).read_text().splitlines()]
+    """A CSV file without its seconds."""
+    rows = [line.split(",") for line in Path(path).read_text().splitlines()]
+    seconds = rows[0].index("seconds")
+    return [",".join(row[:seconds] + row[seconds + 1 :]) for row in rows]
 
 
 def fingerprint(folder):

@@ -43,7 +43,7 @@ def short_runs(monkeypatch):
         self.trainer.compile = False
         if not self.data.recipe.max_episode_steps:
             self.data.recipe = replace(self.data.recipe, max_episode_steps=1)
-        self.data.eval_episodes, self.data.eval_cap = 1, 20
+        self.data.eval_episodes, self.data.eval_cap = 1, 40
         if hasattr(self.model, "learning_starts"):
             self.model.learning_starts = 0
         return prepare(self, *arguments)
@@ -116,4 +116,4 @@ def test_every_tag_is_in_the_manual_and_no_other():
         data = {"eval_episodes": 1, "env_kwargs": {"discrete": name == "DQN"}}
         logged |= scalars(train(model, Walker, 32, data).run_dir).keys()
     listed = re.findall(r"`(\w+/\w+)`", (ROOT / "docs/metrics.md").read_text("utf-8"))
-    assert logged - {"epoch"} == set(listed) - {"info/KEY"}
+    assert logged - {"epoch"} == set(listed) - {"info/KEY", "eval/KEY"}

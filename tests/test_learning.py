@@ -31,6 +31,15 @@ def test_cartpole(name):
     assert score(f"{name}_cartpole.yaml") >= 475
 
 
+def test_gsde_drives_up_the_hill():
+    assert score("sac_mountaincar.yaml") >= 90
+
+
+def test_the_arm_reaches_its_goals():
+    score("sac_arm.yaml")
+    assert json.loads(Path("s.json").read_text())["success_rate"] >= 0.9
+
+
 def test_without_memory_ppo_cannot_balance_a_pole_whose_velocities_are_hidden():
     config = read_config(presets.FOLDER / "recurrent_ppo_cartpole.yaml")
     config["model"]["class_path"] = "PPO"

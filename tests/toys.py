@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -217,3 +218,54 @@ class Faulty(Toy):
                 case "hang":
                     time.sleep(600)
         return observation, reward, *rest
+
+
+ORDER = spaces.Dict(
+    [
+        ("machine", spaces.Discrete(3, start=1)),
+        ("amount", spaces.Box(0, 10, (1,))),
+        ("flags", spaces.MultiDiscrete([2, 2])),
+    ]
+)
+
+
+class Shop(gym.Env):
+    """Machine 1 or 2 is free, by the cue. It pays for 3 or 7 units there, and for a flag."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,)), ORDER
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.draw()
+
+    def draw(self):
+        self.cue = self.np_random.integers(2)
+        mask = {"machine": [1 - self.cue, self.cue, 1], "flags": ([1, 1], [0, 1])}
+        return np.float32([2 * self.cue - 1]), {"action_mask": mask}
+
+    def step(self, action):
+        assert action in ORDER and action["machine"] != 2 - self.cue and action["flags"][1] == 1
+        error = abs(action["amount"][0] - (3 + 4 * self.cue))
+        reward = (action["machine"] < 3) + action["flags"][0] - error / 2
+        self.t += 1
+        obs, info = self.draw()
+        return obs, float(reward), False, self.t == 5, info
+
+
+class Levels(Toy):
+    """Pays its level."""
+
+    def __init__(self, level=-1.0):
+        super().__init__()
+        self.level = level
+        self.cfg = SimpleNamespace(terrain={"height": 0})
+
+    def pay(self, action):
+        return self.level
+
+    def info(self):
+        return {"level": self.level}
+
+    def scaled(self, factor, offset=0):
+        return self.level * factor + offset

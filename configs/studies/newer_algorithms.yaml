@@ -1,4 +1,4 @@
-# Three seeds of the presets of the newer algorithms, and of the tensor task.
+# Three seeds of the presets of the newer algorithms, of the tensor task and of gSDE.
 seeds: [0, 1, 2]
 set: {trainer.threads: 1}
 base:
@@ -8,3 +8,4 @@ base:
   - qrdqn_cartpole.yaml
   - ppo_quadrotor.yaml
   - sac_quadrotor.yaml
+  - sac_mountaincar.yaml

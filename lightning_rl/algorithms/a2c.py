@@ -1,5 +1,6 @@
 """Advantage actor-critic: the synchronous form of Mnih et al. (2016), arXiv:1602.01783."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from lightning_rl.algorithms.on_policy import Distribution, Minibatch, OnPolicyAlgorithm
-from lightning_rl.envs.spaces import MASK, Leaves
+from lightning_rl.envs.spaces import MASK, Layout, Leaves
 from lightning_rl.errors import InputError
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.settings.imports import ComponentLike
@@ -63,8 +64,10 @@ class A2C(OnPolicyAlgorithm):
             raise InputError(
                 f"model.random_action_rates: has {rates} rates for {count} environments."
             )
-        if rates and isinstance(self.policy.action_space, spaces.Box):
-            self.require_bounded_actions(self.policy.spec, "model.random_action_rates")
+        for part in Layout(self.policy.action_space).spaces.values() if rates else ():
+            if isinstance(part, spaces.Box):
+                spec = replace(self.policy.spec, action_space=part)
+                self.require_bounded_actions(spec, "model.random_action_rates")
 
     def explore(self, obs: Leaves, start: Array) -> Array:
         """A sample of the policy, or at each environment's own rate a uniform action."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lightning_rl import checks
+from lightning_rl.data.exploration import PeriodicNoise
 from lightning_rl.data.rewards import RewardScaler
 from lightning_rl.data.rollout import Experience, Rollout
 from lightning_rl.envs.spaces import Layout, Leaves
@@ -21,7 +22,7 @@ from lightning_rl.networks.convolutions import checked_stack
 from lightning_rl.networks.normalization import average_statistics
 from lightning_rl.networks.perceptron import WEIGHT_INITS, checked_activation
 from lightning_rl.optim.optimizers import ROLE
-from lightning_rl.optim.schedules import Schedule, ScheduleLike
+from lightning_rl.optim.schedules import AdaptiveRate, Schedule, ScheduleLike
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.actions import is_bounded
 from lightning_rl.policy.design import PolicyDesign
@@ -55,6 +56,8 @@ class Algorithm(Learner):
 
     critic_key: ClassVar[str] = "qf"
     critic_count = 0
+    adapts_rate: ClassVar[bool] = False
+    """Whether its update calls `self.updater.adapt_rates`, which an adaptive rate needs."""
 
     def __init__(
         self,
@@ -76,7 +79,7 @@ class Algorithm(Learner):
     ) -> None:
         super().__init__(optimizer)
         self._refuse_unknown("model", unknown)
-        self.rates = nn.ModuleDict({"actor": Schedule("model.learning_rate", learning_rate)})
+        self.rates = nn.ModuleDict({"actor": self._rate("learning_rate", learning_rate)})
         self.decays = {"actor": checks.number("model.weight_decay", weight_decay, 0)}
         self.gamma = checks.number("model.gamma", gamma, 0, 1)
         self.max_grad_norm = checks.optional_positive("model.max_grad_norm", max_grad_norm)
@@ -96,6 +99,7 @@ class Algorithm(Learner):
         self._share_encoder: bool | None = None
         self._recorded: Metrics = {}
         self.reward_scaler: RewardScaler | None = None
+        self.sde_noise: PeriodicNoise | None = None
         self.own_critic_encoder: nn.Module | None = None
 
     # What an algorithm defines, besides `build`, `configure_optimizers` and `update`.
@@ -110,7 +114,10 @@ class Algorithm(Learner):
 
     def explore(self, obs: Leaves, start: Array) -> Array:
         """The actions to collect experience with. A tensor environment's arrays are tensors."""
-        return self.player.act(obs, start, self.rng)
+        if self.sde_noise is None:
+            return self.player.act(obs, start, self.rng)
+        noise = self.sde_noise.draw(self.policy.actor, start, self.steps_per_rollout, self.rng)
+        return self.player.act_with(obs, start, noise)
 
     def check_feasible(self, obs: Leaves, processes: int) -> None:
         """Refuse settings that do not suit the environments. `obs` has a row for each of them."""
@@ -184,18 +191,32 @@ class Algorithm(Learner):
     ) -> None:
         """Take the critic's own settings. None leaves it with the actor's."""
         if learning_rate is not None:
-            self.rates["critic"] = Schedule("model.critic_learning_rate", learning_rate)
+            self.rates["critic"] = self._rate("critic_learning_rate", learning_rate)
         if decay is not None:
             self.decays["critic"] = checks.number("model.critic_weight_decay", decay, 0)
         if share_encoder is not None:
             self._share_encoder = checks.flag("model.share_encoder", share_encoder)
         self._critic_network = checked_network("model.critic_network", network)
 
+    def configure_sde(self, use_sde: bool, sample_freq: int, **design: Any) -> None:
+        """Take the settings of gSDE. `design` goes to the policy if it is on."""
+        noise = PeriodicNoise(sample_freq)
+        if checks.flag("model.use_sde", use_sde):
+            self.sde_noise = noise
+            self._design |= {"sde": True, **design}
+
     def rate(self, role: str) -> Schedule:
         """The learning rate of `actor` or `critic`."""
         schedule = self.rates[role if role in self.rates else "actor"]
         assert isinstance(schedule, Schedule)
         return schedule
+
+    def _rate(self, name: str, value: ScheduleLike) -> Schedule:
+        if not (isinstance(value, Mapping) and str(value.get("kind")).lower() == "adaptive"):
+            return Schedule(f"model.{name}", value)
+        if not self.adapts_rate:
+            raise InputError(f"model.{name}.kind: adaptive follows the KL, which needs PPO.")
+        return AdaptiveRate(f"model.{name}", value)
 
     def decay(self, role: str) -> float:
         """The weight decay of `actor` or `critic`."""
@@ -296,6 +317,7 @@ class Algorithm(Learner):
 
     def diagnostics(self) -> dict[str, float]:
         """The `train/` metrics since the last call."""
+        self.updater.read_rates()
         groups = [g for step in self.updater.steps for g in step.optimizer.param_groups]
         tags = {"actor": "learning_rate", "critic": "critic_learning_rate"}
         rates = {tags[g[ROLE]]: float(g["lr"]) for g in groups if g.get(ROLE, "") in self.rates}

@@ -101,6 +101,8 @@ class FlashSAC(SAC):
 
     def explore(self, obs: Leaves, start: Array) -> Array:
         """A sample of the policy, whose noise is held for a random number of steps."""
+        if self.sde_noise is not None:
+            return super().explore(obs, start)
         noise = self.held_noise.draw(len(start), self.policy.actions.size, self.rng)
         return self.player.act_with(obs, start, noise)
 

@@ -6,10 +6,12 @@ from torch import Tensor, nn
 
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.data.goals import GoalRules, require_goals
 from lightning_rl.data.replay import Replay, Sample
+from lightning_rl.data.replay.hindsight import Hindsight, hindsight_options
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import MASK, Leaves
-from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.networks.normalization import BatchNorm
 from lightning_rl.optim.schedules import Schedule
@@ -59,6 +61,7 @@ class OffPolicyAlgorithm(Algorithm):
         prioritized: Sample by error: true, or `{alpha: 0.6, beta: 0.4}`. A number as `beta` rises
             to 1 over the run.
         random_shift: Pixels by which sampled images are moved at random.
+        hindsight: Relabel goals with what was achieved: true, or `{strategy: future, goals: 4}`.
     """
 
     policy_delay = 1
@@ -76,6 +79,7 @@ class OffPolicyAlgorithm(Algorithm):
         return_steps: int = 1,
         prioritized: bool | dict[str, Any] = False,
         random_shift: int = 0,
+        hindsight: bool | dict[str, Any] = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -87,6 +91,7 @@ class OffPolicyAlgorithm(Algorithm):
         self.tau = checks.positive("model.tau", tau, 1)
         self.return_steps = checks.count("model.return_steps", return_steps)
         self.random_shift = checks.count("model.random_shift", random_shift, 0)
+        self.hindsight = hindsight_options(hindsight)
         self._priorities = fields = _priority_options(prioritized)
         self.priority_alpha = None if prioritized is False else fields["alpha"]
         self.priority_beta = Schedule("model.prioritized.beta", fields["beta"], 0, 1)
@@ -100,19 +105,20 @@ class OffPolicyAlgorithm(Algorithm):
             return self.policy.actions.uniform(len(start), obs.get(MASK), self.rng)
         return self.explore(obs, start)
 
-    def start_replay(self, spec: EnvSpec, envs: int, from_tensors: bool = False) -> None:
+    def start_replay(self, envs: Environments) -> None:
         """Begin a run with an empty replay."""
         self.updates = self.warm_up_from = 0
         self.replay = Replay(
-            spec,
-            envs,
+            envs.spec(),
+            envs.count,
             self.buffer_size,
             gamma=self.gamma,
             return_steps=self.return_steps,
             alpha=self.priority_alpha,
             device=self.device,
             to_env=self.policy.actions.to_env,
-            from_tensors=from_tensors,
+            transforms=[Hindsight(GoalRules(envs), **self.hindsight)] if self.hindsight else [],
+            from_tensors=envs.tensors is not None,
         )
 
     def learn(self, rollout: Rollout) -> None:
@@ -169,6 +175,8 @@ class OffPolicyAlgorithm(Algorithm):
             raise InputError("model.batch_size: BatchNorm needs at least 2 transitions in a batch.")
         if self.random_shift and not self.policy.preprocessor.images:
             raise InputError("model.random_shift: the observations hold no image to shift.")
+        if self.hindsight:
+            require_goals(self.policy.spec)
 
     @property
     def warm_up_end(self) -> int:

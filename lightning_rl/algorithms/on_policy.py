@@ -13,7 +13,7 @@ from torchmetrics.functional import explained_variance
 from lightning_rl import checks
 from lightning_rl.algorithms.latest_rollout import Columns, LatestRollout, flatten, joined
 from lightning_rl.data.rollout import Experience, Rollout
-from lightning_rl.envs.spaces import MASK, SINGLE, Leaves
+from lightning_rl.envs.spaces import MASK, SINGLE, Layout, Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.functional import generalized_advantages
@@ -23,14 +23,14 @@ from lightning_rl.networks.modes import mode_dependent
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.actors import CategoricalActor, GaussianActor
-from lightning_rl.policy.distributions import Categorical, Gaussian
+from lightning_rl.policy.distributions import Categorical, Gaussian, Mixed
 from lightning_rl.policy.numpy_actor import NumpyShortcut
 from lightning_rl.policy.observations import Observation
 from lightning_rl.policy.player import to_tensors
 from lightning_rl.settings.imports import ComponentLike
 from lightning_rl.transfers import is_host, upload
 
-Distribution = Gaussian | Categorical
+Distribution = Gaussian | Categorical | Mixed
 _FEW_ROWS = 128
 
 
@@ -85,6 +85,8 @@ class OnPolicyAlgorithm(LatestRollout):
         log_std_init: The logarithm of the first standard deviation, where the bounds are -1 and 1.
         state_dependent_std: Have the network give the standard deviation, not a free parameter.
         squash: Pass continuous actions through tanh instead of clipping them.
+        use_sde: Explore by state-dependent noise (gSDE), which is smooth over time.
+        sde_sample_freq: Vector steps for which gSDE holds its noise. -1 is one rollout.
         critic_network: A bundled network or your own module, in place of the critic's perceptron.
         share_encoder: One encoder for actor and critic. By default true if they see the same keys.
         critic_learning_rate: By default `learning_rate`.
@@ -108,6 +110,8 @@ class OnPolicyAlgorithm(LatestRollout):
         log_std_init: float = 0.0,
         state_dependent_std: bool = False,
         squash: bool = False,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
         critic_network: ComponentLike | None = None,
         share_encoder: bool | None = None,
         critic_learning_rate: ScheduleLike | None = None,
@@ -133,13 +137,21 @@ class OnPolicyAlgorithm(LatestRollout):
             "state_dependent_std": checks.flag("model.state_dependent_std", state_dependent_std),
             "squash": checks.flag("model.squash", squash),
         }
+        self.configure_sde(use_sde, sde_sample_freq)
+        if use_sde and state_dependent_std:
+            raise InputError(
+                "model.use_sde: has its own standard deviation. Remove model.state_dependent_std."
+            )
         self._shortcuts = (NumpyShortcut(), NumpyShortcut())
         self._last_fit: Tensor | None = None
 
     def build(self, spec: EnvSpec) -> None:
+        boxes = [isinstance(part.space, spaces.Box) for part in Layout(spec.action_space).leaves]
         for name in ("log_std_init", "state_dependent_std", "squash"):
-            if self.policy_options[name] and not isinstance(spec.action_space, spaces.Box):
+            if self.policy_options[name] and not any(boxes):
                 raise InputError(f"model.{name}: needs Box actions, not {spec.action_space}.")
+        if self.sde_noise is not None and not all(boxes):
+            raise InputError(f"model.use_sde: needs only Box actions, not {spec.action_space}.")
         if self.policy_options["squash"]:
             self.require_bounded_actions(spec, "model.squash")
         widths = [] if spec.has_images else [64, 64]
@@ -244,8 +256,9 @@ class OnPolicyAlgorithm(LatestRollout):
     def assess(self, batch: Minibatch) -> tuple[Distribution, Tensor]:
         """The present policy and `[batch]` values, on a minibatch."""
         distribution, value = self._heads(*self.minibatch_features(batch), batch.mask)
-        if isinstance(distribution, Gaussian):
-            self.record(std=distribution.log_std.exp().mean())
+        continuous = distribution.continuous if isinstance(distribution, Mixed) else distribution
+        if isinstance(continuous, Gaussian):
+            self.record(std=continuous.log_std.exp().mean())
         return distribution, value
 
     def minibatch_features(self, batch: Minibatch) -> tuple[Tensor, Tensor]:

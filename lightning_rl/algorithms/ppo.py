@@ -33,6 +33,8 @@ class PPO(OnPolicyAlgorithm):
         optimizer: A name in `torch.optim`, or `{class_path, init_args}`.
     """
 
+    adapts_rate = True
+
     def __init__(
         self,
         *,
@@ -89,6 +91,7 @@ class PPO(OnPolicyAlgorithm):
         }
         loss = terms["policy_loss"] + self.vf_coef * terms["value_loss"]
         loss = loss - self.ent_coef.tensor * terms["entropy"]
+        self.updater.adapt_rates(self.recorded("approx_kl"))
         return {**terms, "loss": loss, "grad_norm": self.optimize(loss, self.optimizer)}
 
     def actor_loss(self, batch: Minibatch, distribution: Distribution) -> Tensor:

@@ -10,9 +10,12 @@ from torch.optim import Optimizer
 from lightning_rl import checks
 from lightning_rl.algorithms.actor_critic import OffPolicyActorCritic
 from lightning_rl.algorithms.off_policy import Transitions
+from lightning_rl.data.exploration import ActionNoise
+from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.optim.updater import Metrics
+from lightning_rl.transfers import Array
 
 
 class SAC(OffPolicyActorCritic):
@@ -23,6 +26,10 @@ class SAC(OffPolicyActorCritic):
         target_entropy: What a learned temperature aims at. `auto` is minus the action's size.
         n_critics: By default 2. The target takes the lowest of their values.
         policy_delay: Critic updates for each actor update. By default 1.
+        use_sde: Explore by state-dependent noise (gSDE), which is smooth over time.
+        sde_sample_freq: Vector steps for which gSDE holds its noise. -1 is one `train_freq`.
+        log_std_init: The logarithm of the first standard deviation of gSDE's weights.
+        action_noise: Added to sampled actions: `{kind: gaussian | ou, sigma}`, as in DDPG.
     """
 
     actor_kind = "squashed"
@@ -36,6 +43,10 @@ class SAC(OffPolicyActorCritic):
         target_entropy: float | str = "auto",
         n_critics: int | None = None,
         policy_delay: int | None = None,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        log_std_init: float = -3.0,
+        action_noise: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -45,6 +56,9 @@ class SAC(OffPolicyActorCritic):
         self.policy_delay = (
             checks.optional_count("model.policy_delay", policy_delay) or self.policy_delay
         )
+        log_std_init = checks.number("model.log_std_init", log_std_init, -20, 2)
+        self.configure_sde(use_sde, sde_sample_freq, log_std_init=log_std_init)
+        self.action_noise = None if action_noise is None else ActionNoise(action_noise)
 
     def build(self, spec: EnvSpec) -> None:
         super().build(spec)
@@ -61,6 +75,12 @@ class SAC(OffPolicyActorCritic):
     def alpha(self) -> Tensor | float:
         """The temperature."""
         return self.log_alpha.detach().exp() if self.fixed_alpha is None else self.fixed_alpha
+
+    def behavior(self, obs: Leaves, start: Array) -> Array:
+        action = super().behavior(obs, start)
+        if self.action_noise is None or self.steps < self.warm_up_end:
+            return action
+        return self.action_noise.perturb(action, start, self.steps, self.rng)
 
     def update(self, batch: Transitions) -> Metrics:
         """Algorithm 1."""

@@ -3,7 +3,8 @@
 Draw learning curves with intervals over seeds, and tabulate final returns.
 
   --output FOLDER   Write curves.png, curves.pdf, curves.csv, summary.csv and summary.md here.
-  --metric NAME     eval (the default) or train
+  --metric NAME     eval (the default) or train for their returns, or a tag: eval/success_rate
+  --mode NAME       max (the default) or min: which values are the best
   --x NAME          steps (the default) or seconds
   --group_by KEY    Group by one setting, such as model.gamma or data.eval_env_kwargs.g.
   --smooth N        Points in a trailing mean (1 for eval, 20 for train)
@@ -16,7 +17,7 @@ from lightning_rl.errors import InputError
 
 def run(words: list[str]) -> None:
     """The `report` command."""
-    options = {"metric": "eval", "x": "steps", "show": False}
+    options = {"metric": "eval", "mode": "max", "x": "steps", "show": False}
     flags = parse_flags(
         words, {**options, **dict.fromkeys(("output", "group_by", "smooth"))}, paths=True
     )
@@ -25,6 +26,7 @@ def run(words: list[str]) -> None:
 
     from lightning_rl.studies.reporting import markdown_table, report
 
-    print(markdown_table(report(flags.paths, **flags.options)[1]), end="")
+    table = report(flags.paths, **flags.options)[1]
+    print(markdown_table(table, flags.options["metric"]), end="")
     if flags.options["output"]:
         print(f"The figure and the tables are in {flags.options['output']}")

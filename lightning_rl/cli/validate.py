@@ -41,12 +41,17 @@ def run(words: list[str]) -> None:
     if scores is None or not cli.trainer.is_global_zero:
         return
     print(f"{len(scores.rewards)} episodes")
-    for name, value in scores.summary().items():
-        print(f"eval/{name:14}{value:12.2f}")
+    figures = {tag.removeprefix("eval/"): x for tag, x in cli.model.eval_metrics().items()}
+    for name, value in figures.items():
+        print(f"eval/{name:{max(14, *map(len, figures))}}{_shown(value):>12}")
     if output:
         listed = {
             "episodes": len(scores.rewards),
             "rewards": scores.rewards,
             "lengths": scores.lengths,
         }
-        write_text(Path(output), json.dumps({**scores.summary(), **listed}, indent=2) + "\n")
+        write_text(Path(output), json.dumps({**figures, **listed}, indent=2) + "\n")
+
+
+def _shown(value: float) -> str:
+    return f"{value:.2g}" if 0 < abs(value) < 0.1 else f"{value:.2f}"

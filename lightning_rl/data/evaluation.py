@@ -1,6 +1,6 @@
 """Scoring a policy on whole episodes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from lightning_rl import checks
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.vector import Environments
-from lightning_rl.errors import RunError, notice
+from lightning_rl.errors import InputError, RunError, notice
 from lightning_rl.policy.player import Player
 from lightning_rl.policy.policy import Policy
 from lightning_rl.transfers import beside, download
@@ -38,12 +38,20 @@ class Scores:
         lengths: Steps.
         successes: The last `info["is_success"]`, of the episodes that gave one.
         cut: How many episodes were stopped at the cap on their length.
+        episode_info: For each key of `log_info`, its mean over the steps of each episode that
+            gave it.
     """
 
     rewards: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     successes: list[float] = field(default_factory=list)
     cut: int = 0
+    episode_info: dict[str, list[float]] = field(default_factory=dict)
+
+    @property
+    def info(self) -> dict[str, float]:
+        """The mean over episodes of each key of `log_info` that was reported."""
+        return {key: float(np.mean(values)) for key, values in self.episode_info.items() if values}
 
     @property
     def mean_reward(self) -> float:
@@ -66,10 +74,26 @@ class Scores:
         }
         if self.successes:
             figures["success_rate"] = float(np.mean(self.successes))
-        return figures
+        return figures | self.info
 
     def __add__(self, other: "Scores") -> "Scores":
-        return Scores(*(mine + vars(other)[name] for name, mine in vars(self).items()))
+        mine, theirs = self.episode_info, other.episode_info
+        return Scores(
+            self.rewards + other.rewards,
+            self.lengths + other.lengths,
+            self.successes + other.successes,
+            self.cut + other.cut,
+            {key: mine.get(key, []) + theirs.get(key, []) for key in mine | theirs},
+        )
+
+
+def evaluation_tags(log_info: Sequence[str], scenarios: Iterable[str]) -> list[str]:
+    """Every tag that an evaluation can log."""
+    own = Scores([0.0], [0], [0.0]).summary()
+    for key in own.keys() & set(log_info):
+        raise InputError(f"data.log_info: eval/{key} is taken. Give that key another name.")
+    prefixes = ["eval", *(f"eval/{name}" for name in scenarios)]
+    return [f"{prefix}/{name}" for prefix in prefixes for name in (*own, *log_info)]
 
 
 def episode_cap(config: EnvConfig, requested: int | None) -> int:
@@ -110,29 +134,35 @@ def play_episodes(
         playing = np.arange(envs.count) < size
         returns, lengths = np.zeros(envs.count), np.zeros(envs.count, int)
         successes = np.full(envs.count, np.nan)
+        totals = {key: np.zeros((2, envs.count)) for key in envs.log_info}  # sums and counts
         obs = envs.reset(seed + wave)
         start = beside(np.ones(envs.count, bool), next(iter(obs.values())))
         for length in range(1, cap + 1):
             if on_step is not None and on_step(len(scores.rewards) + size - int(playing.sum())):
                 return None
-            step = envs.step(to_env(player.act(obs, start, rng)), length)
+            step = envs.step(to_env(player.act(obs, start, rng)), length, screened=True)
             obs, start = step.obs, step.done
             np.add(returns, download(step.reward), returns, where=playing)
             lengths += playing
+            for key, total in totals.items():
+                values = download(step.info[key])
+                counted = playing & ~np.isnan(values)
+                total += [np.where(counted, values, 0), counted]
             if step.any_ended:
                 done = download(step.done)
                 np.copyto(successes, download(step.success), where=playing & done)
                 playing &= ~done
                 if not playing.any():
                     break
-        if not np.isfinite(returns).all():  # a tensor environment's steps are not screened
+        if not np.isfinite(returns).all():  # a tensor environment's rewards are not screened
             raise RunError(
                 f"Environment {np.isfinite(returns).argmin()} returned NaN or infinity in the "
                 "reward of an evaluation episode. Fix the environment."
             )
         reported = successes[~np.isnan(successes)].tolist()
+        info = {key: (sums[n > 0] / n[n > 0]).tolist() for key, (sums, n) in totals.items()}
         scores += Scores(
-            returns[:size].tolist(), lengths[:size].tolist(), reported, int(playing.sum())
+            returns[:size].tolist(), lengths[:size].tolist(), reported, int(playing.sum()), info
         )
     return scores
 
@@ -168,6 +198,7 @@ def evaluate(
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[Any] | None = None,
     max_steps: int | None = None,
+    log_info: Sequence[str] = (),
 ) -> Scores:
     """Score a policy. The episodes are not those that chose `best.ckpt`.
 
@@ -181,13 +212,16 @@ def evaluate(
         env_kwargs: Arguments of the environment.
         wrappers: As in `data.wrappers`.
         max_steps: Where an episode is cut. By default its time limit, or else 30,000.
+        log_info: Keys of `info` whose means go into `Scores.info`.
     """
     episodes = checks.count("episodes", episodes)
     config = config_for(policy, env, env_kwargs, wrappers)
     cap = episode_cap(config, checks.optional_count("max_steps", max_steps))
     first_seed = stream_seed("validation", checks.count("seed", seed, 0))
     count = min(episodes, SIDE_BY_SIDE) if config.is_simulator else 1
-    envs = Environments(config, episodes if config.needs_count else count, single_episode=True)
+    count = episodes if config.needs_count else count
+    keys = [log_info] if isinstance(log_info, str) else log_info
+    envs = Environments(config, count, log_info=keys, single_episode=True)
     try:
         policy.spec.require_fit(envs.spec(), "env")
         scores = play_episodes(policy, envs, range(episodes), first_seed, deterministic, cap)

@@ -8,6 +8,7 @@ from torch import nn
 from lightning_rl import checks
 from lightning_rl.errors import InputError
 from lightning_rl.optim.schedules import Schedule
+from lightning_rl.policy.actors import Actor
 from lightning_rl.transfers import Array, beside
 
 
@@ -34,6 +35,28 @@ class HeldNoise(nn.Module):
             )
         self.noise, self.left = noise, steps - 1
         return noise
+
+
+class PeriodicNoise(nn.Module):
+    """An actor's random numbers, held for `period` steps, or with -1 for one rollout."""
+
+    carried = ("noise", "left")
+
+    def __init__(self, period: int) -> None:
+        super().__init__()
+        self.period = checks.count("model.sde_sample_freq", period, -1)
+        if not self.period:
+            raise InputError("model.sde_sample_freq: must be a number of steps, or -1. Got 0.")
+        self.noise: Array | None = None
+        self.left: int | None = None
+
+    def draw(self, actor: Actor, start: Array, rollout: int, rng: np.random.Generator) -> Array:
+        """The noise of the next step, beside `start`. A rollout has `rollout` steps."""
+        if not self.left:
+            self.noise = actor.noise(len(start), rng)
+            self.left = self.period if self.period > 0 else rollout
+        self.noise, self.left = beside(self.noise, start), self.left - 1
+        return self.noise
 
 
 class ActionNoise(nn.Module):

@@ -1,7 +1,7 @@
 """The `data` settings: which environment, how many, and how it is evaluated."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +10,10 @@ from gymnasium.vector import VectorEnv
 from lightning.pytorch import LightningDataModule
 
 from lightning_rl import checks
-from lightning_rl.data.evaluation import SIDE_BY_SIDE, episode_cap, stream_seed
+from lightning_rl.data.curriculum import Curriculum
+from lightning_rl.data.evaluation import SIDE_BY_SIDE, episode_cap, evaluation_tags, stream_seed
 from lightning_rl.data.stream import TransitionStream
+from lightning_rl.envs.attributes import Request
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.pooling import worker_count
 from lightning_rl.envs.spec import NORMALIZATIONS, EnvSpec
@@ -45,13 +47,15 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         atari: Options of the Atari pipeline, which a game's id turns on. False turns it off.
         critic_only: Keys of a Dict observation that the actor never sees.
         actor_only: Keys of a Dict observation that the critic never sees.
-        log_info: Keys of `info` whose means are logged under `info/`.
+        curriculum: Attributes of the training environments, each with a schedule.
+        log_info: Keys of `info` whose means are logged under `info/` and `eval/`.
         step_timeout: Seconds after which a worker counts as hung. By default 300.
         resume_env: For an environment without `state_dict`: `replay` repeats the episode's actions
             and `reset` starts a new one. By default only known simulators replay.
         eval_env: Another environment for evaluation, in any form of `env`. It gets no `env_kwargs`.
         eval_episodes: Episodes in one evaluation. 0 turns evaluation off.
         eval_env_kwargs: Arguments that differ in evaluation.
+        eval_scenarios: Further evaluations, each a name with the arguments that differ in it.
         eval_seed: Chooses the evaluation episodes. By default the run's seed.
         eval_deterministic: Evaluate the best action instead of a sample.
         eval_max_steps: Where an evaluation episode is cut. By default its time limit, or 30,000.
@@ -76,12 +80,14 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         atari: bool | dict[str, Any] | None = None,
         critic_only: list[str] | None = None,
         actor_only: list[str] | None = None,
+        curriculum: dict[str, Any] | None = None,
         log_info: list[str] | None = None,
         step_timeout: float | None = None,
         resume_env: str | None = None,
         eval_env: Any = None,
         eval_episodes: int = 10,
         eval_env_kwargs: dict[str, Any] | None = None,
+        eval_scenarios: dict[str, dict[str, Any]] | None = None,
         eval_seed: int | None = None,
         eval_deterministic: bool = True,
         eval_max_steps: int | None = None,
@@ -99,6 +105,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             [keys] if isinstance(keys, str) else list(keys or ())
             for keys in (critic_only, actor_only, log_info)
         )
+        self.curriculum = Curriculum(curriculum)
         self.step_timeout = checks.optional_positive("data.step_timeout", step_timeout)
         self.resume_env = resume_env
         if resume_env is not None:
@@ -113,6 +120,8 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             raise InputError(f"data.eval_env_kwargs: expected a mapping, got {eval_env_kwargs!r}.")
         self.eval_recipe = self.eval_recipe.with_kwargs(eval_env_kwargs or {})
         self._has_eval_kwargs = bool(eval_env_kwargs)
+        self.scenarios = _scenarios(self.eval_recipe, eval_scenarios)
+        self.eval_tags = evaluation_tags(self.log_info, self.scenarios)
         requested_cap = checks.optional_count("data.eval_max_steps", eval_max_steps)
         self.eval_cap = episode_cap(self.eval_recipe, requested_cap)
         modes = ("auto", "sync", "async")
@@ -122,7 +131,9 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self.workers = self._worker_count()
         self.envs: Environments | None = None
         self.eval_envs: Environments | None = None
+        self.scenario_envs: dict[str, Environments] = {}
         self.stream: TransitionStream | None = None
+        self._last_assignments: dict[str, dict[str, Any]] = {}
 
     @property
     def tensors(self) -> TensorVector | None:
@@ -142,6 +153,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         if envs.came_as_vector and self.resume_env == "replay":
             raise InputError("data.resume_env: replay needs single environments, not a VectorEnv.")
         envs.use_observed_mask(True)
+        self.curriculum.begin(envs)
         envs.reset(stream_seed("training", seed, rank))
         spec = envs.spec(**{name: getattr(self, name) for name in NORMALIZATIONS})
         spec = replace(spec, **self._hidden_keys(spec))
@@ -158,32 +170,64 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
                 notice("Evaluation is off: a lone instance is never copied. Pass eval_env= too.")
         elif self.eval_episodes:
             spec.require_fit(self.open_evaluation().spec(), "data.eval_env_kwargs")
+        for name in self.scenarios if self.eval_envs is not None else ():
+            spec.require_fit(self.open_evaluation(name).spec(), f"data.eval_scenarios.{name}")
         return spec
 
-    def open_evaluation(self) -> Environments:
-        """The environments for evaluation."""
-        if self.eval_envs is None:
-            recipe = self.eval_recipe
-            many = SIDE_BY_SIDE if recipe.is_simulator else self.num_envs
-            count = 1 if recipe.is_instance else min(self.eval_episodes, many)
-            shares = recipe.is_stock or self.num_workers
-            workers = (
-                0 if recipe.is_instance else self.workers if shares else self.workers and count
-            )
-            self.eval_envs = Environments(
-                recipe, count, workers, self.step_timeout, single_episode=True
-            )
-        return self.eval_envs
+    def call(self, name: str, /, *args: Any, evaluation: bool = False, **kwargs: Any) -> list[Any]:
+        """Call a method of every training environment of this rank, and list the results.
+
+        It is looked up through the wrappers, and runs in the workers if there are any. A vector
+        that is one object gives one result. With `evaluation`, the evaluation environments are
+        called instead, and then those of each scenario.
+        """
+        return self._ask(Request("call", name, args, kwargs), evaluation)
+
+    def get_attr(self, name: str, evaluation: bool = False) -> list[Any]:
+        """An attribute of every environment, as in `call`. Dots lead into it: `cfg.mass`."""
+        return self._ask(Request("get", name), evaluation)
+
+    def set_attr(self, name: str, value: Any, evaluation: bool = False) -> None:
+        """Set an attribute of every environment, as in `call`. A resumed run sets it again."""
+        if name in self.curriculum.schedules and not evaluation:
+            raise InputError(f"set_attr: data.curriculum already sets {name!r}. Use one of them.")
+        self._ask(Request("set", name, (value,)), evaluation)
+
+    def assignments(self) -> dict[str, dict[str, Any]]:
+        """The attributes that have been set, in each set of environments."""
+        found = {role: envs.assigned for role, envs in self._opened().items()}
+        return found or self._last_assignments
+
+    def assign_again(self, saved: dict[str, dict[str, Any]], dropped: Collection[str]) -> None:
+        """Undo `assignments`, but for the attributes that an earlier curriculum set."""
+        for role, envs in self._opened().items():
+            for name, value in saved.get(role, {}).items():
+                if name not in dropped or name in self.curriculum.schedules:
+                    envs.ask(Request("restore", name, (value,)))
+
+    def open_evaluation(self, scenario: str | None = None) -> Environments:
+        """The environments for evaluation, or for one of its scenarios."""
+        if scenario is None:
+            self.eval_envs = self.eval_envs or self._build_for_evaluation(self.eval_recipe)
+            return self.eval_envs
+        if scenario not in self.scenario_envs:
+            try:
+                self.scenario_envs[scenario] = self._build_for_evaluation(self.scenarios[scenario])
+            except InputError as error:
+                raise InputError(f"data.eval_scenarios.{scenario}: {error}") from error
+        return self.scenario_envs[scenario]
 
     @contextlib.contextmanager
-    def evaluating(self, seed: int) -> Iterator[Environments]:
+    def evaluating(self, seed: int, scenario: str | None = None) -> Iterator[Environments]:
         """The environments for one evaluation, which a tensor environment's training lends.
 
         Training goes on from `seed`, if its episodes cannot be continued afterwards.
         """
-        envs = self.open_evaluation()
-        borrowed = self.stream if envs is self.envs else None
-        with borrowed.collector.lent(seed) if borrowed is not None else contextlib.nullcontext():
+        envs = self.open_evaluation(scenario)
+        with contextlib.ExitStack() as stack:
+            if envs is self.envs and self.stream is not None:
+                stack.enter_context(self.stream.collector.lent(seed))
+                stack.enter_context(self.curriculum.suspended(envs))
             yield envs
 
     def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
@@ -196,14 +240,12 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
 
     def close(self) -> None:
         """Close every environment that was built here."""
-        opened, self.envs, self.eval_envs = (self.envs, self.eval_envs), None, None
-        self.stream = None
-        try:
-            if opened[0] is not None:
-                opened[0].close()
-        finally:
-            if opened[1] is not None and opened[1] is not opened[0]:
-                opened[1].close()
+        opened, self._last_assignments = self._opened(), self.assignments()
+        self.envs = self.eval_envs = self.stream = None
+        self.scenario_envs = {}
+        with contextlib.ExitStack() as stack:
+            for envs in reversed(opened.values()):
+                stack.callback(envs.close)
 
     def train_dataloader(self) -> TransitionStream | None:
         return self.stream
@@ -215,6 +257,33 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
     def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
         """A rollout stays where it is. Only what an update needs is moved."""
         return batch
+
+    def _opened(self) -> dict[str, Environments]:
+        found = {
+            "train": self.envs,
+            "eval": None if self.eval_envs is self.envs else self.eval_envs,
+        }
+        found |= {f"eval/{name}": envs for name, envs in self.scenario_envs.items()}
+        return {role: envs for role, envs in found.items() if envs is not None}
+
+    def _ask(self, request: Request, evaluation: bool) -> list[Any]:
+        asked = [self.eval_envs, *self.scenario_envs.values()] if evaluation else [self.envs]
+        if asked[0] is None:
+            kind = "evaluation" if evaluation else "training"
+            raise InputError(
+                f"{request.name}: there are no {kind} environments now. They exist during a run, "
+                "so reach them from a callback."
+            )
+        return [found for envs in asked if envs is not None for found in envs.ask(request)]
+
+    def _build_for_evaluation(self, recipe: EnvConfig) -> Environments:
+        many = SIDE_BY_SIDE if recipe.is_simulator else self.num_envs
+        count = 1 if recipe.is_instance else min(self.eval_episodes, many)
+        shares = recipe.is_stock or self.num_workers
+        workers = 0 if recipe.is_instance else self.workers if shares else self.workers and count
+        return Environments(
+            recipe, count, workers, self.step_timeout, None, self.log_info, single_episode=True
+        )
 
     def _hidden_keys(self, spec: EnvSpec) -> dict[str, Any]:
         """A simulator's own groups, `actor` or `policy` and `critic`, count unless keys are set."""
@@ -246,3 +315,13 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
                 )
         if needy and self.vectorization == "sync":
             raise InputError(f"data.{needy}: needs workers. Remove data.vectorization: sync.")
+
+
+def _scenarios(recipe: EnvConfig, setting: Any) -> dict[str, EnvConfig]:
+    given = setting or {}
+    if not isinstance(given, dict) or not all(isinstance(x or {}, dict) for x in given.values()):
+        raise InputError(
+            "data.eval_scenarios: expected names with the environment's arguments, such as "
+            f"{{heavy: {{mass: 2.0}}}}, got {setting!r}."
+        )
+    return {str(name): recipe.with_kwargs(kwargs or {}) for name, kwargs in given.items()}

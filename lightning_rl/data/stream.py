@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from torch.utils.data import IterableDataset
 
 from lightning_rl.data.collector import Collector
+from lightning_rl.data.curriculum import Curriculum
 from lightning_rl.data.rollout import Rollout
 
 
@@ -15,8 +16,10 @@ class TransitionStream(IterableDataset[Rollout]):
     `DataLoader`, whose iterator would draw from torch's global generator.
     """
 
-    def __init__(self, collector: Collector, vector_steps: int, epoch_steps: int) -> None:
-        self.collector, self.vector_steps = collector, vector_steps
+    def __init__(
+        self, collector: Collector, vector_steps: int, epoch_steps: int, curriculum: Curriculum
+    ) -> None:
+        self.collector, self.vector_steps, self.curriculum = collector, vector_steps, curriculum
         self._length = epoch_steps // (vector_steps * collector.steps_per_vector_step)
 
     def __len__(self) -> int:
@@ -24,4 +27,5 @@ class TransitionStream(IterableDataset[Rollout]):
 
     def __iter__(self) -> Iterator[Rollout]:
         for _ in range(self._length):
+            self.curriculum.advance(self.collector.envs, self.collector.steps)
             yield self.collector.collect(self.vector_steps)

@@ -126,7 +126,7 @@ class TensorCollector(Collector):
         if MASK in experience.obs:
             parts = mask_parts(experience.obs[MASK][1:], action_choices(self.envs.action_space))
             legal = torch.stack([part.any(2) for part in parts]).all(0)
-            faults["an action mask that allows no action"] = ~legal
+            faults["an action mask that allows no action, or has an entry below 0,"] = ~legal
         return faults
 
     def _report(self, faults: dict[str, np.ndarray], steps: range) -> None:

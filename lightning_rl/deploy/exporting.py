@@ -26,7 +26,7 @@ from lightning_rl.runs.run_folder import local_folder
 METADATA = "lightning_rl"
 TOLERANCE = 1e-4
 _MASK, _STATE = "action_mask", ("state_h", "state_c")
-_OUTPUTS = ("action", "next_state_h", "next_state_c")
+_NEXT_STATE = ("next_state_h", "next_state_c")
 _FAR = 1e4
 _CHECKED_STEPS = 8
 
@@ -42,7 +42,9 @@ class Deployed(nn.Module):
         self.leaves = policy.inputs
         recurrent = policy.memory is not None
         extras = [*([_MASK] if _takes_mask(policy) else []), *(_STATE if recurrent else ())]
-        self.outputs = list(_OUTPUTS[: 3 if recurrent else 1])
+        self.parts = Layout(policy.action_space).leaves
+        actions = [f"action.{part.name}" if part.path else "action" for part in self.parts]
+        self.outputs = [*actions, *(_NEXT_STATE if recurrent else ())]
         taken = {*extras, *self.outputs}
         self.inputs = [*(f"obs.{name}" if name in taken else name for name in self.leaves), *extras]
 
@@ -55,7 +57,8 @@ class Deployed(nn.Module):
             obs[MASK] = observed.read(obs)
         unscaled, state = policy.act(obs, tuple(rest) or None)
         action = policy.actions.to_env(unscaled)
-        return (action, *state) if state else action
+        outputs = (*(part.find(action) for part in self.parts), *(state or ()))
+        return outputs if len(outputs) > 1 else outputs[0]
 
 
 def export(
@@ -190,7 +193,8 @@ def _compare(policy: Policy, run: Runner, count: int, rng: np.random.Generator) 
     for _ in range(_CHECKED_STEPS):
         arguments, inputs = _draw(policy, count, state, rng)
         action, state = policy.predict(**arguments)
-        for got, expected in zip(run(inputs), (action, *(state or ())), strict=True):
-            gap = np.abs(got - expected) / np.maximum(1, np.abs(expected))
+        parts = [part.find(action) for part in Layout(policy.action_space).leaves]
+        for got, expected in zip(run(inputs), (*parts, *(state or ())), strict=True):
+            gap = np.abs(np.subtract(got, expected, dtype=float)) / np.maximum(1, np.abs(expected))
             differences.append(gap.max() if got.shape == expected.shape else np.inf)
     return float(np.max(differences))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from lightning_rl.envs.spaces import MASK, Layout, Leaves, action_choices
+from lightning_rl.envs.action_rows import ActionRows
+from lightning_rl.envs.spaces import ARRAY_SPACES, MASK, Layout, Leaves, action_choices
 from lightning_rl.envs.step import Step
 
 
@@ -37,7 +38,10 @@ class StepBuffers:
         frame: list[Any] = [((count, *leaf.shape), leaf.dtype) for leaf in self.layout.leaves]
         frame.append(((count, sum(action_choices(action_space))), bool))
         fields = [((3, count), bool), *[((count,), np.float64)] * (2 + len(log_info)), *frame * 2]
-        fields.append(((count, *(action_space.shape or ())), action_space.dtype))
+        self.rows = None if isinstance(action_space, ARRAY_SPACES) else ActionRows(action_space)
+        """Turns nested actions into an array."""
+        shape = (action_space.shape or ()) if self.rows is None else (self.rows.size,)
+        fields.append(((count, *shape), action_space.dtype or np.float64))
         sizes = [math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in fields]
         offsets = [0, *itertools.accumulate(size + -size % 8 for size in sizes)]
         self.memory = allocate(offsets[-1])
@@ -62,6 +66,10 @@ class StepBuffers:
         self._names = list(self.obs if masked else self.layout.spaces)
         self.ends.fill(False)
         return {name: self.obs[name].copy() for name in self._names}
+
+    def as_array(self, actions: Any) -> np.ndarray:
+        """A batch of actions, with one row for each environment."""
+        return actions if self.rows is None else self.rows.join(actions)
 
     def take(self) -> Step:
         """A copy of the step that the environments have written."""

@@ -181,8 +181,8 @@ class EnvConfig:
         for name in ("max_episode_steps", "pixels", "atari", "action_repeat", "wrappers"):
             if getattr(self, name) != getattr(EnvConfig, name) and not (name == "wrappers" and fit):
                 raise InputError(
-                    f"data.{name}: cannot be applied to a VectorEnv. Apply it to the "
-                    "environments inside, or give a function that returns one environment."
+                    f"data.{name}: cannot be applied to a VectorEnv. Do that inside "
+                    "the vector, or give a function that returns one environment."
                     + " A VectorWrapper can be."
                     * (name == "wrappers")
                 )

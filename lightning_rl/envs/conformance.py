@@ -41,6 +41,8 @@ def check_class(env: Any) -> None:
     if not isinstance(env, gym.Env):
         bases = (f"{b.__module__.partition('.')[0]}.{b.__name__}" for b in type(env).__mro__)
         otherwise = _OLD_API if hasattr(env, "step") else "Return an environment."
+        if hasattr(env, "num_envs"):
+            otherwise = "To step many environments at once, subclass gymnasium.vector.VectorEnv."
         advice = next((_OTHER_APIS[base] for base in bases if base in _OTHER_APIS), otherwise)
         raise InputError(f"data.env: got a {name}, which is not a gymnasium.Env. {advice}")
     for attribute in ("observation_space", "action_space"):
@@ -58,10 +60,14 @@ def check_class(env: Any) -> None:
 
 def check_action_space(space: gym.Space[Any]) -> None:
     """Refuse an action space that no algorithm can use."""
-    if not isinstance(space, ARRAY_SPACES):
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple) and len(space):
+        for part in space.values() if isinstance(space, gym.spaces.Dict) else space:
+            check_action_space(part)
+    elif not isinstance(space, ARRAY_SPACES):
         raise InputError(
             f"data.env: a {type(space).__name__} action space is not supported. Use Box, Discrete, "
-            "MultiDiscrete or MultiBinary; gymnasium.wrappers.TransformAction can convert one."
+            "MultiDiscrete or MultiBinary, or a Dict or Tuple of those. "
+            "gymnasium.wrappers.TransformAction can convert one."
         )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lightning_rl.envs.attributes import Request
 from lightning_rl.envs.buffers import StepBuffers
 from lightning_rl.envs.single import SingleEnv
 from lightning_rl.envs.spaces import Leaves
@@ -32,6 +33,11 @@ class EnvGroup:
         """Step every environment."""
         raise NotImplementedError
 
+    def ask(self, request: Request, only_first: bool) -> list[Any]:
+        """Each environment's answer, or that of the first alone."""
+        asked = 1 if only_first else self.count
+        return self.call("ask", [request] * asked + [None] * (self.count - asked))[:asked]
+
     def save(self) -> list[Any]:
         """The state of each episode in progress."""
         return self.call("save")
@@ -58,6 +64,7 @@ class InProcess(EnvGroup):
         return [getattr(env, method)(*row) for env, *row in zip(self._envs, *columns, strict=True)]
 
     def step(self, actions: np.ndarray) -> Step:
+        actions = self.buffers.as_array(actions)
         for index, env in enumerate(self._envs):  # `call` would add a tenth to a CartPole step
             env.step(actions[index])
         return self.buffers.take()

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from lightning_rl.envs.spaces import Layout, action_choices
-from lightning_rl.envs.values import MisfitError, namespace
+from lightning_rl.envs.values import MisfitError, is_tensor, namespace
 
 MASK_KEY = "action_mask"
 """The key of the mask in `info`, or in a Dict observation."""
@@ -22,6 +22,30 @@ def as_flags(mask: Any, env: int | None = None) -> np.ndarray:
         reason = "it must be 1 for a legal action, and 0 for an illegal one"
         raise MisfitError(mask, "the action mask", reason, env)
     return array.astype(bool)
+
+
+def in_order(mask: Any, action_space: Space[Any]) -> Any:
+    """A mask that is nested like a Dict or Tuple action, as one `[..., choice]` array or tensor.
+
+    Continuous parts are left out, or None. A mask in any other form comes back as it is.
+    """
+    if isinstance(action_space, spaces.Tuple) and isinstance(mask, tuple):
+        if len(mask) != len(action_space):
+            return mask
+    elif not (isinstance(action_space, spaces.Dict) and isinstance(mask, Mapping)):
+        return mask
+    parts: list[Any] = []
+    for leaf in Layout(action_space).leaves:
+        if action_choices(leaf.space):
+            try:
+                part = leaf.find(mask)
+            except MisfitError:
+                reason = f"it has no entry for the discrete part {leaf.name!r} of the action"
+                raise MisfitError(mask, "the action mask", reason) from None
+            is_split = isinstance(part, tuple) and np.ndim(part[0]) > 0  # as MultiDiscrete's are
+            parts += part if is_split else [part]
+    parts = [part if is_tensor(part) else np.asarray(part) for part in parts]
+    return namespace(parts[0]).concatenate(parts, -1)
 
 
 def flat_mask(mask: Any, size: int, env: int | None = None) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Putting one environment back in the middle of its episode."""
 
 import copy
-import os
 from collections import deque
 from typing import Any
 
@@ -9,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
+from lightning_rl.envs.attributes import Attribute, Request, answer, may_restore
 from lightning_rl.envs.spaces import Layout
 
 MAX_REPLAYED_ACTIONS = 200_000
@@ -32,6 +32,9 @@ class Restorer:
 
     def before_step(self, action: Any) -> None:
         """Note what is needed to repeat the coming step."""
+
+    def before_set(self, name: str, value: Any) -> None:
+        """Note what is needed to repeat the coming change of an attribute."""
 
     def save(self, observation: Any) -> dict[str, Any]:
         """The state, given the current observation."""
@@ -76,10 +79,11 @@ class ActionReplay(Restorer):
         self._emulator = getattr(env.unwrapped, "ale", None)
         self._origin: dict[str, Any] = {}
         self._actions: list[Any] = []
+        self._changes: list[tuple[int, str, Any, Any]] = []
         self._remembering = [wrapper for wrapper in self._wrappers if _may_remember(wrapper)]
 
     def before_reset(self, seed: int | None) -> None:
-        self._actions = []
+        self._actions, self._changes = [], []
         self._origin = {"seed": seed}
         if self._remembering:
             self._origin["wrappers"] = _saved(self._remembering)
@@ -92,6 +96,11 @@ class ActionReplay(Restorer):
         if len(self._actions) <= MAX_REPLAYED_ACTIONS:
             self._actions.append(action)
 
+    def before_set(self, name: str, value: Any) -> None:
+        change = (len(self._actions), name, Attribute(self.env, name).get(), value)
+        if len(self._actions) <= MAX_REPLAYED_ACTIONS and is_plain(change):
+            self._changes.append(copy.deepcopy(change))
+
     def save(self, observation: Any) -> dict[str, Any]:
         if len(self._actions) > MAX_REPLAYED_ACTIONS:
             return super().save(observation)
@@ -100,6 +109,7 @@ class ActionReplay(Restorer):
             "method": "replay",
             "origin": self._origin,
             "actions": np.array(self._actions),
+            "changes": list(self._changes),
             "observation": Layout(self.env.observation_space).split(observation),
         }
 
@@ -115,15 +125,30 @@ class ActionReplay(Restorer):
             self._emulator.restoreState(ALEState(origin["emulator"]))
         if "wrappers" in origin:
             _load(self._remembering, origin["wrappers"])
-        observation, _ = self.env.reset(seed=origin["seed"])
-        for action in state["actions"]:
-            observation, _, terminated, truncated, _ = self.env.step(action.copy())
-            if terminated or truncated:
-                raise CannotRestoreError("replaying its actions ended the episode early")
+        changes = state.get("changes", [])
+        observation = self._repeat(origin["seed"], state["actions"], deque(changes))
         leaves = Layout(self.env.observation_space).split(observation)
         if not all(np.array_equal(leaves[k], saved) for k, saved in state["observation"].items()):
             raise CannotRestoreError("replaying its actions led to another observation")
-        self._origin, self._actions = origin, list(state["actions"])
+        self._origin, self._actions, self._changes = origin, list(state["actions"]), list(changes)
+        return observation
+
+    def _repeat(self, seed: int | None, actions: Any, changes: deque[Any]) -> Any:
+        """Attributes go back to their values at the reset, and change where they did."""
+        for _, name, before, _ in reversed(changes):
+            answer(self.env, Request("restore", name, (before,)))
+        try:
+            observation, _ = self.env.reset(seed=seed)
+            for index, action in enumerate(actions):
+                while changes and changes[0][0] == index:
+                    _, name, _, value = changes.popleft()
+                    answer(self.env, Request("restore", name, (value,)))
+                observation, _, terminated, truncated, _ = self.env.step(action.copy())
+                if terminated or truncated:
+                    raise CannotRestoreError("replaying its actions ended the episode early")
+        finally:
+            for _, name, _, value in changes:
+                answer(self.env, Request("restore", name, (value,)))
         return observation
 
 
@@ -184,27 +209,8 @@ def _load(layers: list[Any], states: list[Any]) -> None:
         for name, value in saved.items():
             if isinstance(getattr(layer, name, None), RunningMeanStd):
                 vars(getattr(layer, name)).update(value)
-            elif name in vars(layer) and _may_restore(layer, name, value):
+            elif name in vars(layer) and may_restore(layer, name, value):
                 setattr(layer, name, value)
-
-
-def _may_restore(layer: Any, name: str, saved: Any) -> bool:
-    """A checkpoint must not choose where files are written, so Gymnasium's wrappers take no text.
-
-    That holds for the attributes that a subclass adds, too. A path object is never replaced.
-    """
-    current = getattr(layer, name)
-    if isinstance(layer, gym.wrappers.RecordVideo) and name in ("recording", "recorded_frames"):
-        return False  # a clip cannot go on without its name
-    if any(base.__module__.startswith("gymnasium.wrappers") for base in type(layer).__mro__):
-        return _is_numeric(saved) and not isinstance(current, str | os.PathLike)
-    return not isinstance(current, os.PathLike)
-
-
-def _is_numeric(value: Any) -> bool:
-    if isinstance(value, list | tuple | deque | dict):
-        return all(map(_is_numeric, value.values() if isinstance(value, dict) else value))
-    return value is None or np.asarray(value).dtype.kind in "biuf"
 
 
 def saves_itself(layer: Any) -> bool:
@@ -217,15 +223,16 @@ def _plain_attributes(layer: Any) -> dict[str, Any]:
     return {
         name: vars(value) if isinstance(value, RunningMeanStd) else value
         for name, value in vars(layer).items()
-        if isinstance(value, RunningMeanStd) or _is_plain(value)
+        if isinstance(value, RunningMeanStd) or is_plain(value)
     }
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
+    """Whether a value is only numbers, text and arrays, in lists and dicts."""
     if type(value) in (list, tuple, deque):
-        return all(map(_is_plain, value))
+        return all(map(is_plain, value))
     if type(value) is dict:
-        return all(map(_is_plain, (*value, *value.values())))
+        return all(map(is_plain, (*value, *value.values())))
     if isinstance(value, np.ndarray):
         return not value.dtype.hasobject
     return value is None or type(value) in (bool, int, float, str) or isinstance(value, np.number)

@@ -6,8 +6,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from lightning_rl.envs.action_rows import TakesRows
+from lightning_rl.envs.attributes import Request, answer
 from lightning_rl.envs.buffers import StepBuffers
-from lightning_rl.envs.masks import MASK_KEY, flat_mask
+from lightning_rl.envs.masks import MASK_KEY, flat_mask, in_order
 from lightning_rl.envs.restoring import CannotRestoreError, choose_restorer
 from lightning_rl.envs.spaces import MASK, Leaf
 from lightning_rl.envs.step import LIFE_LOST, SUCCESS
@@ -43,6 +45,7 @@ class SingleEnv:
                     f"data.env: the {name} of environment {index} is {own}, but that of the first "
                     f"is {shared}. Give them all the same."
                 )
+        env = env if buffers.rows is None else TakesRows(env)
         self.env, self._index, self._buffers = env, index, buffers
         self._restorer = choose_restorer(env, "reset" if single_episode else resume_env)
         self._single_episode, self._resting = single_episode, False
@@ -98,6 +101,12 @@ class SingleEnv:
         else:
             self.reset(None)
 
+    def ask(self, request: Request | None) -> Any:
+        """Read, set or call an attribute. None leaves this environment out."""
+        if request is not None and request.verb == "set":
+            self._restorer.before_set(request.name, *request.args)
+        return request and answer(self.env, request)
+
     def save(self) -> dict[str, Any]:
         """The state of the current episode."""
         return self._restorer.save(self._observation)
@@ -138,6 +147,7 @@ class SingleEnv:
         if not row.size:
             return False
         mask = self._action_masks() if self._action_masks else (info or {}).get(MASK_KEY)
+        mask = in_order(mask, self._buffers.action_space)
         row[...] = True if mask is None else flat_mask(mask, row.size)
         self._masked |= mask is not None
         return mask is not None

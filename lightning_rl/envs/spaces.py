@@ -153,6 +153,8 @@ def is_image(leaf: spaces.Space[Any]) -> bool:
 
 def action_choices(space: spaces.Space[Any]) -> list[int]:
     """How many values each part of a discrete action has. A continuous action has no parts."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return [size for _, part in _walk(space, ()) for size in action_choices(part)]
     if isinstance(space, spaces.Discrete):
         return [int(space.n)]
     if isinstance(space, spaces.MultiDiscrete):
@@ -160,6 +162,15 @@ def action_choices(space: spaces.Space[Any]) -> list[int]:
     if isinstance(space, spaces.MultiBinary):
         return [2] * int(np.prod(space.shape))
     return []
+
+
+def nest(space: spaces.Space[Any], leaves: Iterator[Any]) -> Any:
+    """Values, in the order of a `Layout`'s leaves, in dicts and tuples like those of `space`."""
+    if isinstance(space, spaces.Dict):
+        return {key: nest(part, leaves) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(nest(part, leaves) for part in space.spaces)
+    return next(leaves)
 
 
 def describe(space: spaces.Space[Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, Protocol
 
 from gymnasium import Space
 
+from lightning_rl.envs.attributes import Request
 from lightning_rl.envs.spaces import Leaves
 
 SUCCESS = "is_success"
@@ -72,6 +73,9 @@ class Vector(Protocol):
 
     def step(self, actions: Any) -> Step:
         """Step every environment."""
+
+    def ask(self, request: Request, only_first: bool) -> list[Any]:
+        """Each environment's answer. A vector that is one object gives one."""
 
     def save(self) -> list[Any]:
         """The state of the episodes in progress."""

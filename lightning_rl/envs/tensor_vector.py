@@ -11,15 +11,22 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
-from lightning_rl.envs.masks import MASK_KEY
+from lightning_rl.envs.masks import MASK_KEY, in_order
 from lightning_rl.envs.spaces import MASK, Leaf, Leaves
 from lightning_rl.envs.step import FINAL_LOST, SUCCESS, Step
 from lightning_rl.envs.user_vector import UserVector, final_info
 from lightning_rl.envs.values import MisfitError, numbers
+from lightning_rl.errors import notice
 from lightning_rl.transfers import upload
 
 _FINAL_KEYS = ("final_obs", "final_observation")  # Gymnasium's and Isaac Lab's; ManiSkill's
+_UNDECLARED = (
+    "Warning: the environment declares no autoreset mode, so it is taken to spend a step on each "
+    "reset, as Gymnasium's do. If it resets within the step that ends an episode, set "
+    "metadata = {'autoreset_mode': gymnasium.vector.AutoresetMode.SAME_STEP}."
+)
 
 
 class TensorVector(UserVector):
@@ -36,6 +43,8 @@ class TensorVector(UserVector):
             leaf: torch.from_numpy(np.empty(0, leaf.dtype)).dtype for leaf in self._layout.leaves
         }
         self._takes_tensors: bool | None = None
+        # ManiSkill's wrapper says it by `auto_reset`, and gives a final observation at each end.
+        self._is_doubtful = not (self._declares_mode or hasattr(vector, "auto_reset"))
 
     @property
     def skips_steps(self) -> bool:
@@ -55,19 +64,26 @@ class TensorVector(UserVector):
         return self.last
 
     @torch.no_grad()
-    def step(self, actions: Tensor) -> Step:
+    def step(self, actions: Any) -> Step:
         """Step every environment."""
-        observation, reward, terminated, truncated, info = self._apply(actions)
+        if len(result := self._apply(actions)) != 5:
+            reason = "it must be (observation, reward, terminated, truncated, info)"
+            raise MisfitError(f"{len(result)} values", "the result of step()", reason)
+        observation, reward, terminated, truncated, info = result
         reward = self._tensor(reward, "the reward", (), torch.float64)
         terminated = self._tensor(terminated, "the terminated flag", (), torch.bool)
         truncated = self._tensor(truncated, "the truncated flag", (), torch.bool)
-        obs = final_obs = self._observed(observation, info)
+        obs = self._observed(observation, info)
+        final_obs = dict(obs)
         done, valid, lost = terminated | truncated, self._every, self._none
         logged = {key: self._values(info, key) for key in self._log_info}
         success = self._values(info, SUCCESS, "success")  # the second is ManiSkill's
         given = next((info[key] for key in _FINAL_KEYS if info.get(key) is not None), None)
         if given is not None and not self._declares_mode:
             self._mode, self.resetting = AutoresetMode.SAME_STEP, None
+        elif self._is_doubtful:
+            notice(_UNDECLARED)
+        self._is_doubtful = False
         if self._mode is AutoresetMode.SAME_STEP:
             if given is None:
                 lost = truncated & ~terminated
@@ -95,16 +111,22 @@ class TensorVector(UserVector):
             self.resetting = upload(self.resetting, self.device)
         return obs
 
-    def _apply(self, actions: Tensor) -> Any:
+    def _apply(self, actions: Any) -> Any:
         """A vector that returns tensors on the CPU may still want its actions in NumPy."""
-        if self._takes_tensors is None and actions.is_cpu:
+        if self._takes_tensors is None and self.device.type == "cpu":
             try:
                 result = self._vector.step(actions)
                 self._takes_tensors = True
                 return result
-            except (TypeError, AttributeError):
+            except (TypeError, AttributeError) as error:
                 self._takes_tensors = False
-        return self._vector.step(actions.numpy() if self._takes_tensors is False else actions)
+                try:
+                    return self._apply(actions)
+                except Exception:
+                    raise error from None  # so NumPy was not what it lacked
+        if self._takes_tensors is False:
+            actions = tree_map(Tensor.numpy, actions)
+        return self._vector.step(actions)
 
     def _observed(self, observation: Any, info: Mapping[str, Any]) -> Leaves:
         obs = {leaf.name: self._leaf(leaf, observation) for leaf in self._layout.leaves}
@@ -120,7 +142,11 @@ class TensorVector(UserVector):
             present = np.array([one is not None for one in given])
             found = self._final_obs(last, {"final_obs": given}, present)
             return {name: upload(x, self.device) for name, x in found.items()}
-        final = {leaf.name: self._leaf(leaf, given) for leaf in self._layout.leaves}
+        try:
+            final = {leaf.name: self._leaf(leaf, given) for leaf in self._layout.leaves}
+        except MisfitError as error:
+            error.place += " of info['final_obs']"
+            raise
         return {**final, MASK: self._mask(info.get(MASK_KEY))} if self._masked else final
 
     def _leaf(self, leaf: Leaf, observation: Any) -> Tensor:
@@ -136,7 +162,10 @@ class TensorVector(UserVector):
         """Where there is no mask, every action is legal."""
         if given is None:
             return self._every[:, None].repeat(1, self._mask_size)
-        return self._tensor(given, "the action mask", (self._mask_size,), torch.bool)
+        given = in_order(given, self.action_space)
+        mask = self._tensor(given, "the action mask", (self._mask_size,), torch.float32)
+        # A row of 0 and -inf would come out inverted. It forbids all instead, which is reported.
+        return (mask > 0) & (mask >= 0).all(1, keepdim=True)
 
     def _tensor(self, value: Any, place: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         """A checked copy, since simulators write into the tensors that they have returned."""
@@ -161,7 +190,7 @@ class TensorVector(UserVector):
             (info, None),
             (final_info(info), "_final_info"),
         ):
-            key = next((key for key in keys if part.get(key) is not None), None)
+            key = next((key for key in keys if _entry(part, key) is not None), None)
             if key is None:
                 continue
             given = part[key]
@@ -173,6 +202,10 @@ class TensorVector(UserVector):
             present = upload(part.get(f"_{key}", info.get(rows or "", self._every)), self.device)
             values = torch.where(present, given, values)
         return values
+
+
+def _entry(part: Any, key: str) -> Any:
+    return part.get(key) if isinstance(part, Mapping) else None
 
 
 def _squeezed(shape: Sequence[int]) -> list[int]:

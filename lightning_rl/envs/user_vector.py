@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from lightning_rl.envs.masks import MASK_KEY, flat_mask
+from lightning_rl.envs.attributes import Request, answer, is_numeric
+from lightning_rl.envs.masks import MASK_KEY, flat_mask, in_order
 from lightning_rl.envs.spaces import MASK, Layout, Leaves, action_choices
 from lightning_rl.envs.step import LIFE_LOST, SUCCESS, Step
 from lightning_rl.envs.values import MisfitError, info_number, is_tensor, numbers
@@ -99,6 +100,21 @@ class UserVector:
         ends = (terminated, truncated, done, life_lost, valid, success)
         return Step(obs, reward, logged, final_obs, any_ended, *ends)
 
+    def ask(self, request: Request, only_first: bool) -> list[Any]:
+        """The answers of the members of Gymnasium's own vectors, or else that of the vector."""
+        inner, (verb, name, args, kwargs) = self._vector.unwrapped, request
+        if isinstance(inner, SyncVectorEnv):
+            members = inner.envs[: 1 if only_first else None]
+            if answer(members[0], Request("has", name)):
+                return [answer(member, request) for member in members]
+        elif isinstance(inner, AsyncVectorEnv) and all(inner.call("has_wrapper_attr", name)):
+            if verb == "set" or (verb == "restore" and is_numeric(*args)):
+                inner.set_attr(name, [args[0]] * self.count)
+            if verb in ("get", "call"):  # Gymnasium reads an attribute by calling it
+                return list(inner.call(name, *args, **(kwargs or {})))
+            return [True] * self.count
+        return [answer(self._vector, request)]
+
     def save(self) -> list[Any]:
         """The vector's own state, if it has one."""
         return [self._vector.state_dict()] if hasattr(self._vector, "state_dict") else []
@@ -143,7 +159,8 @@ class UserVector:
                 masks[present] = given.reshape(masks.shape)[present]
             else:
                 for env in np.flatnonzero(present).tolist():
-                    masks[env] = flat_mask(given[env], self._mask_size, env)
+                    own = in_order(_row_of(given, env), self.action_space)
+                    masks[env] = flat_mask(own, self._mask_size, env)
         return masks
 
     def _final_obs(self, obs: Leaves, info: Info, ended: np.ndarray) -> Leaves:
@@ -215,6 +232,13 @@ def final_info(info: Any) -> Any:
     return info.get("final_info", {}) if isinstance(info, dict) else {}
 
 
+def _row_of(values: Any, env: int) -> Any:
+    """Gymnasium batches a dict in `info` as a dict of arrays."""
+    if isinstance(values, dict):
+        return {key: _row_of(part, env) for key, part in values.items()}
+    return values[env]
+
+
 def _is_dense(values: Any) -> bool:
     return isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
 
@@ -224,5 +248,5 @@ def _mask_method(vector: Any) -> Any:
         return vector.action_masks
     listed = isinstance(vector, SyncVectorEnv | AsyncVectorEnv)
     if listed and all(vector.call("has_wrapper_attr", "action_masks")):
-        return lambda: vector.call("action_masks")
+        return lambda: list(vector.call("action_masks"))
     return None

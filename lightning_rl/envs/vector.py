@@ -1,5 +1,6 @@
 """The environments of a run, behind one interface, whatever form they were given in."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,11 +9,13 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from lightning_rl.envs.attributes import Request
 from lightning_rl.envs.buffers import StepBuffers
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.conformance import check_action_space
 from lightning_rl.envs.group import InProcess
 from lightning_rl.envs.masks import ObservedMask
+from lightning_rl.envs.restoring import is_plain
 from lightning_rl.envs.screening import NoLegalActionError, NotFiniteError, Screen
 from lightning_rl.envs.single import SingleEnv
 from lightning_rl.envs.spaces import MASK, Layout, Leaves
@@ -20,7 +23,7 @@ from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.envs.stacking import first_stacks, stack_step
 from lightning_rl.envs.step import Step, Vector
 from lightning_rl.envs.user_vector import ReturnsTensors, UserVector
-from lightning_rl.envs.values import MisfitError, numbers
+from lightning_rl.envs.values import MisfitError, is_tensor, numbers
 from lightning_rl.envs.workers import Workers
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.limits import Need, require_memory
@@ -50,6 +53,7 @@ class Environments:
         workers: How many processes were started.
         obs: What the next actions are chosen from.
         tensors: The adapter of a tensor environment, from its first reset on. Otherwise None.
+        assigned: The latest value of each attribute that was set, if a checkpoint can hold it.
     """
 
     def __init__(
@@ -64,7 +68,7 @@ class Environments:
         render_mode: str | None = None,
     ) -> None:
         self.recipe, self._evaluating = recipe, single_episode
-        self._vector_options = (log_info, resume_env)
+        self.log_info, self._resume_env = log_info, resume_env
         self.tensors: TensorVector | None = None
         native = recipe.is_native and not single_episode
         if native:
@@ -101,6 +105,7 @@ class Environments:
         self._observed_mask = ObservedMask(self.observation_space, self.action_space, self._depth)
         self._may_observe_mask = self._mask_in_obs = self._stepped = False
         self.obs: Leaves = {}
+        self.assigned: dict[str, Any] = {}
 
     def spec(self, **normalizations: Any) -> EnvSpec:
         """The spaces. Whether there are masks is known after the first reset."""
@@ -134,20 +139,26 @@ class Environments:
         self.use_observed_mask(self._may_observe_mask)
         return self.obs
 
-    def step(self, actions: Any, at: int) -> Step:
+    def step(self, actions: Any, at: int, screened: bool = False) -> Step:
         """Step every environment. `at` is the step count that errors give.
 
-        The values in tensors are checked later, when the host reads them anyway.
+        The values in tensors are checked later, when the host reads them anyway. With `screened`,
+        the observations are checked at once.
         """
         try:
             step = self.vector.step(actions)
             if self.tensors is None:
                 self._screen.check_step(step, self.vector.resetting)
+            elif screened:
+                used = self.vector.resetting
+                values = {name: numbers(x, name) for name, x in step.obs.items()}
+                self._screen.check_obs(values, None if used is None else ~numbers(used, "done"))
         except (MisfitError, NoLegalActionError) as error:
             raise self._explained(error, at) from None
         if step.any_ended and MASK in step.obs:
             masks = step.final_obs[MASK]
-            masks |= ~masks.any(1)[:, None]  # where a game is over, nothing may be legal
+            # Where a game is over, nothing may be legal.
+            step.final_obs[MASK] = masks | ~masks.any(1)[:, None]
         if self._depth > 1:
             step = stack_step(self.obs, step)
         if self._mask_in_obs:
@@ -156,6 +167,15 @@ class Environments:
                 step.final_obs[MASK] = self._observed_mask.read(step.final_obs)
         self.obs, self._stepped = step.obs, True
         return step
+
+    def ask(self, request: Request, only_first: bool = False) -> list[Any]:
+        """Read, set or call an attribute of each environment, or of the first alone."""
+        answers = self.vector.ask(request, only_first)
+        if request.verb in ("set", "restore"):
+            self.assigned.pop(request.name, None)
+            if is_plain(value := request.args[0]) or is_tensor(value):
+                self.assigned[request.name] = copy.deepcopy(value)
+        return answers
 
     def state_dict(self) -> dict[str, Any]:
         """The episodes in progress."""
@@ -183,7 +203,7 @@ class Environments:
         except ReturnsTensors:
             from lightning_rl.envs.tensor_vector import TensorVector
 
-            self.vector = self.tensors = TensorVector(self.first, *self._vector_options)
+            self.vector = self.tensors = TensorVector(self.first, self.log_info, self._resume_env)
         return self.vector.reset(seed)
 
     def _explained(self, error: MisfitError | NoLegalActionError, at: int) -> Exception:

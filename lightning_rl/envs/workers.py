@@ -12,6 +12,7 @@ import types
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 from gymnasium import Space
 from gymnasium.vector.utils import clear_mpi_env_vars
@@ -84,14 +85,14 @@ class Workers(EnvGroup):
 
     def call(self, method: str, *columns: Sequence[Any] | np.ndarray) -> list[Any]:
         messages = [
-            pickle.dumps((method, *(column[share.start : share.stop] for column in columns)))
+            cloudpickle.dumps((method, *(column[share.start : share.stop] for column in columns)))
             for share, *_ in self._workers
         ]
         timeout = max(self._timeout, _RESET_TIMEOUT if method == "reset" else DEFAULT_TIMEOUT)
         return self._exchange(method, messages, timeout)
 
     def step(self, actions: np.ndarray) -> Step:
-        self.buffers.actions[...] = actions
+        self.buffers.actions[...] = self.buffers.as_array(actions)
         self._exchange("step", [STEP] * len(self._workers), self._timeout)
         return self.buffers.take()
 

@@ -20,6 +20,7 @@ class Evaluator(LightningModule):
 
     Attributes:
         scores: The latest evaluation, or None if a signal cut it short.
+        scenario_scores: Those of each of `data.eval_scenarios`.
     """
 
     policy: Policy
@@ -29,6 +30,7 @@ class Evaluator(LightningModule):
         if policy is not None:
             self.policy = policy
         self.scores: Scores | None = None
+        self.scenario_scores: dict[str, Scores] = {}
         self._said_cut = False
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -41,32 +43,52 @@ class Evaluator(LightningModule):
                 vars(self)[name] = value  # a subclass's network named `value` beats the method
 
     def validation_step(self, episodes: int, batch_idx: int) -> None:
-        """Play this rank's share of the episodes. Training's random streams are left alone."""
+        """Play the evaluation's episodes, and then the same ones in each scenario."""
+        host, found = host_of(self.trainer), {}
+        self.scores, self.scenario_scores = None, {}
+        for scenario in (None, *host.datamodule.scenarios):
+            if (scores := self._play(episodes, scenario)) is None:
+                return host.abandon_evaluation()
+            found[scenario] = scores
+        self.scores = found.pop(None)
+        self.scenario_scores = {str(name): scores for name, scores in found.items()}
+        return self.log_dict(self.eval_metrics())
+
+    def eval_metrics(self) -> dict[str, float]:
+        """The latest evaluation's figures, by their tags."""
+        named = {f"eval/{name}": scores for name, scores in self.scenario_scores.items()}
+        return {
+            f"{prefix}/{name}": value
+            for prefix, scores in {"eval": self.scores, **named}.items()
+            for name, value in (scores.summary() if scores else {}).items()
+        }
+
+    def _play(self, episodes: int, scenario: str | None) -> Scores | None:
+        """Each rank plays its share. Training's random streams are left alone."""
         trainer, host = self.trainer, host_of(self.trainer)
         data = host.datamodule
         seed = host.seed if data.eval_seed is None else data.eval_seed
         seed = stream_seed("evaluation" if trainer.state.fn == "fit" else "validation", seed)
         rank, ranks = trainer.global_rank, trainer.world_size
         share = range(episodes * rank // ranks, episodes * (rank + 1) // ranks)
+        afterwards = stream_seed("training", host.seed, rank, trainer.global_step)
         with (
             own_random_streams(seed),
             torch.autocast(self.device.type, enabled=False),
-            data.evaluating(stream_seed("training", host.seed, rank, trainer.global_step)) as envs,
+            data.evaluating(afterwards, scenario) as envs,
         ):
             greedy = data.eval_deterministic
             mine = play_episodes(
                 self.policy, envs, share, seed, greedy, data.eval_cap, host.on_evaluation_step
             )
-        shares = host.ranks.gather(mine)
-        whole = [share for share in shares if share is not None]
-        self.scores = sum(whole, Scores()) if len(whole) == ranks else None
-        if self.scores is None:
-            host.abandon_evaluation()
-            return
-        if self.scores.cut and not self._said_cut and trainer.is_global_zero:
-            notice(cut_notice(self.scores, data.eval_cap, "data.eval_max_steps"))
+        whole = [share for share in host.ranks.gather(mine) if share is not None]
+        if len(whole) < ranks:
+            return None
+        scores = sum(whole, Scores())
+        if scores.cut and not self._said_cut and trainer.is_global_zero:
+            notice(cut_notice(scores, data.eval_cap, "data.eval_max_steps"))
             self._said_cut = True
-        self.log_dict({f"eval/{name}": value for name, value in self.scores.summary().items()})
+        return scores
 
     def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
         """Lightning's `log`. It cannot infer a batch size from a rollout, so that is 1."""

@@ -47,10 +47,15 @@ class Footprint:
         spec: The spaces.
         design: The policy's layers.
         critics: What will make each critic.
+        critic_outputs: How many numbers each critic gives.
     """
 
     def __init__(
-        self, spec: EnvSpec, design: PolicyDesign, critics: Sequence[NetworkChoice]
+        self,
+        spec: EnvSpec,
+        design: PolicyDesign,
+        critics: Sequence[NetworkChoice],
+        critic_outputs: int = 1,
     ) -> None:
         self._spec, self._design = spec, design
         self._blocks: list[Block] = []
@@ -68,12 +73,16 @@ class Footprint:
         features = features if design.encoder is None else 1
         if design.lstm_size:
             features = self._add_lstm(features)
-        actor = [features, *design.network.known_widths(), spaces.flatdim(spec.action_space)]
-        perceptrons = [actor, *([features, *one.known_widths(), 1] for one in critics)]
+        actions = spaces.flatdim(spec.action_space) * design.quantiles
+        actor = [features, *design.network.known_widths(), actions]
+        perceptrons = [actor, *([features, *one.known_widths(), critic_outputs] for one in critics)]
         largest = max(perceptrons, key=_weights)
         widths, choice = largest[1:-1], [design.network, *critics][perceptrons.index(largest)]
         setting = "model.net_arch" if choice.network is None else choice.setting
         what = f"training the widths {widths} on {features:,} inputs"
+        if largest[-1] > max(largest[:-1]) and max(critic_outputs, design.quantiles) > 1:
+            setting = "model.n_bins" if design.smooth_std else "model.n_quantiles"
+            what = f"training {largest[-1]:,} outputs"
         outputs = [width for sizes in perceptrons for width in sizes[1:]]
         self._blocks.append(Block(setting, what, sum(map(_weights, perceptrons)), outputs))
 

@@ -85,7 +85,7 @@ class Learner(RemembersArguments, Evaluator):
         self, spec: EnvSpec, design: PolicyDesign, critics: Sequence[NetworkChoice]
     ) -> Policy:
         """A policy, unless it and the critics that will follow it cannot fit in memory."""
-        self.footprint = Footprint(spec, design, critics)
+        self.footprint = Footprint(spec, design, critics, getattr(self, "critic_outputs", 1))
         require_room(self.footprint.networks(2 + self.optimizer_factory.moments))
         return Policy(spec, design)
 

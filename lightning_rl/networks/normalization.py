@@ -54,7 +54,7 @@ class BatchNorm(Stackable):
         scale, shift = self.coefficients(mean, variance, rows)
         with torch.no_grad():
             self.running_mean.lerp_(mean, self.momentum)
-            self.running_var.lerp_(variance * (rows / (rows - 1)), self.momentum)
+            self.running_var.lerp_(variance * (rows / max(rows - 1, 1)), self.momentum)
         return centered * scale + shift
 
     def coefficients(self, mean: Tensor, variance: Tensor, rows: int) -> tuple[Tensor, Tensor]:
@@ -73,7 +73,7 @@ class BatchRenorm(BatchNorm):
         self.register_buffer("batches", torch.zeros(1, 1, dtype=torch.long))
 
     def coefficients(self, mean: Tensor, variance: Tensor, rows: int) -> tuple[Tensor, Tensor]:
-        std = (variance * (rows / (rows - 1)) + self.eps).sqrt()
+        std = (variance * (rows / max(rows - 1, 1)) + self.eps).sqrt()
         with torch.no_grad():
             running_std, is_warm = (self.running_var + self.eps).sqrt(), self.batches > self.warmup
             r = torch.where(is_warm, (std / running_std).clamp(1 / 3, 3), 1)

@@ -23,7 +23,7 @@ class GroupRule:
         self.group = group
         self.parameters: list[Tensor] = list(group["params"])
         self.settings = _fixed(group)
-        self._lr = float(group["lr"])
+        self._lr, self._follows_group = float(group["lr"]), True
         self.lr = torch.tensor(self._lr, device=self.parameters[0].device)
         self.states: list[dict[str, Tensor]] = []
         for parameter in self.parameters:
@@ -33,9 +33,13 @@ class GroupRule:
                 state.setdefault(name, torch.zeros_like(parameter))
             self.states.append(state)
 
+    def follow(self, rate: Tensor) -> None:
+        """Step by a learning rate that the update itself changes, instead of the group's."""
+        self.lr, self._follows_group = rate, False
+
     def refresh(self) -> bool:
         """Pick up the group's learning rate. False if another of its settings has changed."""
-        if self.group["lr"] != self._lr:
+        if self._follows_group and self.group["lr"] != self._lr:
             self._lr = float(self.group["lr"])
             self.lr.fill_(self._lr)
         return all(self.group[key] == value for key, value in self.settings.items())

@@ -63,3 +63,28 @@ class Schedule(nn.Module):
         """Move `tensor` to its value after `step` steps."""
         if self.start != self.end:
             self.tensor.fill_(self.at(step))
+
+
+class AdaptiveRate(Schedule):
+    """A learning rate that keeps the KL of an update near `kl` (Rudin et al., 2022).
+
+    Its value is `tensor`, which an update changes without the host reading it.
+    """
+
+    def __init__(self, name: str, value: Any) -> None:
+        defaults = {"kind": None, "start": 1e-3, "kl": 0.01, "min": 1e-5, "max": 1e-2}
+        fields = checks.options(name, value, defaults)
+        super().__init__(f"{name}.start", fields["start"])
+        self.kl, self.lowest, self.highest = (
+            checks.positive(f"{name}.{key}", fields[key]) for key in ("kl", "min", "max")
+        )
+        if not self.lowest <= self.start <= self.highest:
+            raise InputError(
+                f"{name}.start: must lie between `min` and `max`, {self.lowest:g} and "
+                f"{self.highest:g}. Got {self.start:g}."
+            )
+
+    def adapt(self, kl: Tensor) -> None:
+        """Divide by 1.5 if `kl` is over twice its target, and multiply if it is under half."""
+        factor = torch.where(kl > 2 * self.kl, 1 / 1.5, torch.where(kl < self.kl / 2, 1.5, 1.0))
+        self.tensor.copy_((self.tensor * factor).clamp(self.lowest, self.highest))

@@ -61,7 +61,7 @@ class GradientStep:
         self.backward(loss, inputs=trained)
         found = tuple(torch.zeros_like(p) if p.grad is None else p.grad for p in trained)
         scale = self.scaler.get_scale() if self.scaler else 1.0
-        gradients, norm = self._clipped(self._averaged(found), scale)
+        gradients, norm = self._clipped(self.averaged(found), scale)
         for parameter, gradient in zip(trained, gradients, strict=True):
             parameter.grad = gradient
         self.step()
@@ -83,14 +83,15 @@ class GradientStep:
         return norm
 
     def _apply(self, found: Sequence[Tensor]) -> Tensor:
-        gradients, norm = self._clipped(self._averaged(found), 1.0)
+        gradients, norm = self._clipped(self.averaged(found), 1.0)
         start = 0
         for rule in self.rules:
             rule.apply(gradients[start : start + len(rule.parameters)])
             start += len(rule.parameters)
         return norm
 
-    def _averaged(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
+    def averaged(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The mean of each tensor over the ranks."""
         if self.ranks == 1:
             return gradients
         flat = torch.cat([gradient.flatten() for gradient in gradients])

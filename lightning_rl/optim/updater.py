@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lightning_rl.errors import RunError
+from lightning_rl.errors import InputError, RunError
 from lightning_rl.optim.fast_path import FastPath
 from lightning_rl.optim.metrics import RunningMeans
 from lightning_rl.optim.optimizers import ROLE
 from lightning_rl.optim.rules import has_rule
-from lightning_rl.optim.schedules import Schedule
+from lightning_rl.optim.schedules import AdaptiveRate, Schedule
 from lightning_rl.optim.step import GradientStep
 
 Metrics = dict[str, Tensor]
@@ -43,6 +43,10 @@ class Updater:
         groups = [group for step in steps for group in step.optimizer.param_groups]
         following = [(g, rates[g[ROLE]]) for g in groups if rates and g.get(ROLE) in rates]
         self._rates = [(group, rate) for group, rate in following if rate.start != rate.end]
+        self._adaptive = [(g, rate) for g, rate in following if isinstance(rate, AdaptiveRate)]
+        self._adapted = list(dict.fromkeys(rate for _, rate in self._adaptive))
+        for rate in self._adapted:
+            rate.tensor.fill_(rate.start)
         self.means = RunningMeans(deferred)
 
     def compile(
@@ -64,6 +68,10 @@ class Updater:
                 )
         for step in self.steps:
             step.prepare_to_compile()
+        for rule in (rule for step in self.steps for rule in step.rules):
+            for group, rate in self._adaptive:
+                if rule.group is group:
+                    rule.follow(rate.tensor)
         self.fast_path.mutable = [*weights, *(x for step in self.steps for x in step.state)]
         return None
 
@@ -77,6 +85,25 @@ class Updater:
             unchanged = [rule.refresh() for own in self.steps for rule in own.rules]
             if not all(unchanged):
                 self.fast_path.give_up("an optimizer setting other than its learning rate changed")
+
+    def adapt_rates(self, kl: Tensor | None) -> None:
+        """From inside an update, before its step: let each adaptive learning rate answer `kl`."""
+        if not self._adapted:
+            return
+        if kl is None:
+            raise InputError(
+                "An adaptive rate needs actor_loss to call self.record(approx_kl=...)."
+            )
+        (shared,) = self.steps[0].averaged([kl])  # or the ranks' weights would drift apart
+        for rate in self._adapted:
+            rate.adapt(shared)
+        if not torch.compiler.is_compiling():
+            self.read_rates()
+
+    def read_rates(self) -> None:
+        """Tell the optimizers' groups where the adaptive learning rates stand."""
+        for group, rate in self._adaptive:
+            group["lr"] = float(rate.tensor)
 
     def step_of(self, optimizer: Optimizer) -> GradientStep:
         """The step of one of the optimizers from `configure_optimizers`."""
@@ -107,13 +134,17 @@ class Updater:
         self.means.note(name, value)
 
     def state_dict(self) -> dict[str, Any]:
-        """The metrics that have not been logged yet."""
+        """The metrics that have not been logged yet, and the adaptive learning rates."""
         self.means.catch_up()
-        return {"totals": self.means.totals}
+        rates = [[rate.start, float(rate.tensor)] for rate in self._adapted]
+        return {"totals": self.means.totals, "rates": rates}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Undo `state_dict`."""
         self.means.totals = state["totals"]
+        for rate, (start, value) in zip(self._adapted, state.get("rates", ()), strict=False):
+            if rate.start == start:  # or else the user has asked for another
+                rate.tensor.fill_(value)
 
 
 def _for_each_row(update: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """From a network's actions, flat and near the origin, to the environment's own."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from lightning_rl.envs.spaces import action_choices
+from lightning_rl.envs.spaces import ARRAY_SPACES, Layout, action_choices, nest
+from lightning_rl.envs.values import namespace
 from lightning_rl.errors import InputError
-from lightning_rl.transfers import Array, upload
+from lightning_rl.transfers import Array, beside, upload
 
 _UNBOUNDED = 1e30  # some environments write infinity as the largest float32
 
@@ -110,6 +112,8 @@ class ChoiceGrid:
 class DiscreteActions:
     """Maps each part's index to its value."""
 
+    log_scale = 0.0
+
     def __init__(self, space: Any) -> None:
         self.space = space
         self.sizes = action_choices(space)
@@ -144,3 +148,63 @@ class DiscreteActions:
             return self._grid.highest(scores, mask)
         legal = upload(scores, mask.device).where(mask, -torch.inf)
         return torch.stack([part.argmax(1) for part in legal.split(self.sizes, 1)], 1)
+
+
+class NestedActions:
+    """A Dict or Tuple. The network's action holds the continuous parts, and then the discrete."""
+
+    size: int
+    log_scale: float
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        self.space, self._leaves = space, Layout(space).leaves
+        self._parts = [make_actions(leaf.space, False) for leaf in self._leaves]
+        self._order = sorted(self._parts, key=lambda part: isinstance(part, DiscreteActions))
+        ends = dict(zip(self._order, accumulate(part.size for part in self._order), strict=True))
+        self._columns = [slice(ends[part] - part.size, ends[part]) for part in self._parts]
+        self._continuous = [part for part in self._parts if isinstance(part, ContinuousActions)]
+        self.size = sum(part.size for part in self._parts)
+        self.log_scale = sum(part.log_scale for part in self._continuous)
+        choices = action_choices(space)
+        self._discrete = DiscreteActions(spaces.MultiDiscrete(choices)) if choices else None
+
+    def to_env(self, action: Array) -> Any:
+        """`[batch, size]` to dicts and tuples of batches, like the environment's space."""
+        values = []
+        for part, columns in zip(self._parts, self._columns, strict=True):
+            own = action[:, columns]
+            is_index = isinstance(part, DiscreteActions) and isinstance(own, Tensor)
+            values.append(part.to_env(own.long() if is_index else own))
+        return nest(self.space, iter(values))
+
+    to_env_tensor = to_env
+
+    def from_env(self, action: Any) -> np.ndarray:
+        """A nested batch in the environment's space to `[batch, size]`."""
+        found = {
+            part: part.from_env(np.asarray(leaf.find(action)))
+            for part, leaf in zip(self._parts, self._leaves, strict=True)
+        }
+        dtype = np.float32 if self._continuous else np.int64
+        return np.concatenate([found[part] for part in self._order], 1, dtype=dtype)
+
+    def uniform(self, count: int, mask: Array | None, rng: np.random.Generator) -> Array:
+        """Random actions that cover each part evenly."""
+        parts = [part.uniform(count, None, rng) for part in self._continuous]
+        if self._discrete is None:
+            return np.concatenate(parts, 1)
+        choices = self._discrete.uniform(count, mask, rng)
+        if not parts:
+            return choices
+        joined = namespace(choices).concatenate([*(beside(x, choices) for x in parts), choices], 1)
+        return joined.float() if isinstance(joined, Tensor) else joined.astype(np.float32)
+
+
+Actions = ContinuousActions | DiscreteActions | NestedActions
+
+
+def make_actions(space: spaces.Space[Any], squash: bool) -> Actions:
+    """The mapping that suits an action space."""
+    if isinstance(space, spaces.Box):
+        return ContinuousActions(space, squash)
+    return DiscreteActions(space) if isinstance(space, ARRAY_SPACES) else NestedActions(space)

@@ -5,13 +5,15 @@
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.errors import InputError
 from lightning_rl.policy.actions import ChoiceGrid
-from lightning_rl.policy.distributions import Categorical, Gaussian, TanhGaussian
+from lightning_rl.policy.distributions import Categorical, Gaussian, Mixed, TanhGaussian
 
 ILLEGAL = -1e9
 """The logit or value of an illegal action. It is finite, so that zero times it is zero."""
@@ -105,6 +107,67 @@ class SmoothSquashedActor(SquashedActor):
         return TanhGaussian(mean, -10 + 6 * (1 + raw.tanh()))
 
 
+class SdeActor(Actor):
+    """Generalized state-dependent exploration, from Raffin et al. (2021), arXiv:2005.05719.
+
+    The noise on an action is the last hidden layer times a random matrix. While that matrix
+    is held, like states get like noise.
+    """
+
+    trains_hidden = False
+    """Whether the gradient of the noise's size reaches the hidden layers."""
+
+    def __init__(self, network: nn.Module, log_std_init: float, squash: bool) -> None:
+        super().__init__(network)
+        last = list(network)[-1] if isinstance(network, nn.Sequential) else None
+        if not isinstance(last, nn.Linear):
+            raise InputError(
+                "model.use_sde: reads the actor's last hidden layer, so model.actor_network must "
+                "be an nn.Sequential that ends in an nn.Linear."
+            )
+        self.squash = squash
+        shape = (last.in_features, last.out_features)
+        self.log_std = nn.Parameter(torch.full(shape, log_std_init))
+
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Gaussian:
+        """The distribution of one step's action, over all matrices."""
+        hidden, mean = self.hidden_and_mean(features)
+        with torch.autocast(hidden.device.type, enabled=False):
+            log_std = 0.5 * (hidden.square() @ (2 * self.log_std).exp() + 1e-6).log()
+        return TanhGaussian(mean, log_std) if self.squash else Gaussian(mean, log_std)
+
+    def hidden_and_mean(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The last hidden layer, and the network's output."""
+        network: Any = self.network
+        *body, last = network
+        for layer in body:
+            features = layer(features)
+        hidden = features if self.trains_hidden else features.detach()
+        return hidden.float(), last(features).float()
+
+    def act(self, features: Tensor, mask: Tensor | None, noise: Tensor | None = None) -> Tensor:
+        hidden, mean = self.hidden_and_mean(features)
+        if noise is None:
+            return mean
+        return mean + (hidden[:, :, None] * self.log_std.exp() * noise).sum(1)
+
+    def noise(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.standard_normal((count, *self.log_std.shape), np.float32)
+
+
+class SquashedSdeActor(SdeActor):
+    """SAC's policy with gSDE. Its mean is clipped to keep the tanh from saturating."""
+
+    trains_hidden = True
+
+    def hidden_and_mean(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        hidden, mean = super().hidden_and_mean(features)
+        return hidden, mean.clamp(-2, 2)
+
+    def act(self, features: Tensor, mask: Tensor | None, noise: Tensor | None = None) -> Tensor:
+        return super().act(features, mask, noise).tanh()
+
+
 class CategoricalActor(Actor):
     """A softmax over the legal values of each part of the action."""
 
@@ -137,6 +200,39 @@ class CategoricalActor(Actor):
         if self.grid.even:
             return logits.reshape(logits.shape[0], *self.grid.shape)
         return _legal_only(logits[:, self.index], self.exists)
+
+
+class MixedActor(Actor):
+    """For an action with continuous and discrete parts, in that order. One network serves both.
+
+    Args:
+        network: Gives the input of `discrete`, and then that of `continuous`.
+        continuous: Without a network of its own.
+        discrete: Likewise.
+    """
+
+    def __init__(
+        self, network: nn.Module, continuous: GaussianActor, discrete: CategoricalActor
+    ) -> None:
+        super().__init__(network)
+        self.continuous, self.discrete = continuous, discrete
+
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Mixed:
+        logits, rest = self._split(self.network(features))
+        return Mixed(self.continuous(rest), self.discrete(logits, mask))
+
+    def act(self, features: Tensor, mask: Tensor | None, noise: Tensor | None = None) -> Tensor:
+        logits, rest = self._split(self.network(features))
+        gumbel, normal = (None, None) if noise is None else self._split(noise)
+        choices = self.discrete.act(logits, mask, gumbel)
+        return torch.cat([self.continuous.act(rest, None, normal), choices.float()], 1)
+
+    def noise(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        parts = [head.noise(count, rng) for head in (self.discrete, self.continuous)]
+        return np.concatenate(parts, 1, dtype=np.float32)
+
+    def _split(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return x[:, : self.discrete.size], x[:, self.discrete.size :]
 
 
 class GreedyActor(Actor):

@@ -30,6 +30,7 @@ class PolicyDesign:
     smooth_std: bool = False
     quantiles: int = 1
     noisy: bool = False
+    sde: bool = False
 
     @property
     def network(self) -> NetworkChoice:

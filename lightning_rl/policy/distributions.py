@@ -59,6 +59,21 @@ class Categorical:
         return -(self.log_probs.exp() * self.log_probs).sum((1, 2))
 
 
+class Mixed:
+    """Independent continuous and discrete parts. An action holds the continuous ones first."""
+
+    def __init__(self, continuous: Gaussian, discrete: Categorical) -> None:
+        self.continuous, self.discrete = continuous, discrete
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        size = self.continuous.mean.shape[1]
+        density = self.continuous.log_prob(action[:, :size])
+        return density + self.discrete.log_prob(action[:, size:].long())
+
+    def entropy(self) -> Tensor:
+        return self.continuous.entropy() + self.discrete.entropy()
+
+
 def _log_tanh_slope(raw: Tensor) -> Tensor:
     """log(1 - tanh(raw)^2), in a form that stays finite."""
     return (2 * (math.log(2) - raw - F.softplus(-2 * raw))).sum(1)

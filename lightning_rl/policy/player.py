@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.networks.lstm import Memory
 from lightning_rl.networks.modes import evaluating, mode_dependent
-from lightning_rl.policy.actions import ContinuousActions, DiscreteActions
+from lightning_rl.policy.actions import Actions
 from lightning_rl.policy.actors import Actor
 from lightning_rl.policy.numpy_actor import NumpyActor
 from lightning_rl.policy.observations import Preprocessor
@@ -27,7 +27,7 @@ class Acting(Protocol):
     encoder: nn.Module
     memory: Memory | None
     actor: Actor
-    actions: ContinuousActions | DiscreteActions
+    actions: Actions
 
     def act(self, obs: Mapping[str, Tensor], state: Any, noise: Tensor | None) -> Any: ...
 
@@ -82,7 +82,7 @@ class Player:
         noise = None if rng is None else self.policy.actor.noise(len(start), rng)
         return self.act_with(obs, start, noise)
 
-    def act_with(self, obs: Leaves, start: Array, noise: np.ndarray | None) -> Array:
+    def act_with(self, obs: Leaves, start: Array, noise: Array | None) -> Array:
         """`act`, with random numbers like those of the actor's `noise`."""
         if self._shortcut is not None and not self._shortcut.network.has_its_weights():
             self._prepare()

@@ -1,15 +1,16 @@
 """The policy: everything between an environment's observation and its action."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
-from lightning_rl.envs.masks import ObservedMask, as_flags
-from lightning_rl.envs.spaces import MASK, Layout, Leaves, action_choices
+from lightning_rl.envs.masks import ObservedMask, as_flags, in_order
+from lightning_rl.envs.spaces import MASK, Layout, Leaves, action_choices, nest
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.envs.values import MisfitError
 from lightning_rl.errors import InputError, notice
@@ -20,9 +21,9 @@ from lightning_rl.networks.modes import evaluating
 from lightning_rl.networks.noisy import with_noise
 from lightning_rl.networks.perceptron import Layers
 from lightning_rl.policy import actors
-from lightning_rl.policy.actions import ContinuousActions, DiscreteActions
+from lightning_rl.policy.actions import make_actions
 from lightning_rl.policy.design import PolicyDesign
-from lightning_rl.policy.distributions import Categorical, Gaussian, TanhGaussian
+from lightning_rl.policy.distributions import TanhGaussian
 from lightning_rl.policy.encoders import make_encoder
 from lightning_rl.policy.observations import Preprocessor
 from lightning_rl.policy.player import Player, State, to_tensors
@@ -58,11 +59,7 @@ class Policy(nn.Module):
         self.memory = None
         if design.lstm_size:
             self.memory = Memory(self.feature_size, design.lstm_size, design.lstm_layers)
-        self.actions: ContinuousActions | DiscreteActions
-        if isinstance(self.action_space, spaces.Box):
-            self.actions = ContinuousActions(self.action_space, design.squash)
-        else:
-            self.actions = DiscreteActions(self.action_space)
+        self.actions = make_actions(self.action_space, design.squash)
         self.actor = self._make_actor(design.lstm_size or self.feature_size)
         self._as_built = (self._outline(), repr(self.actor.network))
         self._said_unmasked = False
@@ -116,7 +113,7 @@ class Policy(nn.Module):
         episode_start: Any = None,
         deterministic: bool = True,
         action_masks: Any = None,
-    ) -> tuple[np.ndarray, State | None]:
+    ) -> tuple[Any, State | None]:
         """Act on one observation or a batch, by the protocol of Stable-Baselines3.
 
         Args:
@@ -138,7 +135,7 @@ class Policy(nn.Module):
         player.state = self._state(state, count)
         rng = None if deterministic else np.random.default_rng(np.random.randint(2**31))
         action = self.actions.to_env(player.act(leaves, start, rng))
-        return action[0] if single else action, player.state
+        return tree_map(lambda x: x[0], action) if single else action, player.state
 
     def log_prob(
         self, observation: Any, action: Any, state: State | None = None, action_masks: Any = None
@@ -148,7 +145,7 @@ class Policy(nn.Module):
         A continuous action has a density, in the units of `action_space` and before any clipping.
         The other arguments are those of `predict`.
         """
-        if not isinstance(self.actor, actors.GaussianActor | actors.CategoricalActor):
+        if isinstance(self.actor, actors.DeterministicActor | actors.GreedyActor):
             raise InputError("log_prob: this policy is deterministic, so its actions have none.")
         leaves, single = self.batch(observation, action_masks)
         if action_masks is None:
@@ -158,12 +155,11 @@ class Policy(nn.Module):
         before = self._state(state, count)
         memory = before and tuple(torch.from_numpy(part).to(device) for part in before)
         with torch.no_grad(), evaluating(self):
-            found: Gaussian | Categorical = self.actor(self.features(obs, memory)[0], obs.get(MASK))
+            found = self.actor(self.features(obs, memory)[0], obs.get(MASK))
             if isinstance(found, TanhGaussian):
                 taken = taken.clamp(-_INSIDE_BOUNDS, _INSIDE_BOUNDS).atanh()
             values = found.log_prob(taken).numpy(force=True)
-        if isinstance(self.actions, ContinuousActions):
-            values = values - self.actions.log_scale
+        values = values - self.actions.log_scale
         return values[0] if single else values
 
     def warn_of_missing_mask(self) -> None:
@@ -177,12 +173,17 @@ class Policy(nn.Module):
 
     def from_env(self, action: Any, count: int) -> Tensor:
         """`count` of the environment's own actions as `[count, size]`, in the network's units."""
-        given = np.asarray(action)
-        if given.size != count * self.actions.size or given.dtype.kind not in "biuf":
-            raise InputError(
-                f"action: expected {count} in {self.action_space}, got the shape {given.shape}."
-            )
-        return torch.from_numpy(self.actions.from_env(given))
+        parts = []
+        for leaf in Layout(self.action_space).leaves:
+            try:
+                parts.append(given := np.asarray(leaf.find(action)))
+            except MisfitError:
+                raise InputError(f"action: has no part {leaf.name!r}.") from None
+            if given.size != count * math.prod(leaf.shape) or given.dtype.kind not in "biuf":
+                raise InputError(
+                    f"action: expected {count} in {leaf.space}, got the shape {given.shape}."
+                )
+        return torch.from_numpy(self.actions.from_env(nest(self.action_space, iter(parts))))
 
     def batch(
         self, observation: Any, action_masks: Any = None, layout: Layout | None = None
@@ -220,6 +221,10 @@ class Policy(nn.Module):
         make, choices = design.network.make, action_choices(self.action_space)
         if design.actor == "deterministic":
             return actors.DeterministicActor(make(inputs, size))
+        if design.sde:
+            sde = actors.SquashedSdeActor if design.actor == "squashed" else actors.SdeActor
+            network = make(inputs, size, 1.0 if design.actor == "squashed" else 0.01)
+            return sde(network, design.log_std_init, design.squash or design.actor == "squashed")
         if design.actor == "squashed":
             kind = actors.SmoothSquashedActor if design.smooth_std else actors.SquashedActor
             return kind(make(inputs, 2 * size), size)
@@ -230,12 +235,15 @@ class Policy(nn.Module):
             greedy = actors.QuantileActor if design.quantiles > 1 else actors.GreedyActor
             return greedy(with_noise(network) if design.noisy else network, choices[0])
         # A small last layer starts the policy near uniform (Andrychowicz et al., 2021).
-        if choices:
-            return actors.CategoricalActor(make(inputs, sum(choices), 0.01), choices)
-        network = make(inputs, 2 * size if design.state_dependent_std else size, 0.01)
-        return actors.GaussianActor(
-            network, size, design.state_dependent_std, design.log_std_init, design.squash
-        )
+        continuous = size - len(choices)
+        network = make(inputs, sum(choices) + continuous * (1 + design.state_dependent_std), 0.01)
+        options = (continuous, design.state_dependent_std, design.log_std_init, design.squash)
+        if not continuous:
+            return actors.CategoricalActor(network, choices)
+        if not choices:
+            return actors.GaussianActor(network, *options)
+        gaussian = actors.GaussianActor(nn.Identity(), *options)
+        return actors.MixedActor(network, gaussian, actors.CategoricalActor(nn.Identity(), choices))
 
     def _outline(self) -> tuple[Any, ...]:
         """All of its structure but the actor's network."""
@@ -252,6 +260,7 @@ class Policy(nn.Module):
     def _masks(self, action_masks: Any, count: int) -> np.ndarray:
         sizes = action_choices(self.action_space)
         try:
+            action_masks = in_order(action_masks, self.action_space)
             parts = _arrays_in(action_masks, [(count, size) for size in sizes])
         except MisfitError as error:
             raise InputError(f"action_masks: {error}.") from error

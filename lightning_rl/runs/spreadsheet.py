@@ -21,12 +21,17 @@ _GROUP_MARKS = " '\u2019\u00a0\u202f"
 class Spreadsheet:
     """Finds the columns `names` in a file, in any order and under any title.
 
+    Those that match `further` are read too, and may lack values.
+
     Attributes:
+        names: All the columns that are read.
         has_notes: Whether the file also holds a title or other columns.
     """
 
-    def __init__(self, path: Path, data: bytes, names: Sequence[str]) -> None:
-        self._path, self._names, self._text = path, names, open_text(data)
+    def __init__(
+        self, path: Path, data: bytes, names: Sequence[str], further: re.Pattern[str]
+    ) -> None:
+        self._path, self._needed, self._text = path, len(names), open_text(data)
         self._header_line, self.has_notes, line = 0, False, ""
         for line in self._text:
             self._header_line += 1
@@ -37,7 +42,9 @@ class Spreadsheet:
             self._delimiter = csv.Sniffer().sniff(line, ",;\t| ").delimiter
         except csv.Error:
             self._delimiter = ","
-        self._header = [cell.lower() for cell in next(self._lines(self._header_line), (0, []))[1]]
+        titles = next(self._lines(self._header_line), (0, []))[1]
+        self._header = [cell if cell.startswith("eval/") else cell.lower() for cell in titles]
+        self.names = list(dict.fromkeys([*names, *filter(further.fullmatch, self._header)]))
         if any(self._header.count(name) != 1 for name in names):
             raise InputError(
                 f"{path} is damaged: it needs a header that names each of {', '.join(names)} once."
@@ -53,7 +60,7 @@ class Spreadsheet:
                 failures.append(failure.args)
         if not readings:
             raise self._damaged(*max(failures))
-        for row, column in np.argwhere(readings[0] != readings[-1]):
+        for row, column in np.argwhere(abs(readings[0] - readings[-1]) > 0):
             number, cells = next(one for index, one in enumerate(self._rows()) if index == row)
             if self._delimiter != "," or "," in cells[column]:
                 raise InputError(
@@ -71,23 +78,28 @@ class Spreadsheet:
         plain = str.maketrans(f"{decimal}\u2212", ".-", thousands + _GROUP_MARKS)
         values = array("d")
         for number, cells in self._rows():
-            for name, cell in zip(self._names, cells, strict=True):
+            for index, (name, cell) in enumerate(zip(self.names, cells, strict=True)):
                 value = float(cell.translate(plain)) if pattern.fullmatch(cell) else math.nan
-                if not (value.is_integer() if name in COUNTS else math.isfinite(value)):
+                is_absent = index >= self._needed and cell.lower() in ("", "nan")
+                if not (
+                    value.is_integer() if name in COUNTS else math.isfinite(value) or is_absent
+                ):
                     kind = "a whole number" if name in COUNTS else "a number"
                     raise _NotANumber(number, f"{name} should be {kind}, but is {cell[:40]!r}")
                 values.append(value)
-        return np.frombuffer(values).reshape(-1, len(self._names))
+        return np.frombuffer(values).reshape(-1, len(self.names))
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row's line number, and its cells in the order of `names`."""
-        places = [self._header.index(name) for name in self._names]
+        places = [self._header.index(name) for name in self.names]
         for number, row in self._lines(self._header_line + 1):
             if any(row[len(self._header) :]):
                 raise self._damaged(number, f"it has more than {len(self._header)} cells")
             cells = [row[place] if place < len(row) else "" for place in places]
             self.has_notes |= sum(map(bool, row)) > sum(map(bool, cells))
-            is_cut_short = self._is_unfinished and not cells[-1]
+            is_short = len(row) < len(self._header) and len(self.names) > self._needed
+            is_cut_short = self._is_unfinished and (is_short or not cells[self._needed - 1])
+            is_cut_short |= self._is_unfinished and cells[-1] in ("n", "na")
             if any(cells) and not is_cut_short:
                 yield number, cells
 

@@ -4,8 +4,9 @@ import csv
 import hashlib
 import io
 import os
+import re
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from lightning_rl.errors import InputError, notice
-from lightning_rl.runs.atomic import atomic_write, writing
+from lightning_rl.runs.atomic import atomic_write, write_text, writing
 from lightning_rl.runs.spreadsheet import COUNTS, Spreadsheet
 
 EPISODES = "episodes.csv"
@@ -25,40 +26,69 @@ COLUMNS = {
         *("mean_length", "seconds"),
     ),
 }
+EPISODE_TAGS = {
+    "rollout/ep_rew_mean": "reward",
+    "rollout/ep_len_mean": "length",
+    "rollout/success_rate": "is_success",
+}
 EVENTS = "events.out.tfevents.*"
-_NUMERALS = b"0123456789.e+-,\n\0"
+_NUMERALS = b"0123456789.e+-,na\n\0"
+_FURTHER = re.compile(r"is_success|eval/[^\r]+")
+"""The columns that follow the fixed ones, where a task reports more than rewards."""
 
 
-def append_rows(path: Path, rows: Iterable[Sequence[float]], sync: bool = False) -> None:
-    """Add rows, and the header if the file is new. `sync` waits until they are on disk."""
-    with writing(path), path.open("a", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        if file.tell() == 0:
-            writer.writerow(COLUMNS[path.name])
-        writer.writerows(rows)
-        if sync:
-            file.flush()
-            os.fsync(file.fileno())
+def place_of(tag: str) -> tuple[str, str]:
+    """The file and the column that hold an `eval/` tag, or the episodes behind a `rollout/` tag."""
+    if tag in EPISODE_TAGS:
+        return EPISODES, EPISODE_TAGS[tag]
+    short = tag.removeprefix("eval/")
+    return EVALUATIONS, short if short in COLUMNS[EVALUATIONS][1:-1] else tag
+
+
+def append_rows(
+    path: Path, rows: Sequence[Sequence[Any]], sync: bool = False, names: Sequence[str] = ()
+) -> None:
+    """Add rows, and the header if the file is new. `sync` waits until they are on disk.
+
+    `names` are the rows' columns, by default the fixed ones. A further column joins the file with
+    its first value. Where a row has none, which is None here, the file says `nan`.
+    """
+    fixed, given = COLUMNS[path.name], names or COLUMNS[path.name]
+    columns = dict(zip(given, zip(*rows, strict=True), strict=True)) if rows else {}
+    with writing(path):
+        header = _header(path)
+        filled = [name for name, values in columns.items() if values.count(None) < len(rows)]
+        wanted = list(dict.fromkeys([*(header or fixed), *filled]))
+        if header and wanted != header:
+            _write(path, wanted, read_columns(path))
+        with path.open("a", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            if not header:
+                writer.writerow(wanted)
+            cells = (columns.get(name, [None] * len(rows)) for name in wanted)
+            writer.writerows(
+                zip(*(["nan" if x is None else x for x in c] for c in cells), strict=True)
+            )
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
 
 
 def read_columns(path: Path) -> dict[str, np.ndarray]:
     """A run's CSV file, in the order of its steps. A line that is half written is left out."""
-    data, names = _read_bytes(path), COLUMNS[path.name]
-    rows = _rows_as_written(data, names)
-    if rows is None:
-        rows = _in_order(Spreadsheet(path, data, names).numbers())
-    return dict(zip(names, rows.T, strict=True))
+    data = _read_bytes(path)
+    return _columns_as_written(path, data) or _in_order(_sheet(path, data))
 
 
 def trim_table(path: Path, step: int) -> None:
     """Drop the rows past `step` and a half-written line, and leave a file that a run can add to."""
     if not path.exists():
         return
-    data, names = _read_bytes(path), COLUMNS[path.name]
-    rows = _rows_as_written(data, names)
-    if rows is None:
+    data = _read_bytes(path)
+    columns = _columns_as_written(path, data)
+    if columns is None:
         return _rewrite(path, data, step)
-    kept_lines = 1 + int(np.count_nonzero(rows[:, 0] <= step))
+    kept_lines = 1 + int(np.count_nonzero(columns["step"] <= step))
     size = sum(len(line) for line in islice(io.BytesIO(data), kept_lines) if line.endswith(b"\n"))
     if size < len(data):
         with writing(path):
@@ -95,43 +125,65 @@ def _read_bytes(path: Path) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _rows_as_written(data: bytes, names: Sequence[str]) -> np.ndarray | None:
-    """`[row, column]` if the file is as a run left it, which may mean millions of rows."""
-    header = f"{','.join(names)}\n".encode()
-    if header.startswith(data):
-        return np.empty((0, len(names)))
-    count, unfinished = data.count(b"\n") - 1, data[data.rfind(b"\n") + 1 :]
+def _header(path: Path) -> list[str]:
+    """Of a file that a run has trimmed or written."""
+    if not path.exists():
+        return []
+    with path.open(encoding="utf-8", newline="") as file:
+        return next(csv.reader(file), [])
+
+
+def _columns_as_written(path: Path, data: bytes) -> dict[str, np.ndarray] | None:
+    """The columns if the file is as a run left it, which may mean millions of rows."""
+    fixed = COLUMNS[path.name]
+    if f"{','.join(fixed)}\n".encode().startswith(data):
+        return {name: np.empty(0) for name in fixed}
+    header, _, body = data.partition(b"\n")
+    names = header.decode(errors="replace").split(",")
+    count, unfinished = body.count(b"\n"), body[body.rfind(b"\n") + 1 :]
     if (
         count < 1
-        or not data.startswith(header)
-        or data.translate(None, _NUMERALS) != header.translate(None, _NUMERALS)
+        or tuple(names[: len(fixed)]) != fixed
+        or not all(map(_FURTHER.fullmatch, names[len(fixed) :]))
+        or body.translate(None, _NUMERALS)
         or unfinished.count(b",") >= len(names) - 1
         or b"\n\n" in data
     ):
         return None
     try:
-        rows = np.loadtxt(io.BytesIO(data), delimiter=",", skiprows=1, max_rows=count, ndmin=2)
+        rows = np.loadtxt(io.BytesIO(body), delimiter=",", max_rows=count, ndmin=2)
     except ValueError:
         return None
-    is_whole = rows.shape[1] == len(names) and np.isfinite(rows).all()
-    return rows if is_whole and (rows[1:, 0] >= rows[:-1, 0]).all() else None
+    is_whole = rows.shape[1] == len(names) and np.isfinite(rows[:, : len(fixed)]).all()
+    if not is_whole or (rows[1:, 0] < rows[:-1, 0]).any():
+        return None
+    return dict(zip(names, rows.T, strict=True))
 
 
-def _in_order(rows: np.ndarray) -> np.ndarray:
-    return rows[np.argsort(rows[:, 0], kind="stable")]
+def _sheet(path: Path, data: bytes) -> Spreadsheet:
+    return Spreadsheet(path, data, COLUMNS[path.name], _FURTHER)
+
+
+def _in_order(sheet: Spreadsheet) -> dict[str, np.ndarray]:
+    rows = sheet.numbers()
+    return dict(zip(sheet.names, rows[np.argsort(rows[:, 0], kind="stable")].T, strict=True))
 
 
 def _rewrite(path: Path, data: bytes, step: int) -> None:
     """Put a file that was saved in another form back into a run's own."""
-    names = COLUMNS[path.name]
-    sheet = Spreadsheet(path, data, names)
-    rows = _in_order(sheet.numbers())
+    sheet = _sheet(path, data)
+    columns = _in_order(sheet)
     if sheet.has_notes:
         copy = path.with_suffix(f".{hashlib.sha256(data).hexdigest()[:6]}.csv")
         with atomic_write(copy) as file:
             file.write(data)
         notice(f"{path} keeps only the run's own columns. The file as you saved it is {copy.name}.")
-    line = ",".join("{:.0f}" if name in COUNTS else "{}" for name in names) + "\n"
-    with atomic_write(path) as file:
-        file.write(f"{','.join(names)}\n".encode())
-        file.writelines(line.format(*row).encode() for row in rows if row[0] <= step)
+    _write(path, sheet.names, {name: x[columns["step"] <= step] for name, x in columns.items()})
+
+
+def _write(path: Path, names: Sequence[str], columns: dict[str, np.ndarray]) -> None:
+    absent = np.full(len(columns["step"]), np.nan)
+    cells = (columns.get(n, absent).astype(int if n in COUNTS else float).tolist() for n in names)
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([names, *zip(*cells, strict=True)])
+    write_text(path, text.getvalue())

@@ -11,7 +11,7 @@ from lightning_rl.settings.values import Settings
 _SCORING_DATA = ("eval_env", "eval_env_kwargs", "eval_deterministic", "eval_max_steps")
 _OPERATIONAL_DATA = {
     *("vectorization", "log_info", "step_timeout", "resume_env", "eval_episodes", "eval_seed"),
-    "num_workers",
+    *("num_workers", "eval_scenarios"),
     *_SCORING_DATA,
 }
 _NAMES_CODE = {
@@ -21,7 +21,7 @@ _NAMES_CODE = {
 
 
 def with_horizon(settings: Settings, horizon: int) -> Settings:
-    """Give each of the model's schedules that omits `steps` the run's first `max_steps`."""
+    """Give each schedule that omits `steps` the run's first `max_steps`."""
 
     def filled(value: Any) -> Any:
         if isinstance(value, list):
@@ -32,7 +32,10 @@ def with_horizon(settings: Settings, horizon: int) -> Settings:
             return {**value, "steps": value.get("steps") or horizon}
         return {key: filled(item) for key, item in value.items()}
 
-    model = settings["model"]
+    model, data = settings["model"], settings.get("data", {})
+    if isinstance(curriculum := data.get("curriculum"), dict):
+        schedules = {name: filled(value) for name, value in curriculum.items()}
+        settings = {**settings, "data": {**data, "curriculum": schedules}}
     return {**settings, "model": {**model, "init_args": filled(model["init_args"])}}
 
 

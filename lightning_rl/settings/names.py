@@ -38,8 +38,8 @@ _PART_OF_POLICY = re.compile(
     r"model(\.(?!encoder$|activation$|actor_network$).*)?|data\.(normalize_.*|.*_only)"
 )
 _ONLY_FOR_FIT = re.compile(
-    r"trainer\.((max|min)_.*|.*_interval|log_every_n_steps|stop_reward|compile|enable_checkpointing)"
-    r"|data\.resume_env"
+    r"trainer\.((max|min)_.*|.*_interval|log_every_n_steps|monitor|stop_reward|compile|enable_checkpointing)"
+    r"|data\.(resume_env|curriculum.*)"
 )
 _SOURCES = ("algorithms/*.py", "data/module.py", "training/trainer.py")
 

@@ -25,7 +25,7 @@ STOCK = {
     "model.actor_network": _NETWORKS,
     "model.critic_network": _NETWORKS,
     "model.optimizer": {"torch.optim": r"\w+"},
-    "data.env": {"lightning_rl": "Quadrotor"},
+    "data.env": {"lightning_rl": "Arm|Quadrotor"},
     "data.wrappers": {
         "gymnasium.wrappers": r"(?!RecordVideo)\w+",  # it writes where its argument says
         "gymnasium.wrappers.vector": r"(?!RecordVideo)\w+",

@@ -53,7 +53,8 @@ def draw_curves(
         handles.setdefault(group.label, line)
     for env, panel in panels.items():
         panel.set_title(env, parse_math=False)
-        panel.set(xlabel=x_label, ylabel=y_label, xlim=(0, None))
+        panel.set_ylabel(y_label, parse_math=False)
+        panel.set(xlabel=x_label, xlim=(0, None))
         panel.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.grid(alpha=0.25)

@@ -24,7 +24,7 @@ _SEED = "seed_everything"
 
 @dataclass
 class Run:
-    """One run's curve: `x` in steps or seconds, and the return `y` with its `spread`, if known."""
+    """One run's curve: `x` in steps or seconds, and the metric `y` with its `spread`, if known."""
 
     path: Path
     settings: dict[str, Any]
@@ -63,11 +63,11 @@ def find_runs(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
 
 
 def read_run(path: Path, metric: str) -> Run:
-    """One run's settings and its evaluations or training episodes."""
-    name, column = (
-        (tables.EVALUATIONS, "mean_reward") if metric == "eval" else (tables.EPISODES, "reward")
-    )
+    """One run's settings and its values of the tag `metric`."""
+    name, column = tables.place_of(metric)
     columns = tables.read_columns(path / name)
+    values = columns.get(column, np.full(len(columns["step"]), np.nan))
+    given = ~np.isnan(values)
     try:
         config = read_config(path / CONFIG)
         settings = learning_settings(config) | scoring_settings(config)
@@ -75,11 +75,11 @@ def read_run(path: Path, metric: str) -> Run:
         raise InputError(f"{path / CONFIG} is damaged: it is not a run's settings.") from error
     finished = RunFolder(path).record().get("status") == "finished"
     # Copies, so that the memory of the other columns is freed.
-    steps, seconds = columns["step"].copy(), columns["seconds"].copy()
-    y = _mean_at_each_step(steps, columns[column])
-    return Run(
-        path, settings, read_variant(path), finished, steps, seconds, y, columns.get("std_reward")
-    )
+    steps, seconds = columns["step"][given], columns["seconds"][given]
+    y = _mean_at_each_step(steps, values[given])
+    spread = columns.get(column.replace("mean_reward", "std_reward"))
+    spread = spread[given] if spread is not None and column.endswith("mean_reward") else None
+    return Run(path, settings, read_variant(path), finished, steps, seconds, y, spread)
 
 
 def group_runs(runs: list[Run], group_by: str | None) -> list[Group]:

@@ -10,18 +10,26 @@ from lightning_rl.errors import InputError
 from lightning_rl.settings.layers import Assignment
 from lightning_rl.studies.plan import Cell, assignments_in, base_settings, checked_seeds, mapping
 
+_RETURN = "eval/mean_reward"
+
 
 class SearchSpace:
     """A list is a set of choices. A range is whole if both its ends are, unless `type` says."""
 
     def __init__(self, config: Mapping[str, Any], path: Path) -> None:
         keys = {"base": None, "seeds": [0], "set": None, "trials": None, "search": None}
-        fields = checks.options("tune", config, keys)
+        fields = checks.options("tune", config, {**keys, "metric": _RETURN, "mode": "max"})
+        self.metric = str(fields["metric"])
+        self.mode = checks.choice("mode", fields["mode"], ("max", "min"))
         self.path = path
         self.trials = checks.count("trials", fields["trials"])
         self.seeds = checked_seeds(fields["seeds"])
         self.fixed = base_settings(fields["base"], path)
         self.fixed += assignments_in(mapping("set", fields["set"]), path)
+        if (self.metric, self.mode) != (_RETURN, "max"):
+            # Each trial then keeps its best policy by it, and stops at once if it is never logged.
+            goal = {"trainer.monitor": {"metric": self.metric, "mode": self.mode}}
+            self.fixed += assignments_in(goal, path)
         search = mapping("search", fields["search"])
         if not search:
             raise InputError("search: names no setting. Give one, as in model.gamma: [0.9, 0.99].")

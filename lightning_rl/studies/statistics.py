@@ -74,12 +74,13 @@ def group_curve(group: Group, axis: str, window: int) -> Curve:
     return Curve(x, mean, low, high, present.sum(0))
 
 
-def summary_row(group: Group, window: int) -> dict[str, Any]:
-    """Finished runs alone count, unless the group has none."""
+def summary_row(group: Group, window: int, mode: str = "max") -> dict[str, Any]:
+    """Finished runs alone count, unless the group has none. `mode` says which end is the best."""
     counted = [run for run in group.runs if run.finished] or group.runs
     curves = [smoothed(run.y, window) for run in counted]
     finals = np.array([curve[-1] for curve in curves])
     low, high = interval(finals)
+    best = np.max if mode == "max" else np.min
     return {
         "environment": group.env,
         "group": group.label,
@@ -92,7 +93,7 @@ def summary_row(group: Group, window: int) -> dict[str, Any]:
         "final_low": float(low),
         "final_high": float(high),
         "best_mean": float(
-            np.mean([curve[min(window, len(curve)) - 1 :].max() for curve in curves])
+            np.mean([best(curve[min(window, len(curve)) - 1 :]) for curve in curves])
         ),
         "seconds": float(np.mean([run.seconds[-1] for run in counted])),
     }

@@ -1,5 +1,6 @@
 """Searching for settings with Optuna."""
 
+import math
 import os
 import time
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from statistics import fmean
 from typing import Any
 from urllib.parse import quote
 
+from lightning_rl import checks
 from lightning_rl.errors import InputError, RunError, notice, require
 from lightning_rl.progress import progress_bar
 from lightning_rl.runs import tables
@@ -19,6 +21,7 @@ from lightning_rl.studies.cell import failure_of, write_cell
 from lightning_rl.studies.checking import ConfigLike, checking, in_file, read_plan
 from lightning_rl.studies.executors import Executor, open_executor
 from lightning_rl.studies.plan import Cell
+from lightning_rl.studies.reporting import quantity
 from lightning_rl.studies.running import POLL_SECONDS
 from lightning_rl.studies.search_space import SearchSpace
 
@@ -50,8 +53,8 @@ def tune(
 ) -> Any:
     """Search, and write the best settings to `best.yaml`. Run again, it goes on where it was.
 
-    A trial scores the mean over its seeds of the last evaluation. It is pruned when its evaluations
-    fall below the median of earlier trials.
+    A trial scores the mean over its seeds of `metric` at the last evaluation. It is pruned when its
+    evaluations are worse than the median of earlier trials.
 
     Args:
         config: A tuning file, a bundled one, or its contents.
@@ -64,6 +67,8 @@ def tune(
     """
     optuna = require("optuna", "tune", "tune")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
+    from lightning_rl.data.evaluation import evaluation_tags
+
     contents, path = read_plan(config)
     try:
         space = SearchSpace(contents, path)
@@ -71,6 +76,9 @@ def tune(
             checked = [checker.check(space.cells(0, point)[0]) for point in space.extremes()]
         if not all(settings["data"]["eval_episodes"] for settings in checked):
             raise InputError("data.eval_episodes: tuning needs evaluations, so it cannot be 0.")
+        data = checked[0]["data"]
+        keys = [data["log_info"]] if isinstance(data["log_info"], str) else data["log_info"] or []
+        checks.choice("metric", space.metric, evaluation_tags(keys, data["eval_scenarios"] or ()))
     except InputError as error:
         raise in_file(path, error) from error.__cause__
     root = local_folder("--output", output).expanduser()
@@ -103,7 +111,7 @@ class _Search:
         self.study = optuna.create_study(
             storage=self.storage,
             study_name=_NAME,
-            direction="maximize",
+            direction=f"{space.mode}imize",
             pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, n_warmup_steps=2),
             load_if_exists=True,
         )
@@ -127,7 +135,7 @@ class _Search:
                 for trial in [trial for trial in running if self._has_ended(trial, executor)]:
                     running.remove(trial)
                     if self.write_best():
-                        bar.set_postfix_str(f"best {self.study.best_value:.1f}", refresh=False)
+                        bar.set_postfix_str(f"best {self.study.best_value:.4g}", refresh=False)
                     bar.update()
 
     def write_best(self) -> bool:
@@ -135,7 +143,8 @@ class _Search:
             return False
         best = self.study.best_trial
         settings = layers.merge(self.space.settings(self.space.point_of(best.params)))
-        heading = f"# Trial {best.number}, with a mean final return of {best.value:.6g}.\n"
+        name = " ".join(quantity(self.space.metric).split())
+        heading = f"# Trial {best.number}, with a mean final {name} of {best.value:.6g}.\n"
         write_text(self.root / BEST_CONFIG, heading + dump_yaml(settings))
         return True
 
@@ -160,8 +169,9 @@ class _Search:
     def _has_ended(self, trial: _Trial, executor: Executor) -> bool:
         folder = trial.folder(self.root)
         status = executor.status(folder)
-        path = folder / tables.EVALUATIONS
-        scores = tables.read_columns(path)["mean_reward"].tolist() if path.exists() else []
+        name, column = tables.place_of(self.space.metric)
+        found = tables.read_columns(folder / name) if (folder / name).exists() else {}
+        scores = [float(score) for score in found.get(column, ()) if not math.isnan(score)]
         for score in scores[max(0, trial.reported - trial.earlier) :]:
             trial.handle.report(score, trial.reported)
             trial.reported += 1

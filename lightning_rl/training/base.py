@@ -20,6 +20,7 @@ from lightning_rl.settings.arguments import RemembersArguments
 from lightning_rl.settings.unnamed import PLACEHOLDER
 from lightning_rl.settings.values import plain
 from lightning_rl.training import options
+from lightning_rl.training.monitor import Monitor
 from lightning_rl.training.options import Assignable
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.signals import Signals
@@ -52,6 +53,7 @@ class TrainerBase(RemembersArguments, pl.Trainer):
     run_dir: Any
     run_name: str | None
     saves: bool
+    monitor: Monitor
     logs_to_run_dir: bool
     detects_anomalies: bool
     eval_interval: int

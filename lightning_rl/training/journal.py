@@ -10,7 +10,8 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_rl.data.rollout import Episode, Outcomes, Rollout
-from lightning_rl.errors import notice
+from lightning_rl.envs.step import SUCCESS
+from lightning_rl.errors import InputError, notice
 from lightning_rl.runs import tables
 from lightning_rl.runs.run_folder import BEST
 from lightning_rl.training.state import LaunchState
@@ -42,7 +43,7 @@ class Journal(Callback):
         self.best: tuple[int, float] | None = None
         self._info: dict[str, list[float]] = {}
         self._metrics: dict[str, float] = {}
-        self._rows: list[tuple[float, ...]] = []
+        self._rows: list[tuple[float | None, ...]] = []
         self._unread: deque[Outcomes] = deque()
         self._read_at = 0
         self._earlier_seconds = 0.0
@@ -76,6 +77,12 @@ class Journal(Callback):
     def mean_reward(self) -> float | None:
         """The mean return of the recent episodes."""
         return fmean(episode.reward for episode in self.recent) if self.recent else None
+
+    @property
+    def success_rate(self) -> float | None:
+        """Of the recent episodes that say whether they succeeded."""
+        successes = [one.success for one in self.recent if one.success is not None]
+        return fmean(successes) if successes else None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._began = time.monotonic()
@@ -121,24 +128,24 @@ class Journal(Callback):
             self.recent.extend(episodes)
             self.episodes += len(episodes)
             seconds = self.seconds
-            self._rows += [(one.step, one.reward, one.length, seconds) for one in episodes]
+            self._rows += [(x.step, x.reward, x.length, seconds, x.success) for x in episodes]
             self._check_goals()
         for key, values in outcomes.info.items():
             total, count = self._info.get(key, (0.0, 0))
             self._info[key] = [total + sum(values), count + len(values)]
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        trainer, scores = self.launch.trainer, self.launch.model.scores
+        trainer, model = self.launch.trainer, self.launch.model
         step = self.closed_at = trainer.global_step
         self._log()
-        score = self.mean_reward
-        if trainer.enable_validation and scores is not None:
-            score, figures = scores.mean_reward, scores.summary()
-            row = {**figures, "step": step, "seconds": self.seconds}
-            if trainer.is_global_zero:
-                values = [row[name] for name in tables.COLUMNS[tables.EVALUATIONS]]
-                tables.append_rows(trainer.run_dir / tables.EVALUATIONS, [values], sync=True)
-        if score is not None and (self.best is None or score > self.best[1]):
+        figures = model.eval_metrics() if trainer.enable_validation else {}
+        if figures and trainer.is_global_zero:
+            row = {tables.place_of(tag)[1]: value for tag, value in figures.items()}
+            row |= {"step": step, "seconds": self.seconds}
+            path = trainer.run_dir / tables.EVALUATIONS
+            tables.append_rows(path, [list(row.values())], True, list(row))
+        score = self._monitored(figures)
+        if score is not None and (self.best is None or trainer.monitor.beats(score, self.best[1])):
             self.best = (step, score)
         if trainer.saves and (self.best is None or self.best[0] == step):
             trainer.save_checkpoint(trainer.run_dir / BEST, weights_only=True)
@@ -153,7 +160,8 @@ class Journal(Callback):
         """Write the episodes that are not in `episodes.csv` yet."""
         rows, self._rows = self._rows, []
         if (rows or sync) and self.launch.trainer.is_global_zero:
-            tables.append_rows(self.launch.trainer.run_dir / tables.EPISODES, rows, sync)
+            path = self.launch.trainer.run_dir / tables.EPISODES
+            tables.append_rows(path, rows, sync, (*tables.COLUMNS[path.name], SUCCESS))
 
     def state_dict(self) -> dict[str, Any]:
         counts = ("episodes", "learned_at", "closed_at", "logged_at", "best", "seconds")
@@ -171,6 +179,25 @@ class Journal(Callback):
         self.recent = deque((Episode(*episode) for episode in state_dict["recent"]), WINDOW)
         self._earlier_seconds, self._info = state_dict["seconds"], state_dict["info"]
         self._metrics = state_dict["metrics"]
+
+    def _monitored(self, evaluation: dict[str, float]) -> float | None:
+        """The score that chooses `best.ckpt`, or None if there is none this time."""
+        trainer = self.launch.trainer
+        if (metric := trainer.monitor.metric) is None:
+            return evaluation.get("eval/mean_reward", self.mean_reward)
+        score: float | None = trainer.ranks.gather((self._metrics | evaluation).get(metric))[0]
+        scores = self.launch.model.scores
+        # An episode says whether it succeeded only when it ends.
+        any_ended = self.episodes > 0
+        if scores is not None and metric.startswith("eval/"):
+            any_ended = scores.cut < len(scores.rewards)
+        if score is None and self.best is None and any_ended:
+            key = metric.rpartition("/")[2].replace("success_rate", SUCCESS)
+            raise InputError(
+                f"trainer.monitor: {metric} is not logged, because the environment's info has had "
+                f"no {key!r}. Report it there, or monitor another metric."
+            )
+        return score
 
     def _check_goals(self) -> None:
         trainer = self.launch.trainer
@@ -190,8 +217,8 @@ class Journal(Callback):
         if self.mean_reward is not None:
             metrics["rollout/ep_rew_mean"] = self.mean_reward
             metrics["rollout/ep_len_mean"] = fmean(episode.length for episode in self.recent)
-        if successes := [one.success for one in self.recent if one.success is not None]:
-            metrics["rollout/success_rate"] = fmean(successes)
+        if (rate := self.success_rate) is not None:
+            metrics["rollout/success_rate"] = rate
         for key in trainer.datamodule.log_info:
             total, count = self._info.pop(key, (0.0, 0))
             if count:

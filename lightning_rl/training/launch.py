@@ -11,6 +11,7 @@ from lightning.pytorch.callbacks import OnExceptionCheckpoint
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.data.goals import GoalRules
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.optim.cuda_graph import CudaGraphs
 from lightning_rl.policy.loading import load_weights
@@ -93,6 +94,9 @@ class Launch(LaunchState):
             self.data.envs.use_observed_mask(model.policy.spec.mask_in_obs)
             from_tensors = self.data.tensors is not None
             check_feasible(model, self.data.envs.obs, from_tensors, trainer.num_devices)
+            if getattr(model, "hindsight", None):
+                GoalRules(self.data.envs)
+            trainer.monitor.check(self.data)
             parts.check_callbacks(trainer.callbacks, model)
             if checkpoint and origin.checkpoint:
                 load_weights(model, checkpoint["state_dict"], origin.checkpoint)
@@ -191,8 +195,8 @@ class Launch(LaunchState):
             self.say(f"Stopped at step {steps:,}. {how if self.trainer.saves else 'Not saved.'}")
         else:
             self.folder.update_record(status="finished", step=steps)
-            score = f" Best mean return: {best[1]:.1f}, at step {best[0]:,}." if best else ""
-            self.say(f"Finished at step {steps:,}.{score} Results are in {self.folder.path}")
+            score = best and f" Best {self.trainer.monitor.shown(best[1])}, at step {best[0]:,}."
+            self.say(f"Finished at step {steps:,}.{score or ''} Results are in {self.folder.path}")
         return None
 
     def undo(self) -> None:

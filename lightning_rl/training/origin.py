@@ -18,13 +18,14 @@ from lightning_rl.settings.learning import (
 )
 from lightning_rl.settings.values import Settings
 from lightning_rl.training.cluster import slurm_job, slurm_restarts
+from lightning_rl.training.monitor import Monitor
 
 TASK = ("env", "env_kwargs", "wrappers", "max_episode_steps", "action_repeat", "atari")
 _FIXED_MODEL = (
     *("net_arch", "convolutions", "activation", "weight_init", "dueling", "log_std_init"),
     *("squash", "state_dependent_std", "lstm_hidden_size", "n_lstm_layers", "shared_lstm"),
     *("actor_network", "critic_network", "n_critics", "share_encoder"),
-    *("n_quantiles", "n_bins", "noisy"),
+    *("n_quantiles", "n_bins", "noisy", "use_sde"),
 )
 _FIXED_DATA = ("num_envs", "frame_stack", "pixels", "critic_only", "actor_only", *NORMALIZATIONS)
 _FIXED = {
@@ -150,7 +151,12 @@ class Resume:
 def _scoring(settings: Settings) -> list[Any]:
     """All that must be equal for two scores to be comparable."""
     task = [learning_settings(settings)[f"data.{key}"] for key in TASK]
-    return [task, scoring_settings(settings), bool(settings["data"]["eval_episodes"])]
+    monitor = Monitor.from_setting(settings["trainer"].get("monitor"))
+    metric = monitor.metric or "eval/mean_reward"
+    scenarios = settings["data"].get("eval_scenarios") or {}
+    scenario = [kwargs for name, kwargs in scenarios.items() if metric.startswith(f"eval/{name}/")]
+    evaluates = bool(settings["data"]["eval_episodes"])
+    return [task, scoring_settings(settings), evaluates, metric, monitor.mode, scenario]
 
 
 def _kind(optimizer: Any) -> Any:

@@ -76,9 +76,14 @@ class StepBar(ProgressBar):
     def _show_returns(self) -> None:
         self._episodes = self._journal.episodes
         scores = self._journal.launch.model.scores
-        figures = {
-            "return": self._journal.mean_reward,
-            "eval": None if scores is None else scores.mean_reward,
-        }
-        shown = [f"{name} {value:.1f}" for name, value in figures.items() if value is not None]
+        figures = {"return": self._journal.mean_reward, "success": self._journal.success_rate}
+        if scores is not None:
+            figures |= {"eval": scores.mean_reward}
+            figures |= {"eval success": scores.summary().get("success_rate")}
+            figures |= {f"eval {key}": value for key, value in scores.info.items()}
+        shown = [
+            f"{name} {value:{'.1f' if name in ('return', 'eval') else '.3g'}}"
+            for name, value in figures.items()
+            if value is not None
+        ]
         self._bar.set_postfix_str(", ".join(shown), refresh=False)

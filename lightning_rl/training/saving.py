@@ -70,6 +70,7 @@ class Saver:
         own = {
             "learner": self.wiring.state_dict(folder_beside(path)),
             "collector": self._last_episodes or model.collector.state_dict(),
+            "attributes": self.launch.data.assignments(),
             "streams": stream_states(model.device),
         }
         return {
@@ -88,6 +89,8 @@ class Saver:
             self.launch.say("Warning: model.learning_rate has decayed to 0. Give a new one.")
         saved, rank = resume.progress["ranks"], trainer.global_rank
         own = saved[rank % len(saved)]
+        dropped = resume.changes.get("data.curriculum", (None,))[0] or ()
+        self.launch.data.assign_again(own.get("attributes", {}), dropped)
         changed = [key for key in resume.changes if key.removeprefix("data.") in TASK]
         reason: str | None
         if len(saved) != trainer.world_size:

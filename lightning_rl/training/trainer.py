@@ -34,6 +34,7 @@ from lightning_rl.training.cluster import Requeuing, slurm_job
 from lightning_rl.training.hardware import using_threads
 from lightning_rl.training.journal import Journal
 from lightning_rl.training.launch import Launch
+from lightning_rl.training.monitor import Monitor
 from lightning_rl.training.places import is_inside
 from lightning_rl.training.progress import StepBar
 from lightning_rl.training.quiet import quiet_lightning
@@ -52,6 +53,8 @@ class Trainer(TrainerBase):
         val_check_interval: Steps between evaluations, rounded to whole rollouts. This is an epoch.
         checkpoint_interval: Steps between saves of `last.ckpt`. By default `val_check_interval`.
         log_every_n_steps: Steps between logged points.
+        monitor: What chooses `best.ckpt`: a tag, or `{metric: eval/cost, mode: min}`. By default
+            the highest `eval/mean_reward`.
         stop_reward: End once the mean of the last 100 training episodes reaches this.
         max_episodes: End after this many training episodes.
         max_time: Stop this launch, resumably, after `DD:HH:MM:SS`, a number of seconds, or
@@ -88,6 +91,7 @@ class Trainer(TrainerBase):
         val_check_interval: int = 10_000,
         checkpoint_interval: int | None = None,
         log_every_n_steps: int = 1_000,
+        monitor: str | dict[str, str] | None = None,
         stop_reward: float | None = None,
         max_episodes: int | None = None,
         max_time: float | str | dict[str, Any] | timedelta | None = None,
@@ -127,6 +131,7 @@ class Trainer(TrainerBase):
         self.run_dir = None if run_dir is None else local_folder("run_dir", run_dir)
         self.run_name = None
         self.saves = checks.flag("trainer.enable_checkpointing", enable_checkpointing)
+        self.monitor = Monitor.from_setting(monitor)
         self.logs_to_run_dir = logger is True or logger is None
         self.detects_anomalies = detect_anomaly
         self.as_written, self.assigned, self.confined = {}, {}, []
@@ -350,7 +355,8 @@ class Trainer(TrainerBase):
                 assert isinstance(model, Evaluator)
                 cleanup.callback(data.close)
                 cleanup.enter_context(using_threads(self.threads or 1))
-                model.policy.spec.require_fit(data.open_evaluation().spec())
+                for scenario in (None, *data.scenarios):
+                    model.policy.spec.require_fit(data.open_evaluation(scenario).spec())
                 self.loggers = [] if self.logs_to_run_dir else self.loggers
                 return super()._run(model)
             self.fit_loop._combined_loader = None  # a second fit makes a new stream

@@ -85,6 +85,18 @@ def _model_rules(model: Algorithm) -> list[Rule]:
             getattr(model, "critic_outputs", 1) > 1 or getattr(model, "n_quantiles", 1) > 1,
             f"{type(model).__name__} learns a distribution, with a loss of its own",
         ),
+        ("sde_sample_freq", model.sde_noise is None, "model.use_sde is off"),
+        (
+            "log_std_init",
+            model.sde_noise is None and model.policy.design.actor == "squashed",
+            "model.use_sde is off",
+        ),
+        (
+            "use_sde",
+            model.sde_noise and model.sde_noise.period == -1 and model.steps_per_rollout == 1,
+            "its noise is drawn anew for each step. Set model.sde_sample_freq, such as 16",
+        ),
+        ("max_noise_steps", model.sde_noise, "model.use_sde holds the noise instead"),
         ("normalize_advantage", batch_size == 1, "a minibatch holds one step"),
         (
             "clip_range clip_range_vf target_kl",
@@ -117,7 +129,7 @@ def _data_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
             "the observations hold no image. Vectors take data.normalize_obs",
         ),
         (
-            "eval_env eval_env_kwargs eval_seed eval_deterministic eval_max_steps",
+            "eval_env eval_env_kwargs eval_scenarios eval_seed eval_deterministic eval_max_steps",
             data.eval_envs is None,
             "evaluation is off",
         ),

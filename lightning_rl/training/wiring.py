@@ -14,7 +14,7 @@ from lightning_rl.algorithms.on_policy import OnPolicyAlgorithm
 from lightning_rl.clock import Clock
 from lightning_rl.data.collector import Collector
 from lightning_rl.data.evaluation import stream_seed
-from lightning_rl.data.exploration import ActionNoise, HeldNoise
+from lightning_rl.data.exploration import ActionNoise, HeldNoise, PeriodicNoise
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.data.replay import ReplayFiles
 from lightning_rl.data.rewards import RewardScaler
@@ -74,9 +74,11 @@ class Wiring:
         )
         model.collector.checks_actions = on_gpu
         model.collector.acts_ahead = on_gpu and isinstance(model, OffPolicyAlgorithm)
-        data.stream = TransitionStream(model.collector, model.steps_per_rollout, epoch_steps)
+        data.stream = TransitionStream(
+            model.collector, model.steps_per_rollout, epoch_steps, data.curriculum
+        )
         schedules = [module for module in model.modules() if isinstance(module, Schedule)]
-        for schedule in schedules:
+        for schedule in (*schedules, *data.curriculum.schedules.values()):
             schedule.horizon = horizon
         rates = {role: model.rate(role) for role in ("actor", "critic")}
         steps = _gradient_steps(model, ranks.count, scaler)
@@ -85,7 +87,7 @@ class Wiring:
             setattr(module, name, None)
         self._replay_files = None
         if isinstance(model, OffPolicyAlgorithm):
-            model.start_replay(data.envs.spec(), data.envs.count, has_tensors)
+            model.start_replay(data.envs)
             self._replay_files = ReplayFiles(model.replay, ranks.rank)
         model.connect()
 
@@ -142,7 +144,9 @@ class Wiring:
         return {
             f"{path}.{name}": (module, name)
             for path, module in self.model.named_modules()
-            if isinstance(module, Algorithm | RewardScaler | ActionNoise | HeldNoise)
+            if isinstance(
+                module, Algorithm | RewardScaler | ActionNoise | HeldNoise | PeriodicNoise
+            )
             for name in module.carried
         }
 

@@ -27,7 +27,7 @@ def check(model, env, data=None, processes=1):
     built(model, env, data)
     module = EnvDataModule(env, eval_episodes=0, **(data or {}))
     module.open(0)
-    check_feasible(model, module.envs, processes)
+    check_feasible(model, module.envs.obs, False, processes)
 
 
 @pytest.mark.parametrize(

@@ -262,6 +262,33 @@ def test_actor_and_critic_can_see_different_keys(name):
         assert len(torch.export.load("policy.pt2").graph_signature.user_inputs) == 2
 
 
+@pytest.mark.parametrize("name", ["SAC", "TD3", "PPO", "RecurrentPPO"])
+def test_no_gradient_carries_a_critic_only_value_into_the_actors_encoder(name):
+    class Hidden(Noise):
+        def observe(self):
+            return {**super().observe(), "secret": np.full(3, self.secret, np.float32)}
+
+    def trained(secret):
+        """The critic's loss is the only one, so whatever reaches the actor came through it."""
+        Hidden.secret = secret
+        model = small(name, encoder=Weighing)
+        model.actor_loss = lambda batch, *_: 0 * next(model.policy.encoder.parameters()).sum()
+        model.fixed_alpha = 0.1
+        train(model, functools.partial(Hidden, TWO_PARTS), 32, {"critic_only": ["secret"]})
+        return [next(one.parameters()) for one in (model.policy.encoder, model.critic_encoder)]
+
+    class Weighing(nn.Module):
+        def __init__(self, observation_space):
+            super().__init__()
+            self.layer = nn.Linear(spaces.flatdim(observation_space), 4)
+
+        def forward(self, obs):
+            return self.layer(torch.cat(list(obs.values()), 1))
+
+    (actor, critic), (other_actor, other_critic) = trained(0.1), trained(0.9)
+    assert torch.equal(actor, other_actor) and not torch.equal(critic, other_critic)
+
+
 @pytest.mark.parametrize(
     ("settings", "data", "message"),
     [

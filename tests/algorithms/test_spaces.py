@@ -110,7 +110,12 @@ def test_a_mask_with_no_legal_action_is_named():
     ("name", "observations", "actions", "message"),
     [
         ("PPO", spaces.Dict(mission=spaces.Text(5)), None, "Text at 'mission'"),
-        ("PPO", None, spaces.Tuple([CHOICES[0]]), "Tuple action space is not supported"),
+        (
+            "PPO",
+            None,
+            spaces.Tuple([CHOICES[0], spaces.Text(5)]),
+            "Text action space is not supported",
+        ),
         ("PPO", spaces.Box(0, 255, (40, 40, 40), np.uint8), None, r"\(40, 40, 40\), which could"),
         ("SAC", None, CHOICES[0], "SAC needs continuous .* Use DQN, PPO or A2C"),
         ("DQN", None, BOXES[0], "DQN needs Discrete actions"),

@@ -13,7 +13,7 @@ from lightning.pytorch import Callback
 from lightning_rl import SAC, InputError, Quadrotor, RunError, evaluate, export, load_policy
 from lightning_rl.runs.checkpoint import read_checkpoint
 from tests.parts import SignalAt
-from tests.runs import ALL, GREEDY, SMALL, assert_same_run, cli, scalars, small, table, train
+from tests.runs import ALL, GREEDY, SMALL, assert_same_run, built, cli, scalars, small, table, train
 from tests.tensor_toys import Choices, IsaacLike, Ticks
 
 TWO = {"num_envs": 2}
@@ -40,7 +40,10 @@ def test_each_convention_gives_the_true_transitions_and_episodes(options, capsys
     _, found = stored(Ticks, 24, env_kwargs=options, log_info=["age"])
     assert (found.next_obs == found.obs + 1).all() and not found.terminated.any()
     assert set(found.next_obs[found.truncated, 0]) == {2, 3} and found.obs.max() == 2
-    assert {line.partition(",")[2] for line in table("run/episodes.csv")[1:]} == {"2.0,2", "3.0,3"}
+    assert {line.partition(",")[2] for line in table("run/episodes.csv")[1:]} == {
+        "2.0,2,0.0",
+        "3.0,3,1.0",
+    }
     logged = scalars("run")
     assert logged["info/age"][0][1] == pytest.approx(found.next_obs.mean())
     episodes = found.next_obs[found.truncated, 0]
@@ -223,3 +226,53 @@ def test_gymnasiums_jax_cartpole_trains_through_jax_to_torch():
     data["wrappers"] = ["gymnasium.wrappers.vector.JaxToTorch"]
     train(model, "gymnasium:make_vec", 20_000, data, val_check_interval=20_000)
     assert model.defers_reads and model.scores.mean_reward > 100  # at random it is about 20
+
+
+class Spoiled(Choices):
+    """After one step, the first environment gives `mask`."""
+
+    def __init__(self, num_envs, mask, mode=AutoresetMode.SAME_STEP):
+        super().__init__(num_envs, mode=mode)
+        self.mask = mask
+
+    def step(self, actions):
+        return Ticks.step(self, actions)
+
+    def info(self):
+        mask = super().info()["action_mask"].float()
+        if self.count == 1:
+            mask[0] = torch.tensor(self.mask)
+        return {"action_mask": mask}
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.SAME_STEP, AutoresetMode.DISABLED])
+@pytest.mark.parametrize("mask", [[0.0, 0, 0], [0, -torch.inf, 0], [1, torch.nan, 0]])
+def test_a_mask_that_is_empty_or_meant_for_logits_is_reported(mask, mode):
+    with pytest.raises(RunError, match=r"Environment 0 .* allows no action"):
+        train(small("PPO"), lambda: Spoiled(2, mask, mode), 32)
+
+
+def test_evaluation_refuses_an_observation_that_is_not_finite():
+    policy = built(small("PPO"), Ticks, TWO).policy
+    spoil = put(0, torch.full((8, 1), torch.nan))
+    with pytest.raises(RunError, match="nan in the observation"):
+        evaluate(policy, lambda: Ticks(8, spoil=spoil), 8)
+
+
+def test_a_vector_that_declares_no_autoreset_mode_is_told_once_how_it_is_taken(capsys):
+    def undeclared():
+        env = Ticks(2, final=None)
+        env.metadata = {}
+        return env
+
+    train(small("A2C"), undeclared, 20)
+    assert capsys.readouterr().err.count("declares no autoreset mode") == 1
+
+
+def test_an_error_in_the_first_step_is_not_hidden_by_the_try_with_numpy_actions():
+    class Misspelt(Ticks):
+        def step(self, actions):
+            return actions.clamp(-1, 1) * self.strenght
+
+    with pytest.raises(AttributeError, match="strenght"):
+        train(small("A2C"), Misspelt, 20, TWO)

@@ -67,6 +67,8 @@ def test_a_variant_can_hold_one_set_for_each_environment():
         ("seed_variance", 10),
         ("dqn_variants", 21),
         ("single_runs", 9),
+        ("newer_algorithms", 21),
+        ("arm", 9),
     ],
 )
 def test_each_bundled_study_passes_its_checks(name, cells, capsys):
@@ -240,3 +242,15 @@ def test_a_bad_search_key_is_named_before_any_trial(capsys):
 def test_a_cell_with_a_tensor_environment_passes_its_checks():
     (cell,) = plan_study({"base": "sac_quadrotor.yaml", "seeds": [0]}, Path("s.yaml"))
     assert Checker().check(cell)["data"]["num_envs"] == 64
+
+
+def test_a_search_can_minimize_another_metric(in_process, capsys):
+    fixed = {**BRIEF, "data": {"env": f"{TOYS}:Levels", "log_info": ["level"], "eval_episodes": 1}}
+    config = {"set": fixed, "trials": 4, "metric": "eval/level", "mode": "min"}
+    config["search"] = {"data.env_kwargs.level": {"low": 1.0, "high": 2.0}}
+    found = tune(config, "out")
+    levels = [trial.params["data.env_kwargs.level"] for trial in found.trials]
+    assert found.best_value == pytest.approx(min(levels))
+    assert read_config(Path("out/best.yaml"))["trainer"]["monitor"]["mode"] == "min"
+    assert cli("tune", *written(**{**config, "metric": "eval/levl"}), "other") == 2
+    assert "Did you mean eval/level" in capsys.readouterr().err

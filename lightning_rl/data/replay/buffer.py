@@ -1,12 +1,11 @@
 """The replay buffer, which joins a storage, a sampler and transforms."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor
 
 from lightning_rl.data.replay.records import Sample, StoredSteps
@@ -24,7 +23,7 @@ from lightning_rl.data.replay.transforms import (
     step_values,
 )
 from lightning_rl.data.rollout import Experience, Rollout
-from lightning_rl.envs.spaces import MASK
+from lightning_rl.envs.spaces import MASK, nest
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.transfers import Array, is_host, upload
 
@@ -132,16 +131,17 @@ class Replay:
         slots = storage.array(chosen)
         if self.return_steps == 1 and not self.transforms:
             reward, discount = one_step_returns(storage, slots, self.gamma)
-            last, replaced = slots, {}
+            last, window = slots, None
         else:
             window = n_step_window(storage, slots, self.return_steps)
             for transform in self.transforms:
                 window = transform(window, rng)
             reward, discount, last = n_step_sum(storage, window, self.gamma)
-            replaced = window.replaced
         obs, next_obs = observations(storage, slots), next_observations(storage, last)
+        if window is not None and window.replaced:
+            obs, next_obs = window.rewritten(obs), window.rewritten(next_obs)
         action = step_values(storage, "action", slots)
-        sample = Sample(obs | replaced, action, reward, discount, next_obs | replaced, None, chosen)
+        sample = Sample(obs, action, reward, discount, next_obs, None, chosen)
         return sample if storage.device == self.device else sample.to(self.device)
 
     def _steps(self) -> range | np.ndarray:
@@ -165,12 +165,12 @@ class Replay:
         )
         truncated = episode_ended(storage, slots).numpy(force=True) & ~terminated
         return StoredSteps(
-            _nested(self._space, iter(obs.values())),
+            nest(self._space, iter(obs.values())),
             self._to_env(action)[part],
             reward[part],
             terminated[part],
             truncated[part],
-            _nested(self._space, iter(next_obs.values())),
+            nest(self._space, iter(next_obs.values())),
             obs.get(MASK),
         )
 
@@ -179,11 +179,3 @@ def _storage_device(learner: torch.device, size: int) -> torch.device:
     if learner.type == "cuda" and size <= _GPU_SHARE * torch.cuda.mem_get_info(learner)[0]:
         return learner
     return torch.device("cpu")
-
-
-def _nested(space: spaces.Space[Any], leaves: Iterator[np.ndarray]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _nested(part, leaves) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_nested(part, leaves) for part in space.spaces)
-    return next(leaves)

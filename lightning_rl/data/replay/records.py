@@ -52,12 +52,23 @@ class Window(NamedTuple):
         terminated: `[batch, return_steps]`.
         replaced: Leaves, `[batch, ...]`, that take the place of the stored ones in both the
             observation and the next observation, such as a new goal.
+        replaced_rows: `[batch]`, true where they do. None stands for every row.
     """
 
     slots: Tensor
     reward: Tensor
     terminated: Tensor
     replaced: dict[str, Tensor]
+    replaced_rows: Tensor | None = None
+
+    def rewritten(self, obs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Stored `[batch, ...]` observations, with the leaves that are replaced."""
+        if (rows := self.replaced_rows) is None:
+            return obs | self.replaced
+        return obs | {
+            name: torch.where(rows.view(-1, *[1] * (x.ndim - 1)), x.to(obs[name]), obs[name])
+            for name, x in self.replaced.items()
+        }
 
 
 class StoredSteps(NamedTuple):

@@ -85,7 +85,7 @@ def n_step_window(storage: Storage, slots: Array, steps: int) -> Window:
 
 def n_step_sum(storage: Storage, window: Window, gamma: float) -> tuple[Tensor, Tensor, Tensor]:
     """Each window's discounted reward, the discount of what follows, and its last step's slot."""
-    slots, reward, terminated, _ = window
+    slots, reward, terminated, *_ = window
     newest = _tensor(storage.array(slots) // storage.envs == storage.array(storage.newest))
     last = episode_ended(storage, slots) | newest
     # In double precision, the order in which a device adds does not show in the result.

@@ -1,0 +1,11 @@
+# What hindsight replay and a privileged critic each add on the example arm. A run takes a minute
+# or two.
+base: sac_arm.yaml
+seeds: [0, 1, 2]
+set: {trainer.threads: 1}
+variants:
+  The preset: {}
+  Without hindsight:
+    set: {model.hindsight: false}
+  Critic without the dynamics:
+    set: {data.actor_only: [dynamics]}
