@@ -96,7 +96,7 @@ def keep(output: Path) -> None:
         if record["status"] != "finished" or folder in {run.folder for run in runs}:
             continue
         settings = read_config(path / CONFIG)
-        checkpoints = (BEST, LAST) if output.name in SCORED_STUDIES else ()
+        checkpoints = (BEST, LAST) if output.name in (*SCORED_STUDIES, "arm") else ()
         scores = {name: _validate(path / name, settings["data"]["env"]) for name in checkpoints}
         facts = {key: record[key] for key in ("format", "versions", "device", "status", "step")}
         found = read_columns(path / EVALUATIONS)

@@ -2,10 +2,10 @@
 seeds: [0, 1, 2]
 set: {trainer.threads: 1}
 base:
-  - tqc_pendulum.yaml
-  - crossq_pendulum.yaml
-  - pqn_cartpole.yaml
-  - qrdqn_cartpole.yaml
+  - sac_mountaincar.yaml
   - ppo_quadrotor.yaml
   - sac_quadrotor.yaml
-  - sac_mountaincar.yaml
+  - pqn_cartpole.yaml
+  - qrdqn_cartpole.yaml
+  - tqc_pendulum.yaml
+  - crossq_pendulum.yaml
