@@ -14,7 +14,10 @@ from lightning_rl.settings import layers
 from lightning_rl.settings.config_file import names_path, parse_yaml
 from lightning_rl.settings.presets import find_config
 
-_TEXT_OPTIONS = ("config", "output", "ray", "group_by", "metric", "x")
+_TEXT_OPTIONS = (
+    *("config", "output", "ray", "policy"),
+    *("group_by", "metric", "x", "baseline", "rename", "normalize"),
+)
 
 
 @dataclass
@@ -74,7 +77,9 @@ def parse_flags(
             raise InputError(f"--{name}: needs a value.")
         else:
             value = _value(name, text)
-        if name in defaults:
+        if isinstance(defaults.get(name), tuple):  # it may be given several times
+            flags.options[name] += (value,)
+        elif name in defaults:
             flags.options[name] = value
         elif name == "config":
             flags.configs.append(text)

@@ -3,6 +3,8 @@
 Score a checkpoint, on other episodes than those that chose best.ckpt.
 
   --ckpt_path PATH        A checkpoint, or a run folder for its best.ckpt
+  --policy NAME           Score a baseline instead, such as rule.py:act, in the environment that
+                          --config or the --data flags give
   --data.eval_episodes N  How many episodes (as in the run, usually 10)
   --data.env ENV          Another environment; likewise any other --data.KEY
   --output FILE           Also write the scores, with each episode's return, as JSON
@@ -18,13 +20,14 @@ from lightning_rl.errors import InputError
 from lightning_rl.runs.atomic import write_text
 from lightning_rl.runs.run_folder import local_folder
 from lightning_rl.settings import layers, names
+from lightning_rl.settings.learning import learning_settings
 
 SETTINGS = ("config", "seed_everything", "ckpt_path", "trust_checkpoint", *layers.GROUPS)
 
 
 def run(words: list[str]) -> None:
     """The `validate` command."""
-    flags = parse_flags(words, {"output": None}, SETTINGS)
+    flags = parse_flags(words, {"output": None, "policy": None}, SETTINGS)
     assignments, output = flags.assignments(), flags.options["output"]
     if output and local_folder("--output", output).suffix != ".json":
         raise InputError(f"--output: the scores are JSON, so name a .json file, not {output}.")
@@ -32,9 +35,10 @@ def run(words: list[str]) -> None:
     with layers.blamed_on(assignments):
         names.refuse_typos({**layers.merge(assignments), "model": {"class_path": None}})
 
-    from lightning_rl.training.command_line import load_for_evaluation
+    from lightning_rl.training.command_line import load_baseline, load_for_evaluation
 
-    cli = load_for_evaluation(assignments)
+    rule = flags.options["policy"]
+    cli = load_baseline(rule, assignments) if rule else load_for_evaluation(assignments)
     with layers.blamed_on(assignments):
         cli.trainer.validate(cli.model, cli.datamodule)
     scores = cli.model.scores
@@ -46,6 +50,7 @@ def run(words: list[str]) -> None:
         print(f"eval/{name:{max(14, *map(len, figures))}}{_shown(value):>12}")
     if output:
         listed = {
+            "environment": learning_settings({"data": cli.datamodule.arguments()})["data.env"],
             "episodes": len(scores.rewards),
             "rewards": scores.rewards,
             "lengths": scores.lengths,

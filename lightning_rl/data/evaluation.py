@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lightning_rl import checks
+from lightning_rl.data.rule import Chooser, Rule
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError, RunError, notice
@@ -112,7 +113,7 @@ def cut_notice(scores: Scores, cap: int, setting: str) -> str:
 
 
 def play_episodes(
-    policy: Policy,
+    policy: Policy | Rule,
     envs: Environments,
     episodes: range,
     seed: int,
@@ -125,9 +126,7 @@ def play_episodes(
     So quick episodes cannot crowd out slow ones. `on_step` is given the number of finished
     episodes before each step, and ends the evaluation, with no result, by returning true.
     """
-    scores = Scores()
-    player, to_env = Player(policy), policy.actions.to_env
-    envs.use_observed_mask(policy.spec.mask_in_obs)
+    scores, choose = Scores(), _chooser(policy, envs)
     for wave in episodes[:: envs.count]:
         rng = None if deterministic else np.random.default_rng(seed + wave)
         size = min(envs.count, episodes.stop - wave)
@@ -140,7 +139,7 @@ def play_episodes(
         for length in range(1, cap + 1):
             if on_step is not None and on_step(len(scores.rewards) + size - int(playing.sum())):
                 return None
-            step = envs.step(to_env(player.act(obs, start, rng)), length, screened=True)
+            step = envs.step(choose(obs, start, rng), length, screened=True)
             obs, start = step.obs, step.done
             np.add(returns, download(step.reward), returns, where=playing)
             lengths += playing
@@ -167,6 +166,14 @@ def play_episodes(
     return scores
 
 
+def _chooser(policy: Policy | Rule, envs: Environments) -> Chooser:
+    envs.use_observed_mask(isinstance(policy, Rule) or policy.spec.mask_in_obs)
+    if isinstance(policy, Rule):
+        return policy.chooser(envs)
+    player, to_env = Player(policy), policy.actions.to_env
+    return lambda obs, start, rng: to_env(player.act(obs, start, rng))
+
+
 def config_for(
     policy: Policy,
     env: Any,
@@ -189,7 +196,7 @@ def config_for(
 
 
 def evaluate(
-    policy: Policy,
+    policy: Any,
     env: Any,
     episodes: int = 10,
     *,
@@ -203,7 +210,8 @@ def evaluate(
     """Score a policy. The episodes are not those that chose `best.ckpt`.
 
     Args:
-        policy: From `load_policy`, or a model's `policy`.
+        policy: From `load_policy`, or a model's `policy`. As a baseline, also a function from one
+            observation to one action, or an object with the `predict` of Stable-Baselines3.
         env: Any form of `data.env`. The policy's Atari pipeline, pixels, action repeat and frame
             stacking are applied to it. An instance is stacked at most.
         episodes: How many to play.
@@ -215,7 +223,10 @@ def evaluate(
         log_info: Keys of `info` whose means go into `Scores.info`.
     """
     episodes = checks.count("episodes", episodes)
-    config = config_for(policy, env, env_kwargs, wrappers)
+    if isinstance(policy, Policy):
+        config = config_for(policy, env, env_kwargs, wrappers)
+    else:
+        policy, config = Rule(policy), EnvConfig.from_settings(env, env_kwargs, wrappers)
     cap = episode_cap(config, checks.optional_count("max_steps", max_steps))
     first_seed = stream_seed("validation", checks.count("seed", seed, 0))
     count = min(episodes, SIDE_BY_SIDE) if config.is_simulator else 1
@@ -223,7 +234,8 @@ def evaluate(
     keys = [log_info] if isinstance(log_info, str) else log_info
     envs = Environments(config, count, log_info=keys, single_episode=True)
     try:
-        policy.spec.require_fit(envs.spec(), "env")
+        if isinstance(policy, Policy):
+            policy.spec.require_fit(envs.spec(), "env")
         scores = play_episodes(policy, envs, range(episodes), first_seed, deterministic, cap)
     finally:
         envs.close()

@@ -10,6 +10,7 @@ import torch
 from lightning.pytorch import LightningModule
 
 from lightning_rl.data.evaluation import Scores, cut_notice, play_episodes, stream_seed
+from lightning_rl.data.rule import Rule
 from lightning_rl.errors import notice
 from lightning_rl.learner.host import host_of
 from lightning_rl.policy.policy import Policy
@@ -20,6 +21,7 @@ class Evaluator(LightningModule):
 
     Attributes:
         scores: The latest evaluation, or None if a signal cut it short.
+        baseline: A rule that is scored in place of a policy.
         scenario_scores: Those of each of `data.eval_scenarios`.
     """
 
@@ -30,6 +32,7 @@ class Evaluator(LightningModule):
         if policy is not None:
             self.policy = policy
         self.scores: Scores | None = None
+        self.baseline: Rule | None = None
         self.scenario_scores: dict[str, Scores] = {}
         self._said_cut = False
 
@@ -77,9 +80,9 @@ class Evaluator(LightningModule):
             torch.autocast(self.device.type, enabled=False),
             data.evaluating(afterwards, scenario) as envs,
         ):
-            greedy = data.eval_deterministic
+            acting, greedy = self.baseline or self.policy, data.eval_deterministic
             mine = play_episodes(
-                self.policy, envs, share, seed, greedy, data.eval_cap, host.on_evaluation_step
+                acting, envs, share, seed, greedy, data.eval_cap, host.on_evaluation_step
             )
         whole = [share for share in host.ranks.gather(mine) if share is not None]
         if len(whole) < ranks:

@@ -70,6 +70,13 @@ class Spreadsheet:
                 )
         return readings[0]
 
+    def texts(self, name: str) -> list[str]:
+        """The cells of one more column, for the rows that `numbers` gives."""
+        if name not in self._header:
+            raise InputError(f"{self._path} needs a column named {name}.")
+        place, lines = self._header.index(name), dict(self._lines(self._header_line + 1))
+        return ["".join(lines[number][place : place + 1]) for number, _ in self._rows()]
+
     def _read(self, decimal: str, thousands: str) -> np.ndarray:
         whole = rf"(\d+|[1-9]\d?\d?([{thousands}{_GROUP_MARKS}]\d\d\d)+)"
         pattern = re.compile(

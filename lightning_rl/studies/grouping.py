@@ -1,8 +1,9 @@
 """Finding runs, and grouping those that differ only in their seed."""
 
 import os
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from lightning_rl.studies.defaults import fill_missing
 from lightning_rl.studies.plan import shown
 
 _SEED = "seed_everything"
+_TRIAL = re.compile(r"trial_\d+")
 
 
 @dataclass
@@ -48,6 +50,11 @@ class Group:
     env: str
     label: str
     runs: list[Run]
+
+    @property
+    def counted(self) -> list[Run]:
+        """The runs behind its final score: the finished ones, unless it has none."""
+        return [run for run in self.runs if run.finished] or self.runs
 
 
 def find_runs(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
@@ -101,7 +108,8 @@ def group_runs(runs: list[Run], group_by: str | None) -> list[Group]:
     families: dict[tuple[str, str], list[list[Run]]] = defaultdict(list)
     for alike in members.values():
         for name, group in ({"": alike} if group_by else _by_name(alike)).items():
-            families[group[0].env, name].append(group)
+            # A search's trials are one family, so that their labels show the settings they tried.
+            families[group[0].env, "trial" if _TRIAL.fullmatch(name) else name].append(group)
     groups = []
     for (env, name), family in families.items():
         firsts = [group[0].settings for group in family]
@@ -110,8 +118,29 @@ def group_runs(runs: list[Run], group_by: str | None) -> list[Group]:
             parts = [
                 f"{key.rpartition('.')[2]}={shown(group[0].settings.get(key))}" for key in keys
             ]
-            groups.append(Group(env, ", ".join(filter(None, [name, *parts])), group))
+            title = group[0].variant if name == "trial" else name
+            groups.append(Group(env, ", ".join(filter(None, [title, *parts])), group))
     return groups
+
+
+def rename_groups(groups: list[Group], given: Mapping[str, str] | Sequence[str]) -> None:
+    """Give groups other labels, from a mapping or from texts such as `old=new`."""
+    labels = sorted({group.label for group in groups}, key=len, reverse=True)
+    names = dict(given) if isinstance(given, Mapping) else {}
+    for text in [] if isinstance(given, Mapping) else [given] if isinstance(given, str) else given:
+        # A label may hold an equals sign itself.
+        old = next((x for x in labels if text.startswith(f"{x}=")), text.rpartition("=")[0] or text)
+        names[old] = text[len(old) + 1 :]
+    for old, new in names.items():
+        if old not in labels or not new:
+            raise InputError(
+                f"--rename: expected OLD=NEW for one of {'; '.join(sorted(labels))}, got {old!r}."
+            )
+    for group in groups:
+        group.label = str(names.get(group.label, group.label))
+    for (env, label), count in Counter((group.env, group.label) for group in groups).items():
+        if count > 1 and label in names.values():
+            raise InputError(f"--rename: two groups on {env} would both be named {label}.")
 
 
 def _mean_at_each_step(steps: np.ndarray, returns: np.ndarray) -> np.ndarray:

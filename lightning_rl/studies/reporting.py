@@ -1,27 +1,33 @@
 """From run folders to a figure and a table."""
 
-import csv
-import io
 import math
 import os
-import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError, notice, require
 from lightning_rl.progress import progress_bar
 from lightning_rl.runs import tables
-from lightning_rl.runs.atomic import atomic_write, write_text
-from lightning_rl.runs.run_folder import local_folder
-from lightning_rl.studies.grouping import Group, find_runs, group_runs, read_run
+from lightning_rl.runs.atomic import write_text
+from lightning_rl.runs.run_folder import local_folder, readable_name
+from lightning_rl.studies.baselines import Baseline, read_baselines
+from lightning_rl.studies.grouping import Group, Run, find_runs, group_runs, read_run, rename_groups
+from lightning_rl.studies.summaries import (
+    Table,
+    escaped,
+    markdown_estimates,
+    markdown_table,
+    write_csv,
+)
 
 PathLike = str | os.PathLike[str]
-Table = list[dict[str, Any]]
 _TRAIN_WINDOW = 20
 _RETURNS = {"eval": "eval/mean_reward", "train": "rollout/ep_rew_mean"}
-_FIGURES = ("final_mean", "final_iqm", "final_low", "final_high", "best_mean")
 
 
 def report(
@@ -33,117 +39,154 @@ def report(
     smooth: int | None = None,
     show: bool = False,
     mode: str = "max",
+    baseline: Mapping[str, PathLike] | Sequence[str] = (),
+    rename: Mapping[str, str] | Sequence[str] = (),
+    aggregate: bool = False,
+    normalize: PathLike | None = None,
 ) -> tuple[Any, Table]:
-    """Draw learning curves with intervals over seeds, and tabulate final returns.
+    """Draw learning curves with intervals over seeds, and tabulate final scores.
 
     Args:
         paths: Run folders, or folders that hold them.
-        output: Where to write `curves.png`, `.pdf` and `.csv`, and `summary.csv` and `.md`.
+        output: Where to write `curves.png`, `.pdf` and `.csv`, `summary.csv` and `.md`, and
+            `runs.csv`.
         metric: `eval` or `train` for their returns, any `eval/` tag, or a `rollout/` tag.
         x: `steps` or `seconds`.
         group_by: One learning or scoring setting to group by, instead of all.
         smooth: Points in a trailing mean. By default 1 for `eval` and 20 for `train`.
         show: Open the figure in a window.
         mode: `max` or `min`: which values of the metric are the best.
+        baseline: Names with files from `validate --output`, to draw as level lines.
+        rename: Groups' labels with the names to show instead.
+        aggregate: Also write `aggregate.csv`, `aggregate.pdf` and `profiles.pdf`, which compare
+            the groups across environments.
+        normalize: For `aggregate`, a CSV file with the columns `env`, `low` and `high`.
 
     Returns:
         The Matplotlib figure, and the table with one dict for each group.
     """
     require("scipy", "report", "report")
-    figures = require("matplotlib.figure", "report", "report")
-    from lightning_rl.studies.figures import draw_curves
-    from lightning_rl.studies.statistics import group_curve, summary_row
+    matplotlib = require("matplotlib.figure", "report", "report")
+    from lightning_rl.studies import figures
+    from lightning_rl.studies.statistics import group_curve, run_rows, summary_row
 
     tag, mode = _tag(metric), checks.choice("--mode", mode, ("max", "min"))
     metric, name = "eval" if tag.startswith("eval/") else "train", quantity(tag)
     x = checks.choice("--x", x, ("steps", "seconds"))
     window = checks.optional_count("--smooth", smooth) or (1 if metric == "eval" else _TRAIN_WINDOW)
-    folders = find_runs([paths] if isinstance(paths, str | os.PathLike) else paths)
-    runs = []
-    with progress_bar(len(folders), unit=" runs", leave=False) as bar:
-        for folder in folders:
-            runs.append(read_run(folder, tag))
-            bar.update()
-    empty = [run.path for run in runs if not len(run.y)]
-    if len(empty) == len(runs):
-        if tag not in _RETURNS.values():
-            known = [
-                key for key in tables.read_columns(empty[0] / tables.EVALUATIONS) if "/" in key
-            ]
-            raise InputError(
-                f"--metric: no run has logged {tag}.{checks.suggestion(tag, known)} An `eval/` "
-                "tag comes from info['is_success'], data.log_info or data.eval_scenarios."
-            )
-        advice = "Try --metric train." if metric == "eval" else "Let it train longer."
-        raise InputError(f"{empty[0]} has no {metric} results yet. {advice}")
-    groups = group_runs([run for run in runs if len(run.y)], group_by)
+    if (aggregate and output is None) or (normalize is not None and not aggregate):
+        raise InputError("--aggregate: needs --output, and --normalize needs --aggregate.")
+    runs, empty = _read_runs([paths] if isinstance(paths, str | os.PathLike) else paths, tag)
+    groups = group_runs(runs, group_by)
+    rename_groups(groups, rename)
+    baselines = read_baselines(baseline, tag, dict.fromkeys(group.env for group in groups))
     curves = [group_curve(group, x, window) for group in groups]
     table = [summary_row(group, window, mode) for group in groups]
-    cautions = _cautions(groups, empty)
+    table += [_baseline_row(one, table[0]) for one in baselines]
+    cautions, across = _cautions(groups, empty), ""
+    if aggregate and output is not None:
+        ends = None if normalize is None else Path(normalize).expanduser()
+        finals = _finals(groups, baselines, window)
+        across = _aggregate(finals, ends, mode, local_folder("--output", output), cautions)
     for caution in cautions:
         notice(caution)
     pyplot = require("matplotlib.pyplot", "report", "report") if show else None
-    figure = pyplot.figure() if pyplot else figures.Figure()
+    figure = pyplot.figure() if pyplot else matplotlib.Figure()
     x_label = "Environment steps" if x == "steps" else "Wall time (seconds)"
-    draw_curves(
-        groups,
-        curves,
-        x_label,
-        f"{'Evaluation' if metric == 'eval' else 'Training'} {name}",
-        figure,
-    )
+    y_label = f"{'Evaluation' if metric == 'eval' else 'Training'} {name}"
+    figures.draw_curves(groups, curves, x_label, y_label, figure, baselines)
     if output is not None:
         folder = local_folder("--output", output)
         for kind in ("png", "pdf"):
-            with atomic_write(folder / f"curves.{kind}") as file:
-                figure.savefig(file, format=kind, dpi=200)
+            figures.save(figure, folder / f"curves.{kind}")
         points = (
             (group.env, group.label, *(value.item() for value in point))
             for group, curve in zip(groups, curves, strict=True)
             for point in zip(*vars(curve).values(), strict=True)
         )
-        _write_csv(
-            folder / "curves.csv",
-            ("environment", "group", x, "mean", "low", "high", "runs"),
-            points,
-        )
-        _write_csv(folder / "summary.csv", list(table[0]), (row.values() for row in table))
-        notes = "".join(
-            f"\n{note}\n"
-            for note in (_method(metric, window, _escaped(name), mode), *map(_escaped, cautions))
-        )
-        write_text(folder / "summary.md", markdown_table(table, tag) + notes)
+        columns = ("environment", "group", x, "mean", "low", "high", "runs")
+        write_csv(folder / "curves.csv", columns, points)
+        each = [row for group in groups for row in run_rows(group, window, mode)]
+        for file, rows in (("summary.csv", table), ("runs.csv", each)):
+            write_csv(folder / file, list(rows[0]), (row.values() for row in rows))
+        notes = (_method(metric, window, escaped(name), mode), *map(escaped, cautions))
+        text = markdown_table(table, name) + "".join(f"\n{note}\n" for note in notes)
+        write_text(folder / "summary.md", text + across)
     if pyplot:
         pyplot.show()
     return figure, table
+
+
+def _read_runs(paths: Sequence[PathLike], tag: str) -> tuple[list[Run], list[Path]]:
+    """The runs that have logged `tag`, and the folders of those that have not."""
+    folders, runs = find_runs(paths), []
+    with progress_bar(len(folders), unit=" runs", leave=False) as bar:
+        for folder in folders:
+            runs.append(read_run(folder, tag))
+            bar.update()
+    empty = [run.path for run in runs if not len(run.y)]
+    if len(empty) < len(runs):
+        return [run for run in runs if len(run.y)], empty
+    if tag not in _RETURNS.values():
+        known = [key for key in tables.read_columns(empty[0] / tables.EVALUATIONS) if "/" in key]
+        raise InputError(
+            f"--metric: no run has logged {tag}.{checks.suggestion(tag, known)} An `eval/` "
+            "tag comes from info['is_success'], data.log_info or data.eval_scenarios."
+        )
+    if tag == _RETURNS["eval"]:
+        raise InputError(f"{empty[0]} has no eval results yet. Try --metric train.")
+    raise InputError(f"{empty[0]} has no train results yet. Let it train longer.")
+
+
+def _baseline_row(baseline: Baseline, like: dict[str, Any]) -> dict[str, Any]:
+    """It has no seeds, steps or interval."""
+    row: dict[str, Any] = {key: 0 if isinstance(x, int) else math.nan for key, x in like.items()}
+    row |= dict.fromkeys(("final_mean", "final_iqm", "best_mean"), baseline.score)
+    return row | {"environment": baseline.env, "group": baseline.label}
+
+
+def _finals(groups: list[Group], baselines: list[Baseline], window: int) -> Any:
+    from lightning_rl.studies.statistics import smoothed
+
+    finals: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    for group in groups:
+        scores = [smoothed(run.y, window)[-1] for run in group.counted]
+        finals[group.label][group.env] = np.array(scores)
+    for one in baselines:
+        if one.env in finals[one.label]:
+            raise InputError(f"--baseline: the name {one.label} is taken on {one.env}.")
+        finals[one.label][one.env] = np.array([one.score])
+    return finals
+
+
+def _aggregate(finals: Any, ends: Path | None, mode: str, folder: Path, cautions: list[str]) -> str:
+    """Write the files of `--aggregate`, add to `cautions`, and return its part of `summary.md`."""
+    from lightning_rl.studies import aggregates, figures
+
+    groups = aggregates.normalized(finals, ends, mode)
+    for label in finals:
+        if label not in groups:
+            cautions.append(f"{label} lacks an environment, so it is left out of the aggregate.")
+        elif len(set(map(len, groups[label]))) > 1:
+            cautions.append(
+                f"{label} has more runs in some environments, which weigh more in its IQM."
+            )
+    found = list(aggregates.estimates(groups))
+    write_csv(folder / "aggregate.csv", aggregates.Estimate._fields, found)
+    figures.save(figures.draw_estimates(found), folder / "aggregate.pdf")
+    figures.save(figures.draw_profiles(groups), folder / "profiles.pdf")
+    scale = "its worst run and its best" if ends is None else f"the values in {ends.name}"
+    return (
+        f"\n{markdown_estimates(found)}\nEach environment's scores are scaled so that 0 and 1 "
+        f"are {escaped(readable_name(scale))}. Intervals are 95% percentile bootstrap intervals, "
+        "with runs redrawn within each environment (Agarwal et al., 2021).\n"
+    )
 
 
 def quantity(metric: str) -> str:
     """What a metric is called in a figure or a table."""
     tag = _tag(metric)
     return "return" if tag in _RETURNS.values() else tag.partition("/")[2]
-
-
-def markdown_table(table: Table, metric: str = "eval") -> str:
-    """The summary, for people."""
-    name = _escaped(quantity(metric))
-    digits = ".1f" if name == "return" else ".3g"
-    lines = [
-        f"| Environment | Group | Seeds | Steps | Final {name} | IQM | 95% interval "
-        f"| Best {name} | Wall time |",
-        "|---|---|--:|--:|--:|--:|--:|--:|--:|",
-    ]
-    for row in table:
-        steps = " to ".join(f"{n:,}" for n in sorted({row["min_steps"], row["max_steps"]}))
-        mean, iqm, low, high, best = (format(row[key], digits) for key in _FIGURES)
-        spread = "" if row["seeds"] < 2 else f"{low} to {high}"
-        seeds = f"{row['seeds']}" + (
-            f" ({row['unfinished']} unfinished)" if row["unfinished"] else ""
-        )
-        cells = [_escaped(row["environment"]), _escaped(row["group"]), seeds, steps]
-        cells += [mean, iqm, spread, best]
-        lines.append(f"| {' | '.join(cells)} | {row['seconds']:,.0f} s |")
-    return "\n".join(lines) + "\n"
 
 
 def _tag(metric: str) -> str:
@@ -179,19 +222,3 @@ def _cautions(groups: list[Group], empty: list[Path]) -> list[str]:
                 f"{group.label} on {group.env} repeats a seed, so its runs are not independent."
             )
     return cautions
-
-
-def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *(map(_cell, row) for row in rows)])
-    write_text(path, text.getvalue())
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, str):  # a spreadsheet would run it as a formula
-        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
-    return "" if math.isnan(value) else value
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"([\\`*\[\]<>|$&~!]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(text.split()))

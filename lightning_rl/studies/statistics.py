@@ -1,5 +1,6 @@
 """Curves and final scores over seeds."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,8 +76,8 @@ def group_curve(group: Group, axis: str, window: int) -> Curve:
 
 
 def summary_row(group: Group, window: int, mode: str = "max") -> dict[str, Any]:
-    """Finished runs alone count, unless the group has none. `mode` says which end is the best."""
-    counted = [run for run in group.runs if run.finished] or group.runs
+    """One row of the table. `mode` says which end is the best."""
+    counted = group.counted
     curves = [smoothed(run.y, window) for run in counted]
     finals = np.array([curve[-1] for curve in curves])
     low, high = interval(finals)
@@ -97,3 +98,24 @@ def summary_row(group: Group, window: int, mode: str = "max") -> dict[str, Any]:
         ),
         "seconds": float(np.mean([run.seconds[-1] for run in counted])),
     }
+
+
+def run_rows(group: Group, window: int, mode: str) -> list[dict[str, Any]]:
+    """The figures of `summary_row`, for each run alone."""
+    rows = []
+    for run in group.runs:
+        alone = summary_row(Group(group.env, group.label, [run]), window, mode)
+        rows.append(
+            {
+                "environment": group.env,
+                "group": group.label,
+                "seed": run.settings["seed_everything"] or 0,
+                "finished": run.finished,
+                "steps": alone["max_steps"],
+                "final": alone["final_mean"],
+                "best": alone["best_mean"],
+                "seconds": alone["seconds"],
+                "path": os.fsencode(run.path).decode(errors="replace"),
+            }
+        )
+    return rows

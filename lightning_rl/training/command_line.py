@@ -11,6 +11,7 @@ import lightning_rl
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.data.module import EnvDataModule
+from lightning_rl.data.rule import Rule
 from lightning_rl.errors import InputError, notice
 from lightning_rl.learner.evaluator import Evaluator
 from lightning_rl.policy.loading import restore_policy
@@ -182,6 +183,21 @@ def load_for_evaluation(assignments: Sequence[Assignment]) -> CommandLine:
         named = {"class_path": model["class_path"], **model["init_args"]}
         cli.model.policy = restore_policy(checkpoint, path, trusted, named)
         names.say_unused(checkpoint[SECTION], assignments)
+        return cli
+
+
+def load_baseline(name: str, assignments: Sequence[Assignment]) -> CommandLine:
+    """A rule, with the environment and the seed that the settings give."""
+    with blamed_on(assignments):
+        given = layers.merge(assignments)
+        if given.get("ckpt_path") is not None:
+            raise InputError("--policy: takes the place of --ckpt_path. Give one of the two.")
+        settings = {**layers.as_evaluated(assignments), "trainer": {}}
+        settings["model"] = {"class_path": None, "init_args": {}}
+        settings["data"]["eval_episodes"] = settings["data"].get("eval_episodes") or 10
+        names.refuse_typos(settings)
+        cli = CommandLine(Evaluator, settings)
+        cli.model.baseline = Rule(resolve("--policy", name))
         return cli
 
 

@@ -254,7 +254,7 @@ class Trainer(TrainerBase):
         if ckpt_path is not None and isinstance(model, Algorithm):
             path = locate(self._named(ckpt_path))
             model.restore_weights(read_checkpoint(path), path)
-        if not hasattr(model, "policy"):
+        if not hasattr(model, "policy") and model.baseline is None:
             raise InputError(
                 "ckpt_path: the model is untrained. Give a checkpoint or a run folder."
             )
@@ -356,7 +356,9 @@ class Trainer(TrainerBase):
                 cleanup.callback(data.close)
                 cleanup.enter_context(using_threads(self.threads or 1))
                 for scenario in (None, *data.scenarios):
-                    model.policy.spec.require_fit(data.open_evaluation(scenario).spec())
+                    spec = data.open_evaluation(scenario).spec()
+                    if model.baseline is None:
+                        model.policy.spec.require_fit(spec)
                 self.loggers = [] if self.logs_to_run_dir else self.loggers
                 return super()._run(model)
             self.fit_loop._combined_loader = None  # a second fit makes a new stream

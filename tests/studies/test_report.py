@@ -50,7 +50,7 @@ def test_the_statistics_equal_scipys():
     assert (row["final_mean"], row["final_iqm"]) == (99 / 8, (4 + 5 + 7 + 9) / 4)
     assert (row["seeds"], row["best_mean"], row["seconds"]) == (8, 130 / 8, 20)
     assert {path.name for path in Path("figures").iterdir()} == {
-        *("curves.png", "curves.pdf", "curves.csv", "summary.csv", "summary.md")
+        *("curves.png", "curves.pdf", "curves.csv", "summary.csv", "summary.md", "runs.csv")
     }
 
 
