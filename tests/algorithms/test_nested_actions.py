@@ -110,3 +110,14 @@ def test_a_vector_gets_nested_batches_under_its_masks(env):
 def test_other_algorithms_point_to_ppo(name):
     with pytest.raises(InputError, match="PPO"):
         built(small(name), Shop)
+
+
+@pytest.mark.slow
+def test_mixed_actions_and_an_adaptive_rate_compile_to_the_eager_result():
+    def run(compile):
+        model = small("PPO", learning_rate={"kind": "adaptive", "start": 1e-4})
+        train(model, Shop, 32, compile=compile)
+        assert model.updater.fast_path.compiled == compile
+        return model.state_dict()
+
+    torch.testing.assert_close(run(True), run(False), atol=1e-4, rtol=0)
