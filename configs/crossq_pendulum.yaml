@@ -1,4 +1,4 @@
-# CrossQ swings a pendulum up in about a minute on a CPU. Its critics are far narrower than the
+# CrossQ swings a pendulum up in under three minutes on a CPU. Its critics are far narrower than the
 # paper's.
 model:
   class_path: CrossQ

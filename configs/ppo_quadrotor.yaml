@@ -1,4 +1,4 @@
-# PPO learns to hover in the example tensor environment, in under a minute on a CPU.
+# PPO learns to hover in the example tensor environment, in about a minute on a CPU.
 model:
   class_path: PPO
   init_args:

@@ -1,4 +1,4 @@
-# QRDQN balances a pole in about a minute.
+# QRDQN balances a pole in under two minutes.
 model:
   class_path: QRDQN
   init_args:

@@ -1,4 +1,4 @@
-# TQC swings a pendulum up in about a minute on a CPU.
+# TQC swings a pendulum up in two minutes on a CPU.
 model:
   class_path: TQC
   init_args:

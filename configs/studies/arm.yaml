@@ -1,5 +1,5 @@
-# What hindsight replay and a privileged critic each add on the example arm. A run takes a minute
-# or two.
+# What hindsight replay and a privileged critic each add on the example arm. A run takes two or three
+# minutes.
 base: sac_arm.yaml
 seeds: [0, 1, 2]
 set: {trainer.threads: 1}
