@@ -10,21 +10,27 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from lightning_rl.algorithms.a2c import A2C as A2C
+    from lightning_rl.algorithms.bc import BC as BC
     from lightning_rl.algorithms.crossq import CrossQ as CrossQ
     from lightning_rl.algorithms.ddpg import DDPG as DDPG
     from lightning_rl.algorithms.dqn import DQN as DQN
     from lightning_rl.algorithms.flashsac import FlashSAC as FlashSAC
     from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm as OffPolicyAlgorithm
     from lightning_rl.algorithms.off_policy import Transitions as Transitions
+    from lightning_rl.algorithms.offline import OfflineAlgorithm as OfflineAlgorithm
     from lightning_rl.algorithms.on_policy import Minibatch as Minibatch
     from lightning_rl.algorithms.on_policy import OnPolicyAlgorithm as OnPolicyAlgorithm
     from lightning_rl.algorithms.ppo import PPO as PPO
     from lightning_rl.algorithms.pqn import PQN as PQN
     from lightning_rl.algorithms.qrdqn import QRDQN as QRDQN
+    from lightning_rl.algorithms.rebrac import ReBRAC as ReBRAC
     from lightning_rl.algorithms.recurrent_ppo import RecurrentPPO as RecurrentPPO
     from lightning_rl.algorithms.sac import SAC as SAC
     from lightning_rl.algorithms.td3 import TD3 as TD3
     from lightning_rl.algorithms.tqc import TQC as TQC
+    from lightning_rl.conversion.converting import convert as convert
+    from lightning_rl.data.datasets import LoggedSteps as LoggedSteps
+    from lightning_rl.data.datasets.recording import record as record
     from lightning_rl.data.evaluation import Scores as Scores
     from lightning_rl.data.evaluation import evaluate as evaluate
     from lightning_rl.data.module import EnvDataModule as EnvDataModule
@@ -72,6 +78,12 @@ _HOMES = {
     "FlashSAC": "algorithms.flashsac",
     "QRDQN": "algorithms.qrdqn",
     "PQN": "algorithms.pqn",
+    "BC": "algorithms.bc",
+    "ReBRAC": "algorithms.rebrac",
+    "OfflineAlgorithm": "algorithms.offline",
+    "LoggedSteps": "data.datasets",
+    "record": "data.datasets.recording",
+    "convert": "conversion.converting",
     "FlashNetwork": "networks.batch_normalized",
     "RenormMLP": "networks.batch_normalized",
     "Scores": "data.evaluation",

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.learner.inspection import inspect_values
@@ -16,7 +17,7 @@ from lightning_rl.policy.observations import Observation
 from lightning_rl.settings.imports import ComponentLike
 
 
-class OffPolicyActorCritic(OffPolicyAlgorithm):
+class ActorCritic(Algorithm):
     """An actor, and critics with their targets.
 
     Args:
@@ -24,9 +25,12 @@ class OffPolicyActorCritic(OffPolicyAlgorithm):
         share_encoder: One encoder for actor and critic. By default true if they see the same keys.
         critic_learning_rate: By default `learning_rate`.
         critic_weight_decay: By default `weight_decay`.
+        critic_warmup: Steps at the start in which only the critics learn, as after `init_from`.
     """
 
     actor_kind: str
+    tau: float
+    default_widths: tuple[int, ...] = (256, 256)
     smooth_std = False
     critic_outputs = 1
     """How many numbers each critic gives for an action, such as its quantiles."""
@@ -38,17 +42,22 @@ class OffPolicyActorCritic(OffPolicyAlgorithm):
         share_encoder: bool | None = None,
         critic_learning_rate: ScheduleLike | None = None,
         critic_weight_decay: float | None = None,
+        critic_warmup: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.configure_critic(
-            critic_learning_rate, critic_weight_decay, critic_network, share_encoder
+            critic_learning_rate, critic_weight_decay, critic_network, share_encoder, critic_warmup
         )
 
     def build(self, spec: EnvSpec) -> None:
         self.require_bounded_actions(spec)
         self.policy = self.make_policy(
-            spec, self.actor_kind, [256, 256], image_top="layer_norm", smooth_std=self.smooth_std
+            spec,
+            self.actor_kind,
+            list(self.default_widths),
+            image_top="layer_norm",
+            smooth_std=self.smooth_std,
         )
         inputs = self.make_critic_encoder() + self.policy.actions.size
         self.critics = Critics(
@@ -64,9 +73,11 @@ class OffPolicyActorCritic(OffPolicyAlgorithm):
     def configure_optimizers(self) -> list[Optimizer]:
         actor = self.policy.actor if self.own_critic_encoder is None else self.policy
         self.actor_optimizer = self.make_optimizer(actor=actor.parameters())
-        self.critic_optimizer = self.make_optimizer(
-            critic=[*self.critics.parameters(), *self._critic_encoder.parameters()]
-        )
+        critics, encoder = list(self.critics.parameters()), list(self._critic_encoder.parameters())
+        if self.critic_warmup and self.own_critic_encoder is None:  # the actor reads it too
+            self.critic_optimizer = self.make_optimizer(actor=encoder, critic=critics)
+        else:
+            self.critic_optimizer = self.make_optimizer(critic=[*critics, *encoder])
         return [self.actor_optimizer, self.critic_optimizer]
 
     def actor_features(self, obs: Observation) -> Tensor:
@@ -108,3 +119,30 @@ class OffPolicyActorCritic(OffPolicyAlgorithm):
     def expected(self, outputs: Tensor) -> Tensor:
         """The `[critic, batch]` values that the critics' outputs stand for."""
         return outputs if self.critic_outputs == 1 else outputs.mean(2)
+
+
+class DeterministicActorCritic(ActorCritic):
+    """The same with a deterministic actor, which has a target too."""
+
+    actor_kind = "deterministic"
+
+    def build(self, spec: EnvSpec) -> None:
+        super().build(spec)
+        self.target_actor = Target(self.policy.actor)
+        shared = self.own_critic_encoder is None
+        self.target_actor_encoder = None if shared else Target(self.policy.encoder)
+
+    def target_features(self, obs: Observation) -> tuple[Tensor, Tensor]:
+        """What the target actor reads and what the target critic reads."""
+        for_critic, own = self.target_encoder(obs), self.target_actor_encoder
+        return for_critic if own is None else own(obs), for_critic
+
+    def update_actor_target(self) -> None:
+        """Move the actor's target towards the trained actor."""
+        self.target_actor.follow(self.policy.actor, self.tau)
+        if self.target_actor_encoder is not None:
+            self.target_actor_encoder.follow(self.policy.encoder, self.tau)
+
+
+class OffPolicyActorCritic(ActorCritic, OffPolicyAlgorithm):
+    """An actor and critics that learn from replay."""

@@ -9,17 +9,19 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lightning_rl import checks
+from lightning_rl.data.datasets import Dataset, DatasetSource
 from lightning_rl.data.exploration import PeriodicNoise
 from lightning_rl.data.rewards import RewardScaler
 from lightning_rl.data.rollout import Experience, Rollout
 from lightning_rl.envs.spaces import Layout, Leaves
 from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError
 from lightning_rl.functional import huber
 from lightning_rl.learner.module import Learner
 from lightning_rl.networks.choice import NetworkChoice, checked_net_arch, checked_network
 from lightning_rl.networks.convolutions import checked_stack
-from lightning_rl.networks.normalization import average_statistics
+from lightning_rl.networks.normalization import BatchNorm, average_statistics
 from lightning_rl.networks.perceptron import WEIGHT_INITS, checked_activation
 from lightning_rl.optim.optimizers import ROLE
 from lightning_rl.optim.schedules import AdaptiveRate, Schedule, ScheduleLike
@@ -27,6 +29,7 @@ from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.actions import is_bounded
 from lightning_rl.policy.design import PolicyDesign
 from lightning_rl.policy.encoders import make_encoder
+from lightning_rl.policy.normalizer import Normalizer
 from lightning_rl.policy.player import to_tensors
 from lightning_rl.policy.policy import Policy
 from lightning_rl.settings.imports import ComponentLike, component
@@ -44,6 +47,7 @@ class Algorithm(Learner):
         net_arch: Hidden widths: one list, or `pi` for the actor and `qf` or `vf` for the critic.
         actor_network: A bundled network or your own module, in place of the actor's perceptron.
         convolutions: For images: `[channels, kernel, stride]` of each layer, and then any padding.
+        image_features: The width of a ReLU layer after the convolutions, in place of the usual.
         activation: Of the hidden layers: a name in `torch.nn`, or a class path.
         weight_init: `orthogonal`, `xavier` or `pytorch`. Your own modules keep their own.
         encoder: Your own module from observations to features.
@@ -55,7 +59,10 @@ class Algorithm(Learner):
     """
 
     critic_key: ClassVar[str] = "qf"
-    critic_count = 0
+    critic_count = critic_warmup = 0
+    policy_delay = 1
+    held_out_tags: tuple[str, ...] = ()
+    """Those of `held_out_metrics`."""
     adapts_rate: ClassVar[bool] = False
     """Whether its update calls `self.updater.adapt_rates`, which an adaptive rate needs."""
 
@@ -67,6 +74,7 @@ class Algorithm(Learner):
         net_arch: NetArch = None,
         actor_network: ComponentLike | None = None,
         convolutions: list[list[int]] | None = None,
+        image_features: int | None = None,
         activation: ComponentLike = "ReLU",
         weight_init: str = "pytorch",
         encoder: ComponentLike | None = None,
@@ -91,6 +99,7 @@ class Algorithm(Learner):
             "weight_init": checks.choice("model.weight_init", weight_init, WEIGHT_INITS),
             "encoder": encoder,
             "convolutions": checked_stack(convolutions),
+            "image_features": checks.optional_count("model.image_features", image_features),
             "actor_network": checked_network("model.actor_network", actor_network),
         }
         if encoder is not None:
@@ -98,6 +107,7 @@ class Algorithm(Learner):
         self._critic_network: ComponentLike | None = None
         self._share_encoder: bool | None = None
         self._recorded: Metrics = {}
+        self.dataset: Any = None
         self.reward_scaler: RewardScaler | None = None
         self.sde_noise: PeriodicNoise | None = None
         self.own_critic_encoder: nn.Module | None = None
@@ -121,6 +131,24 @@ class Algorithm(Learner):
 
     def check_feasible(self, obs: Leaves, processes: int) -> None:
         """Refuse settings that do not suit the environments. `obs` has a row for each of them."""
+
+    def check_dataset(self, source: DatasetSource | None) -> None:
+        """Refuse a dataset that it cannot learn from, or the lack of one that it needs."""
+        if source is not None:
+            raise InputError(
+                f"data.dataset: {type(self).__name__} learns only from its own rollouts. Clone the "
+                "dataset with --model BC, and start from that run with --init_from."
+            )
+
+    def load_dataset(
+        self, source: DatasetSource, envs: Environments | None, device: torch.device, speaks: bool
+    ) -> Dataset:
+        """Read a dataset that `check_dataset` has passed."""
+        raise NotImplementedError
+
+    def held_out_metrics(self) -> dict[str, float]:
+        """Figures from data that no update sees, by their tags. They are logged at each epoch."""
+        return {}
 
     def planned_updates(self, steps: int, steps_per_batch: int, ranks: int) -> float:
         """How many updates a run of `steps` makes, which decides whether compiling pays."""
@@ -188,6 +216,7 @@ class Algorithm(Learner):
         decay: float | None,
         network: ComponentLike | None = None,
         share_encoder: bool | None = None,
+        warmup: int = 0,
     ) -> None:
         """Take the critic's own settings. None leaves it with the actor's."""
         if learning_rate is not None:
@@ -196,6 +225,7 @@ class Algorithm(Learner):
             self.decays["critic"] = checks.number("model.critic_weight_decay", decay, 0)
         if share_encoder is not None:
             self._share_encoder = checks.flag("model.share_encoder", share_encoder)
+        self.critic_warmup = checks.count("model.critic_warmup", warmup, 0)
         self._critic_network = checked_network("model.critic_network", network)
 
     def configure_sde(self, use_sde: bool, sample_freq: int, **design: Any) -> None:
@@ -236,6 +266,15 @@ class Algorithm(Learner):
                 f"data.env: {needer} needs finite action bounds, got low={space.low.tolist()} and "
                 f"high={space.high.tolist()}. Give action_space finite bounds, or use plain PPO."
             )
+
+    def check_sampling(self, batch_size: int, random_shift: int) -> None:
+        """Refuse batches that these networks and observations cannot take."""
+        if batch_size == 1 and any(
+            isinstance(m, nn.BatchNorm1d | BatchNorm) and m.training for m in self.modules()
+        ):
+            raise InputError("model.batch_size: BatchNorm needs at least 2 transitions in a batch.")
+        if random_shift and not self.policy.preprocessor.images:
+            raise InputError("model.random_shift: the observations hold no image to shift.")
 
     # What its update uses.
 
@@ -297,12 +336,27 @@ class Algorithm(Learner):
         if self.reward_scaler is not None:
             self.reward_scaler.update(rollout, summed, summed and self.ranks.gather)
         self.learn(rollout)
-        if summed is not None:
-            average_statistics(self, summed, self.ranks.count)
+        self.average_over_ranks()
         # Only now, so that an on-policy update sees observations as the actor saw them.
         if self.policy.spec.normalize_obs or self.policy.spec.normalize_images:
             seen = {name: x[:-1] for name, x in rollout.stored("obs").items()}
             self.policy.preprocessor.update(to_tensors(seen, self.device), summed)
+
+    def average_over_ranks(self) -> None:
+        """Have the ranks agree on the running statistics of batch normalization."""
+        if self.ranks.count > 1:
+            average_statistics(self, self.ranks.sum, self.ranks.count)
+
+    def start_statistics(self, dataset: Dataset) -> None:
+        """Give the normalizers that have seen nothing yet all of a dataset."""
+        preprocessor, scaler = self.policy.preprocessor, self.reward_scaler
+        normalizers = [m for m in preprocessor.modules() if isinstance(m, Normalizer)]
+        if normalizers and not any(one.count for one in normalizers):
+            for obs in dataset.all_observations():
+                preprocessor.update(obs)
+        if scaler is not None and not scaler.normalizer.count:
+            scaler.update(dataset.rewards())
+            scaler.returns = None
 
     def outputs(self, metrics: Mapping[str, Any]) -> tuple[tuple[str, ...], Tensor, Tensor | None]:
         """What leaves the graph after an update: names, one tensor of values, and TD errors."""

@@ -5,20 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_rl.algorithms.actor_critic import OffPolicyActorCritic
+from lightning_rl.algorithms.actor_critic import DeterministicActorCritic, OffPolicyActorCritic
 from lightning_rl.algorithms.off_policy import Transitions
 from lightning_rl.data.exploration import ActionNoise
 from lightning_rl.envs.spaces import Leaves
-from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.networks.modes import evaluating
-from lightning_rl.networks.target import Target
 from lightning_rl.optim.schedules import ScheduleLike
 from lightning_rl.optim.updater import Metrics
-from lightning_rl.policy.observations import Observation
 from lightning_rl.transfers import Array
 
 
-class DDPG(OffPolicyActorCritic):
+class DDPG(DeterministicActorCritic, OffPolicyActorCritic):
     """A deterministic actor that climbs one critic.
 
     Args:
@@ -27,7 +24,6 @@ class DDPG(OffPolicyActorCritic):
             the action bounds are -1 and 1. By default Gaussian with a `sigma` of 0.1.
     """
 
-    actor_kind = "deterministic"
     critic_count = 1
 
     def __init__(
@@ -39,12 +35,6 @@ class DDPG(OffPolicyActorCritic):
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.action_noise = ActionNoise(action_noise)
-
-    def build(self, spec: EnvSpec) -> None:
-        super().build(spec)
-        self.target_actor = Target(self.policy.actor)
-        shared = self.own_critic_encoder is None
-        self.target_actor_encoder = None if shared else Target(self.policy.encoder)
 
     def explore(self, obs: Leaves, start: Array) -> Array:
         """The actor's action plus noise, eq. 7."""
@@ -78,18 +68,7 @@ class DDPG(OffPolicyActorCritic):
         with evaluating(self.critics):
             return -self.critics.first(for_critic, self.policy.actor(for_actor)).mean()
 
-    def target_features(self, obs: Observation) -> tuple[Tensor, Tensor]:
-        """What the target actor reads and what the target critic reads."""
-        for_critic, own = self.target_encoder(obs), self.target_actor_encoder
-        return for_critic if own is None else own(obs), for_critic
-
     def target_action(self, features: Tensor) -> Tensor:
         """The action whose value the critic bootstraps from."""
         action: Tensor = self.target_actor(features)
         return action
-
-    def update_actor_target(self) -> None:
-        """Move the actor's target towards the trained actor."""
-        self.target_actor.follow(self.policy.actor, self.tau)
-        if self.target_actor_encoder is not None:
-            self.target_actor_encoder.follow(self.policy.encoder, self.tau)

@@ -2,18 +2,27 @@
 
 from typing import Any, NamedTuple
 
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.data.datasets import Dataset, DatasetSource
 from lightning_rl.data.goals import GoalRules, require_goals
-from lightning_rl.data.replay import Replay, Sample
+from lightning_rl.data.replay import (
+    MixedSampler,
+    PrioritizedSampler,
+    Replay,
+    Sample,
+    Sampler,
+    Transform,
+    UniformSampler,
+)
 from lightning_rl.data.replay.hindsight import Hindsight, hindsight_options
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError, RunError
-from lightning_rl.networks.normalization import BatchNorm
 from lightning_rl.optim.schedules import Schedule
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.observations import Observation
@@ -62,9 +71,9 @@ class OffPolicyAlgorithm(Algorithm):
             to 1 over the run.
         random_shift: Pixels by which sampled images are moved at random.
         hindsight: Relabel goals with what was achieved: true, or `{strategy: future, goals: 4}`.
+        dataset_fraction: The share of each batch that comes from `data.dataset`. By default half.
     """
 
-    policy_delay = 1
     replay: Replay
 
     def __init__(
@@ -80,6 +89,7 @@ class OffPolicyAlgorithm(Algorithm):
         prioritized: bool | dict[str, Any] = False,
         random_shift: int = 0,
         hindsight: bool | dict[str, Any] = False,
+        dataset_fraction: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -92,6 +102,9 @@ class OffPolicyAlgorithm(Algorithm):
         self.return_steps = checks.count("model.return_steps", return_steps)
         self.random_shift = checks.count("model.random_shift", random_shift, 0)
         self.hindsight = hindsight_options(hindsight)
+        self.dataset_fraction = dataset_fraction
+        if dataset_fraction is not None:
+            self.dataset_fraction = checks.number("model.dataset_fraction", dataset_fraction, 0, 1)
         self._priorities = fields = _priority_options(prioritized)
         self.priority_alpha = None if prioritized is False else fields["alpha"]
         self.priority_beta = Schedule("model.prioritized.beta", fields["beta"], 0, 1)
@@ -101,25 +114,53 @@ class OffPolicyAlgorithm(Algorithm):
         raise NotImplementedError
 
     def behavior(self, obs: Leaves, start: Array) -> Array:
-        if self.steps < self.warm_up_end:
+        if self.steps < self.warm_up_end and not self.critic_warmup:
             return self.policy.actions.uniform(len(start), obs.get(MASK), self.rng)
         return self.explore(obs, start)
 
     def start_replay(self, envs: Environments) -> None:
         """Begin a run with an empty replay."""
         self.updates = self.warm_up_from = 0
+        alpha = self.priority_alpha
+        sampler: Sampler = UniformSampler() if alpha is None else PrioritizedSampler(alpha)
+        fraction = 0.5 if self.dataset_fraction is None else self.dataset_fraction
+        if self.dataset is not None and fraction:
+            sampler = MixedSampler(sampler, self.dataset.replay.sample, fraction)
         self.replay = Replay(
             envs.spec(),
             envs.count,
             self.buffer_size,
             gamma=self.gamma,
             return_steps=self.return_steps,
-            alpha=self.priority_alpha,
+            sampler=sampler,
             device=self.device,
             to_env=self.policy.actions.to_env,
-            transforms=[Hindsight(GoalRules(envs), **self.hindsight)] if self.hindsight else [],
+            transforms=self._transforms(envs),
             from_tensors=envs.tensors is not None,
         )
+
+    def check_dataset(self, source: DatasetSource | None) -> None:
+        if source is not None:
+            source.require_all_columns(type(self).__name__)
+        elif self.dataset_fraction:
+            raise InputError("model.dataset_fraction: needs data.dataset, which is not set.")
+
+    def load_dataset(
+        self, source: DatasetSource, envs: Environments | None, device: torch.device, speaks: bool
+    ) -> Dataset:
+        assert envs is not None
+        return Dataset(
+            source,
+            self.policy,
+            device,
+            gamma=self.gamma,
+            return_steps=self.return_steps,
+            transforms=self._transforms(envs),
+            speaks=speaks,
+        )
+
+    def _transforms(self, envs: Environments) -> list[Transform]:
+        return [Hindsight(GoalRules(envs), **self.hindsight)] if self.hindsight else []
 
     def learn(self, rollout: Rollout) -> None:
         """Store the rollout, and after the warm-up make a round of updates."""
@@ -169,12 +210,7 @@ class OffPolicyAlgorithm(Algorithm):
         return (steps - self.learning_starts) * per_step
 
     def check_feasible(self, obs: Leaves, processes: int) -> None:
-        if self.batch_size == 1 and any(
-            isinstance(m, nn.BatchNorm1d | BatchNorm) and m.training for m in self.modules()
-        ):
-            raise InputError("model.batch_size: BatchNorm needs at least 2 transitions in a batch.")
-        if self.random_shift and not self.policy.preprocessor.images:
-            raise InputError("model.random_shift: the observations hold no image to shift.")
+        self.check_sampling(self.batch_size, self.random_shift)
         if self.hindsight:
             require_goals(self.policy.spec)
 

@@ -91,6 +91,7 @@ class OnPolicyAlgorithm(LatestRollout):
         share_encoder: One encoder for actor and critic. By default true if they see the same keys.
         critic_learning_rate: By default `learning_rate`.
         critic_weight_decay: By default `weight_decay`.
+        critic_warmup: Steps at the start in which only the critic learns, as after `init_from`.
         activation: Of the hidden layers: a name in `torch.nn`, or a class path.
         weight_init: `orthogonal`, `xavier` or `pytorch`. Your own modules keep their own.
         max_grad_norm: Clips the norm of the gradient.
@@ -116,6 +117,7 @@ class OnPolicyAlgorithm(LatestRollout):
         share_encoder: bool | None = None,
         critic_learning_rate: ScheduleLike | None = None,
         critic_weight_decay: float | None = None,
+        critic_warmup: int = 0,
         activation: ComponentLike = "Tanh",
         weight_init: str = "orthogonal",
         max_grad_norm: float | None = 0.5,
@@ -125,7 +127,7 @@ class OnPolicyAlgorithm(LatestRollout):
             activation=activation, weight_init=weight_init, max_grad_norm=max_grad_norm, **kwargs
         )
         self.configure_critic(
-            critic_learning_rate, critic_weight_decay, critic_network, share_encoder
+            critic_learning_rate, critic_weight_decay, critic_network, share_encoder, critic_warmup
         )
         self.steps_per_rollout = checks.count("model.n_steps", n_steps)
         self.gae_lambda = checks.number("model.gae_lambda", gae_lambda, 0, 1)

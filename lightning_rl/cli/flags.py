@@ -15,7 +15,7 @@ from lightning_rl.settings.config_file import names_path, parse_yaml
 from lightning_rl.settings.presets import find_config
 
 _TEXT_OPTIONS = (
-    *("config", "output", "ray", "policy"),
+    *("config", "output", "ray", "policy", "env", "vecnormalize"),
     *("group_by", "metric", "x", "baseline", "rename", "normalize"),
 )
 

@@ -15,6 +15,8 @@ COMMANDS = {
     "fit": "Train, or resume a run",
     "validate": "Score a checkpoint on new episodes",
     "play": "Watch a policy, in a window or as a video",
+    "record": "Write the episodes of a policy or a rule as a dataset",
+    "convert": "Bring in a Stable-Baselines3 model, or settings from the RL Zoo",
     "export": "Write a policy as ONNX or a torch.export program",
     "study": "Run seeds, grids and variants",
     "tune": "Search for settings with Optuna",

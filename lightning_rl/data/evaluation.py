@@ -1,6 +1,7 @@
 """Scoring a policy on whole episodes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 from lightning_rl import checks
 from lightning_rl.data.rule import Chooser, Rule
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.spaces import Leaves
+from lightning_rl.envs.step import Step
 from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError, RunError, notice
 from lightning_rl.policy.player import Player
@@ -120,11 +123,13 @@ def play_episodes(
     deterministic: bool,
     cap: int,
     on_step: Callable[[int], bool] | None = None,
+    watch: Callable[[Leaves, Any, Step], None] | None = None,
 ) -> Scores | None:
     """Play episode `i` from the seed `seed + i`, in waves of one episode for each environment.
 
     So quick episodes cannot crowd out slow ones. `on_step` is given the number of finished
     episodes before each step, and ends the evaluation, with no result, by returning true.
+    `watch` is shown the observations, the actions and the result of each step.
     """
     scores, choose = Scores(), _chooser(policy, envs)
     for wave in episodes[:: envs.count]:
@@ -139,7 +144,9 @@ def play_episodes(
         for length in range(1, cap + 1):
             if on_step is not None and on_step(len(scores.rewards) + size - int(playing.sum())):
                 return None
-            step = envs.step(choose(obs, start, rng), length, screened=True)
+            step = envs.step(action := choose(obs, start, rng), length, screened=True)
+            if watch is not None:
+                watch(obs, action, step)
             obs, start = step.obs, step.done
             np.add(returns, download(step.reward), returns, where=playing)
             lengths += playing
@@ -195,6 +202,29 @@ def config_for(
     )
 
 
+@contextlib.contextmanager
+def opened_for(
+    policy: Any,
+    env: Any,
+    episodes: int,
+    env_kwargs: Mapping[str, Any] | None,
+    wrappers: Sequence[Any] | None,
+    log_info: Sequence[str] = (),
+) -> Iterator[tuple[Policy | Rule, Environments]]:
+    """A user's policy or rule, and the environments in which to play its episodes."""
+    if isinstance(policy, Policy):
+        config = config_for(policy, env, env_kwargs, wrappers)
+    else:
+        policy, config = Rule(policy), EnvConfig.from_settings(env, env_kwargs, wrappers)
+    count = min(episodes, SIDE_BY_SIDE) if config.is_simulator else 1
+    count = episodes if config.needs_count else count
+    envs = Environments(config, count, log_info=log_info, single_episode=True)
+    with contextlib.closing(envs):
+        if isinstance(policy, Policy):
+            policy.spec.require_fit(envs.spec(), "env")
+        yield policy, envs
+
+
 def evaluate(
     policy: Any,
     env: Any,
@@ -223,22 +253,11 @@ def evaluate(
         log_info: Keys of `info` whose means go into `Scores.info`.
     """
     episodes = checks.count("episodes", episodes)
-    if isinstance(policy, Policy):
-        config = config_for(policy, env, env_kwargs, wrappers)
-    else:
-        policy, config = Rule(policy), EnvConfig.from_settings(env, env_kwargs, wrappers)
-    cap = episode_cap(config, checks.optional_count("max_steps", max_steps))
     first_seed = stream_seed("validation", checks.count("seed", seed, 0))
-    count = min(episodes, SIDE_BY_SIDE) if config.is_simulator else 1
-    count = episodes if config.needs_count else count
     keys = [log_info] if isinstance(log_info, str) else log_info
-    envs = Environments(config, count, log_info=keys, single_episode=True)
-    try:
-        if isinstance(policy, Policy):
-            policy.spec.require_fit(envs.spec(), "env")
-        scores = play_episodes(policy, envs, range(episodes), first_seed, deterministic, cap)
-    finally:
-        envs.close()
+    with opened_for(policy, env, episodes, env_kwargs, wrappers, keys) as (acting, envs):
+        cap = episode_cap(envs.recipe, checks.optional_count("max_steps", max_steps))
+        scores = play_episodes(acting, envs, range(episodes), first_seed, deterministic, cap)
     assert scores is not None
     if scores.cut:
         notice(cut_notice(scores, cap, "max_steps"))

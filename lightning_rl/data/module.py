@@ -1,9 +1,11 @@
 """The `data` settings: which environment, how many, and how it is evaluated."""
 
 import contextlib
+import os
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
 
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
@@ -11,8 +13,10 @@ from lightning.pytorch import LightningDataModule
 
 from lightning_rl import checks
 from lightning_rl.data.curriculum import Curriculum
+from lightning_rl.data.datasets import DatasetSource, open_dataset
+from lightning_rl.data.datasets.fitting import require_same_spaces, spec_of
 from lightning_rl.data.evaluation import SIDE_BY_SIDE, episode_cap, evaluation_tags, stream_seed
-from lightning_rl.data.stream import TransitionStream
+from lightning_rl.data.stream import DatasetStream, TransitionStream
 from lightning_rl.envs.attributes import Request
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.pooling import worker_count
@@ -22,6 +26,7 @@ from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError, notice
 from lightning_rl.machine import usable_cores
 from lightning_rl.settings.arguments import RemembersArguments
+from lightning_rl.settings.imports import anchored_path
 
 
 class EnvDataModule(RemembersArguments, LightningDataModule):
@@ -29,7 +34,9 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
 
     Args:
         env: A Gymnasium id, `package.module:Name` or `file.py:Name`. In Python also a callable, an
-            `Env` or a `VectorEnv`. A vector may take and return tensors.
+            `Env` or a `VectorEnv`. A vector may take and return tensors. Offline algorithms only
+            evaluate in it, and can do without.
+        dataset: Recorded steps: an `.npz` file, or the folder or local id of a Minari dataset.
         env_kwargs: Arguments of the environment.
         wrappers: Gymnasium wrappers, innermost first: names or `{class_path, init_args}`.
         num_envs: Environments on each rank.
@@ -63,8 +70,9 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
 
     def __init__(
         self,
-        env: Any,
+        env: Any = None,
         *,
+        dataset: str | Path | None = None,
         env_kwargs: dict[str, Any] | None = None,
         wrappers: list[Any] | None = None,
         num_envs: int = 1,
@@ -96,6 +104,15 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         super().__init__()
         self._refuse_unknown("data", unknown)
         shared = (wrappers, max_episode_steps, action_repeat, frame_stack, pixels, atari)
+        if dataset is None and env is None:
+            _absent_environment()
+        if not isinstance(dataset, str | os.PathLike | None):
+            raise InputError(f"data.dataset: expected a path or an id, got {dataset!r}.")
+        self.dataset = dataset and anchored_path(os.fspath(dataset), Path.cwd())
+        self.source: DatasetSource | None = None
+        self.has_env = env is not None or eval_env is not None
+        self._frame_stack = frame_stack
+        env = _absent_environment if env is None else env
         self.recipe = EnvConfig.from_settings(env, env_kwargs, *shared)
         self.num_envs = checks.count("data.num_envs", num_envs)
         self.normalize_obs = checks.flag("data.normalize_obs", normalize_obs)
@@ -132,7 +149,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self.envs: Environments | None = None
         self.eval_envs: Environments | None = None
         self.scenario_envs: dict[str, Environments] = {}
-        self.stream: TransitionStream | None = None
+        self.stream: TransitionStream | DatasetStream | None = None
         self._last_assignments: dict[str, dict[str, Any]] = {}
 
     @property
@@ -140,10 +157,34 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         """The open training environments, if they take and return tensors."""
         return None if self.envs is None else self.envs.tensors
 
-    def open(self, seed: int, rank: int = 0, processes: int = 1) -> EnvSpec:
-        """Build and reset the environments for training, and those for evaluation."""
+    def arguments(self) -> dict[str, Any]:
+        """The dataset is saved by its whole path, so that a run resumes from any folder."""
+        return {**super().arguments(), "dataset": self.dataset}
+
+    def open(self, seed: int, rank: int = 0, processes: int = 1, collects: bool = True) -> EnvSpec:
+        """Open the dataset and the environments: for training too, if the run `collects`."""
         self.close()
         self.workers = self._worker_count(processes)
+        self.source = None if self.dataset is None else open_dataset(self.dataset)
+        spec = self._open_training(seed, rank) if collects else self._open_offline(seed)
+        for name in self.scenarios if self.eval_envs is not None else ():
+            spec.require_fit(self.open_evaluation(name).spec(), f"data.eval_scenarios.{name}")
+        if self.source is not None:
+            require_same_spaces(self.source, spec)
+        return spec
+
+    def _open_offline(self, seed: int) -> EnvSpec:
+        if self.source is not None and not self.has_env:
+            return self._completed(spec_of(self.source, self._frame_stack))
+        envs = self.open_evaluation()
+        envs.use_observed_mask(True)
+        envs.reset(stream_seed("training", seed, 0))
+        spec = self._completed(envs.spec())
+        if not self.eval_episodes:
+            self.close()
+        return spec
+
+    def _open_training(self, seed: int, rank: int) -> EnvSpec:
         options = (self.workers, self.step_timeout, self.resume_env, self.log_info)
         self.envs = envs = Environments(self.recipe, self.num_envs, *options)
         if envs.came_as_vector and self.num_envs not in (1, envs.count):
@@ -155,8 +196,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         envs.use_observed_mask(True)
         self.curriculum.begin(envs)
         envs.reset(stream_seed("training", seed, rank))
-        spec = envs.spec(**{name: getattr(self, name) for name in NORMALIZATIONS})
-        spec = replace(spec, **self._hidden_keys(spec))
+        spec = self._completed(envs.spec())
         if rank == 0 and self.recipe.has_wrapper(gym.wrappers.NormalizeObservation):
             notice(
                 "Warning: the statistics of NormalizeObservation reach neither evaluation nor "
@@ -170,8 +210,6 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
                 notice("Evaluation is off: a lone instance is never copied. Pass eval_env= too.")
         elif self.eval_episodes:
             spec.require_fit(self.open_evaluation().spec(), "data.eval_env_kwargs")
-        for name in self.scenarios if self.eval_envs is not None else ():
-            spec.require_fit(self.open_evaluation(name).spec(), f"data.eval_scenarios.{name}")
         return spec
 
     def call(self, name: str, /, *args: Any, evaluation: bool = False, **kwargs: Any) -> list[Any]:
@@ -225,7 +263,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         """
         envs = self.open_evaluation(scenario)
         with contextlib.ExitStack() as stack:
-            if envs is self.envs and self.stream is not None:
+            if envs is self.envs and isinstance(self.stream, TransitionStream):
                 stack.enter_context(self.stream.collector.lent(seed))
                 stack.enter_context(self.curriculum.suspended(envs))
             yield envs
@@ -247,7 +285,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             for envs in reversed(opened.values()):
                 stack.callback(envs.close)
 
-    def train_dataloader(self) -> TransitionStream | None:
+    def train_dataloader(self) -> TransitionStream | DatasetStream | None:
         return self.stream
 
     def val_dataloader(self) -> list[int]:
@@ -278,17 +316,22 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
 
     def _build_for_evaluation(self, recipe: EnvConfig) -> Environments:
         many = SIDE_BY_SIDE if recipe.is_simulator else self.num_envs
-        count = 1 if recipe.is_instance else min(self.eval_episodes, many)
+        count = 1 if recipe.is_instance else min(self.eval_episodes or 1, many)
         shares = recipe.is_stock or self.num_workers
         workers = 0 if recipe.is_instance else self.workers if shares else self.workers and count
         return Environments(
             recipe, count, workers, self.step_timeout, None, self.log_info, single_episode=True
         )
 
+    def _completed(self, spec: EnvSpec) -> EnvSpec:
+        normalizations = {name: getattr(self, name) for name in NORMALIZATIONS}
+        return replace(spec, **normalizations, **self._hidden_keys(spec))
+
     def _hidden_keys(self, spec: EnvSpec) -> dict[str, Any]:
         """A simulator's own groups, `actor` or `policy` and `critic`, count unless keys are set."""
         space = spec.observation_space
-        keys = list(space) if self.tensors and isinstance(space, gym.spaces.Dict) else []
+        has_tensors = any(envs.tensors for envs in self._opened().values())
+        keys = list(space) if has_tensors and isinstance(space, gym.spaces.Dict) else []
         for_actor = [key for key in keys if key in ("actor", "policy")]
         if for_actor and "critic" in keys and not (self.critic_only or self.actor_only):
             return {"critic_only": ["critic"], "actor_only": for_actor}
@@ -315,6 +358,11 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
                 )
         if needy and self.vectorization == "sync":
             raise InputError(f"data.{needy}: needs workers. Remove data.vectorization: sync.")
+
+
+def _absent_environment(**_: Any) -> NoReturn:
+    """Stands in for `data.env` in a run that has only a dataset."""
+    raise InputError("data.env: is required. Give an id such as Pendulum-v1, or file.py:Name.")
 
 
 def _scenarios(recipe: EnvConfig, setting: Any) -> dict[str, EnvConfig]:

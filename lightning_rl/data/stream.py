@@ -1,11 +1,13 @@
-"""The dataset that feeds Lightning's training loop."""
+"""The datasets that feed Lightning's training loop."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from torch.utils.data import IterableDataset
 
+from lightning_rl.clock import Clock
 from lightning_rl.data.collector import Collector
 from lightning_rl.data.curriculum import Curriculum
+from lightning_rl.data.datasets import LoggedSteps
 from lightning_rl.data.rollout import Rollout
 
 
@@ -29,3 +31,22 @@ class TransitionStream(IterableDataset[Rollout]):
         for _ in range(self._length):
             self.curriculum.advance(self.collector.envs, self.collector.steps)
             yield self.collector.collect(self.vector_steps)
+
+
+class DatasetStream(IterableDataset[LoggedSteps]):
+    """Draws the batch of each offline update, and counts it as one step."""
+
+    def __init__(self, draw: Callable[[], LoggedSteps], clock: Clock, epoch_steps: int) -> None:
+        self.draw, self.clock, self._length = draw, clock, epoch_steps
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[LoggedSteps]:
+        for _ in range(self._length):
+            yield self.next_batch()
+
+    def next_batch(self) -> LoggedSteps:
+        """Advance the clock, and draw."""
+        self.clock.steps += 1
+        return self.draw()

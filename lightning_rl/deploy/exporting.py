@@ -22,6 +22,7 @@ from lightning_rl.policy.loading import load_policy
 from lightning_rl.policy.policy import Policy
 from lightning_rl.runs.atomic import atomic_write
 from lightning_rl.runs.run_folder import local_folder
+from lightning_rl.settings.foreign import refuse_sb3_object
 
 METADATA = "lightning_rl"
 TOLERANCE = 1e-4
@@ -83,6 +84,7 @@ def export(
         raise InputError(f"--output: name a .onnx or a .pt2 file, not {path}.")
     for package in ("onnx", "onnxscript", "onnxruntime") if path.suffix == ".onnx" else ():
         require(package, "Export to ONNX", "export")
+    refuse_sb3_object(policy)
     if not isinstance(policy, Policy):
         policy = load_policy(policy, trust_checkpoint=trust_checkpoint)
     module = Deployed(copy.deepcopy(policy).cpu()).eval()

@@ -25,6 +25,7 @@ from lightning_rl.learner.evaluator import Evaluator, own_random_streams
 from lightning_rl.policy.policy import Policy
 from lightning_rl.progress import progress_bar
 from lightning_rl.runs.run_folder import local_folder
+from lightning_rl.settings.foreign import refuse_sb3_object
 from lightning_rl.settings.layers import Assignment, blamed_on
 from lightning_rl.training.base import TrainerBase
 from lightning_rl.training.command_line import load_for_evaluation
@@ -49,6 +50,7 @@ def play(
         trust_checkpoint: Import the code that the checkpoint names.
         data: `data` settings to change, such as `env`.
     """
+    refuse_sb3_object(ckpt_path)
     given = {"ckpt_path": str(ckpt_path), "trust_checkpoint": trust_checkpoint}
     given |= {f"data.{key}": value for key, value in data.items()}
     return play_as_set([Assignment(*item) for item in given.items()], episodes, output)

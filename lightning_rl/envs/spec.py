@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gymnasium import Space
-from gymnasium.spaces import Dict
+from gymnasium.spaces import Box, Dict
 
 from lightning_rl import checks
 from lightning_rl.envs import spaces
@@ -30,6 +30,7 @@ class EnvSpec:
         critic_only: Keys of a Dict observation that the actor never sees.
         actor_only: Those that the critic never sees.
         mask_in_obs: Whether the legal actions are read from the observation's `action_mask`.
+        inferred_actions: Whether the action space is only what a dataset's values suggest.
     """
 
     observation_space: Space[Any]
@@ -42,6 +43,7 @@ class EnvSpec:
     critic_only: Sequence[str] = ()
     actor_only: Sequence[str] = ()
     mask_in_obs: bool = False
+    inferred_actions: bool = False
 
     @property
     def actor_space(self) -> Space[Any]:
@@ -78,14 +80,16 @@ class EnvSpec:
         """Refuse an environment on which networks made for this spec cannot act."""
         if _shapes(self.observation_space) != _shapes(other.observation_space):
             raise InputError(
-                f"{setting}: the policy observes {_short(self.observation_space)}, but the "
-                f"environment gives {_short(other.observation_space)}. Use the environment, "
+                f"{setting}: the policy observes {shortened(self.observation_space)}, but the "
+                f"environment gives {shortened(other.observation_space)}. Use the environment, "
                 "wrappers and preprocessing that it was trained with."
             )
-        if self.action_space != other.action_space:
+        alike = _kinds(self.action_space) == _kinds(other.action_space)
+        if self.action_space != other.action_space and not (self.inferred_actions and alike):
             raise InputError(
-                f"{setting}: the policy acts in {_short(self.action_space)}, but the environment "
-                f"takes {_short(other.action_space)}. Use an environment with the same actions."
+                f"{setting}: the policy acts in {shortened(self.action_space)}, but the "
+                f"environment takes {shortened(other.action_space)}. Use an environment with the "
+                "same actions."
             )
 
     def _without(self, setting: str) -> Space[Any]:
@@ -93,7 +97,7 @@ class EnvSpec:
         if not hidden:
             return space
         if not isinstance(space, Dict):
-            raise InputError(f"data.{setting}: needs a Dict observation, not {_short(space)}.")
+            raise InputError(f"data.{setting}: needs a Dict observation, not {shortened(space)}.")
         checks.options(f"data.{setting}", dict.fromkeys(hidden), dict(space))
         if not (kept := [(key, part) for key, part in space.items() if key not in hidden]):
             raise InputError(
@@ -109,6 +113,12 @@ def _shapes(space: Space[Any]) -> dict[str, Any]:
     }
 
 
-def _short(space: Space[Any]) -> str:
+def _kinds(space: Space[Any]) -> dict[str, Any]:
+    leaves = spaces.Layout(space).spaces.items()
+    return {name: (leaf.shape, isinstance(leaf, Box)) for name, leaf in leaves}
+
+
+def shortened(space: Space[Any]) -> str:
+    """A space as one short line."""
     text = " ".join(str(space).split())
     return text if len(text) < 160 else f"{text[:100]} ... {text[-50:]}"

@@ -138,7 +138,7 @@ class Footprint:
         plan = convolution_plan(image.shape, self._design.convolutions)
         weights = sum(layer.inputs * layer.kernel**2 * layer.output[0] for layer in plan)
         outputs = [math.prod(layer.output) for layer in plan]
-        if top := TOP_WIDTHS.get(self._design.image_top):
+        if top := self._design.image_features or TOP_WIDTHS.get(self._design.image_top):
             weights, outputs = weights + outputs[-1] * top, [*outputs, top]
         what = f"training {[layer.output[0] for layer in plan]} channels on {image.shape} images"
         self._blocks.append(Block("model.convolutions", what, weights, outputs))

@@ -19,7 +19,7 @@ from lightning_rl.networks.choice import NetworkChoice
 from lightning_rl.networks.target import Target
 from lightning_rl.optim.optimizers import OptimizerFactory
 from lightning_rl.optim.updater import Updater
-from lightning_rl.policy.design import PolicyDesign
+from lightning_rl.policy.design import PolicyDesign, built_like
 from lightning_rl.policy.loading import load_weights, named_again
 from lightning_rl.policy.player import Player
 from lightning_rl.policy.policy import Policy
@@ -43,6 +43,8 @@ class Learner(RemembersArguments, Evaluator):
         defers_reads: Whether the loop stays on the device, and the host reads only when it must.
             That is so on a GPU, and with a tensor environment anywhere.
         steps_per_rollout: How many vector steps one batch of the training loop holds.
+        inherited: Describes the policy that this one goes on from, and is built like.
+        inherited_changes: The settings that this overrules, with the values that count.
     """
 
     compiles: ClassVar[bool] = True
@@ -62,6 +64,8 @@ class Learner(RemembersArguments, Evaluator):
         self.automatic_optimization = False
         self.optimizer_factory = OptimizerFactory(optimizer)
         self.clock, self.updater = Clock(), Updater()
+        self.inherited: dict[str, Any] | None = None
+        self.inherited_changes: dict[str, Any] = {}
 
     @property
     def steps(self) -> int:
@@ -81,10 +85,17 @@ class Learner(RemembersArguments, Evaluator):
         """Create `self.policy` and the other networks. It is called once."""
         raise NotImplementedError
 
+    def inherit(self, description: dict[str, Any]) -> None:
+        """Have the policy built like the one described, unless it has been built already."""
+        if not hasattr(self, "policy"):
+            self.inherited = description
+
     def build_policy(
         self, spec: EnvSpec, design: PolicyDesign, critics: Sequence[NetworkChoice]
     ) -> Policy:
         """A policy, unless it and the critics that will follow it cannot fit in memory."""
+        if self.inherited is not None:
+            spec, design, self.inherited_changes = built_like(self.inherited, spec, design)
         self.footprint = Footprint(spec, design, critics, getattr(self, "critic_outputs", 1))
         require_room(self.footprint.networks(2 + self.optimizer_factory.moments))
         return Policy(spec, design)
@@ -97,12 +108,16 @@ class Learner(RemembersArguments, Evaluator):
                 target.renew_if_outdated()
             return
         self.policy.spec.require_fit(spec)
+        if self.inherited is not None:
+            spec = built_like(self.inherited, spec, self.policy.design)[0]
         for name in (*NORMALIZATIONS, "critic_only", "actor_only"):
             if (getattr(self.policy.spec, name) or None) != (getattr(spec, name) or None):
                 raise InputError(f"data.{name}: must be as in the model's last run.")
 
     def restore_weights(self, checkpoint: Checkpoint, path: Path) -> None:
         """Build for the checkpoint's spaces, without an environment, and take its weights."""
+        if checkpoint[SECTION].get("inherits"):
+            self.inherit(checkpoint[SECTION]["policy"])
         self.ensure_built(EnvSpec.rebuild(checkpoint[SECTION]["policy"]["spec"]))
         load_weights(self, checkpoint["state_dict"], path)
 

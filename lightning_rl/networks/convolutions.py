@@ -51,6 +51,7 @@ class Convolutions(nn.Module):
 
     `top` says what follows: `none`, `relu` (512 units), or `layer_norm` (50 units, LayerNorm and
     tanh, as in Yarats et al., 2022). `normalized` standardizes each convolution's whole output.
+    `features` puts a ReLU layer of that width in place of the `top`.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class Convolutions(nn.Module):
         top: str,
         weight_init: str,
         normalized: bool = False,
+        features: int | None = None,
     ) -> None:
         super().__init__()
         self.convolutions, self.top = nn.Sequential(), nn.Sequential()
@@ -68,9 +70,10 @@ class Convolutions(nn.Module):
             convolution = nn.Conv2d(inputs, output[0], kernel, stride, padding)
             norm = [nn.GroupNorm(1, output[0])] if normalized else []
             self.convolutions.extend([initialized(convolution, weight_init), *norm, nn.ReLU()])
-        if width := TOP_WIDTHS.get(top):
+        if width := features or TOP_WIDTHS.get(top):
             self.top.append(initialized(nn.Linear(math.prod(plan[-1].output), width), weight_init))
-            self.top.extend([nn.ReLU()] if top == "relu" else [nn.LayerNorm(width), nn.Tanh()])
+            is_plain = features or top == "relu"
+            self.top.extend([nn.ReLU()] if is_plain else [nn.LayerNorm(width), nn.Tanh()])
 
     def forward(self, images: Tensor) -> Tensor:
         features: Tensor = self.top(self.convolutions(images).flatten(1))

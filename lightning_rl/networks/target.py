@@ -31,6 +31,10 @@ class Target(nn.Module):
         if list(self._originals[0].modules()) != self._originals:
             self._copy_from(self._originals[0])
 
+    def catch_up(self) -> None:
+        """Take the source's weights as they are now."""
+        self.follow(self._originals[0], 1.0)
+
     def forward(self, *inputs: Any) -> Any:
         return self.copy(*inputs)
 

@@ -33,9 +33,9 @@ class GroupRule:
                 state.setdefault(name, torch.zeros_like(parameter))
             self.states.append(state)
 
-    def follow(self, rate: Tensor) -> None:
-        """Step by a learning rate that the update itself changes, instead of the group's."""
-        self.lr, self._follows_group = rate, False
+    def detach_rate(self) -> None:
+        """Leave `lr` to the update itself, which then sets it before each step."""
+        self._follows_group = False
 
     def refresh(self) -> bool:
         """Pick up the group's learning rate. False if another of its settings has changed."""

@@ -11,7 +11,7 @@ from lightning_rl.errors import InputError, RunError
 from lightning_rl.optim.fast_path import FastPath
 from lightning_rl.optim.metrics import RunningMeans
 from lightning_rl.optim.optimizers import ROLE
-from lightning_rl.optim.rules import has_rule
+from lightning_rl.optim.rules import GroupRule, has_rule
 from lightning_rl.optim.schedules import AdaptiveRate, Schedule
 from lightning_rl.optim.step import GradientStep
 
@@ -28,6 +28,8 @@ class Updater:
         rates: The learning rate of each role that a parameter group can have.
         schedules: Every schedule of the learner.
         deferred: Leave metrics on the device until they are logged or the run is saved.
+        critic_warmup: The step until which the actor's learning rate is 0. Its optimizer's moments
+            fill meanwhile, so that its first steps are no larger than later ones.
     """
 
     def __init__(
@@ -36,17 +38,26 @@ class Updater:
         rates: Mapping[str, Schedule] | None = None,
         schedules: Sequence[Schedule] = (),
         deferred: bool = False,
+        critic_warmup: int = 0,
     ) -> None:
         self.steps = list(steps)
+        self._warmup, self._warming = critic_warmup, critic_warmup > 0
+        self._adapted_rules: list[tuple[GroupRule, AdaptiveRate]] = []
         self.fast_path = FastPath()
         self._schedules = [schedule for schedule in schedules if schedule.start != schedule.end]
         groups = [group for step in steps for group in step.optimizer.param_groups]
         following = [(g, rates[g[ROLE]]) for g in groups if rates and g.get(ROLE) in rates]
-        self._rates = [(group, rate) for group, rate in following if rate.start != rate.end]
+        self._rates = [
+            (group, rate)
+            for group, rate in following
+            if rate.start != rate.end or (critic_warmup and group[ROLE] == "actor")
+        ]
         self._adaptive = [(g, rate) for g, rate in following if isinstance(rate, AdaptiveRate)]
         self._adapted = list(dict.fromkeys(rate for _, rate in self._adaptive))
         for rate in self._adapted:
             rate.tensor.fill_(rate.start)
+        # For an adaptive rate, which the graph sets: 0 during the warm-up, and 1 after it.
+        self._actor_moves = torch.ones_like(self._adapted[0].tensor) if self._adapted else None
         self.means = RunningMeans(deferred)
 
     def compile(
@@ -71,7 +82,8 @@ class Updater:
         for rule in (rule for step in self.steps for rule in step.rules):
             for group, rate in self._adaptive:
                 if rule.group is group:
-                    rule.follow(rate.tensor)
+                    rule.detach_rate()
+                    self._adapted_rules.append((rule, rate))
         self.fast_path.mutable = [*weights, *(x for step in self.steps for x in step.state)]
         return None
 
@@ -79,8 +91,11 @@ class Updater:
         """Move every schedule to its value at `step`."""
         for schedule in self._schedules:
             schedule.advance(step)
+        self._warming = step < self._warmup
+        if self._warmup and self._actor_moves is not None:
+            self._actor_moves.fill_(not self._warming)
         for group, rate in self._rates:
-            group["lr"] = rate.at(step)
+            group["lr"] = self._unless_held(group, rate.at(step))
         if self.fast_path.compiled:
             unchanged = [rule.refresh() for own in self.steps for rule in own.rules]
             if not all(unchanged):
@@ -88,7 +103,7 @@ class Updater:
 
     def adapt_rates(self, kl: Tensor | None) -> None:
         """From inside an update, before its step: let each adaptive learning rate answer `kl`."""
-        if not self._adapted:
+        if (moves := self._actor_moves) is None:
             return
         if kl is None:
             raise InputError(
@@ -96,14 +111,19 @@ class Updater:
             )
         (shared,) = self.steps[0].averaged([kl])  # or the ranks' weights would drift apart
         for rate in self._adapted:
-            rate.adapt(shared)
+            rate.adapt(torch.where(moves > 0, shared, rate.kl))
+        for rule, rate in self._adapted_rules:
+            rule.lr.copy_(rate.tensor * moves if rule.group[ROLE] == "actor" else rate.tensor)
         if not torch.compiler.is_compiling():
             self.read_rates()
 
     def read_rates(self) -> None:
         """Tell the optimizers' groups where the adaptive learning rates stand."""
         for group, rate in self._adaptive:
-            group["lr"] = float(rate.tensor)
+            group["lr"] = self._unless_held(group, float(rate.tensor))
+
+    def _unless_held(self, group: dict[str, Any], rate: float) -> float:
+        return 0.0 if self._warming and group[ROLE] == "actor" else rate
 
     def step_of(self, optimizer: Optimizer) -> GradientStep:
         """The step of one of the optimizers from `configure_optimizers`."""

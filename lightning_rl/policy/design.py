@@ -1,10 +1,13 @@
 """The choices that make a policy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.networks.choice import NetworkChoice
 from lightning_rl.networks.convolutions import Stack
+from lightning_rl.settings.trust import foreign_names
+from lightning_rl.settings.values import plain
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,46 @@ class PolicyDesign:
     quantiles: int = 1
     noisy: bool = False
     sde: bool = False
+    image_features: int | None = None
+    """The width of the layer after the convolutions, in place of what `image_top` gives."""
 
     @property
     def network(self) -> NetworkChoice:
         """What makes the actor's network."""
         shared = (self.widths, self.activation, self.weight_init)
         return NetworkChoice("model.actor_network", self.actor_network, *shared)
+
+
+_SETTINGS = {
+    "widths": "model.net_arch",
+    "activation": "model.activation",
+    "convolutions": "model.convolutions",
+    "image_features": "model.image_features",
+    "squash": "model.squash",
+    "normalize_obs": "data.normalize_obs",
+    "normalize_images": "data.normalize_images",
+}
+
+
+def built_like(
+    description: dict[str, Any], spec: EnvSpec, design: PolicyDesign
+) -> tuple[EnvSpec, PolicyDesign, dict[str, Any]]:
+    """A spec and a design with a described policy's layers, and the settings that this changes.
+
+    Only numbers and stock names carry over, so that no code of a checkpoint's choice is imported.
+    """
+    source = PolicyDesign(**description["design"])
+    names = ["widths", "image_top", "image_norm", "image_features"]
+    names += ["convolutions"] * (design.encoder is None)
+    names += ["activation"] * (not foreign_names({"activation": source.activation}))
+    layers = {name: getattr(source, name) for name in names}
+    if design.actor == "stochastic":
+        layers["squash"] = source.squash or source.actor in ("deterministic", "squashed")
+    scaling = {name: description["spec"][name] for name in ("normalize_obs", "normalize_images")}
+    before = plain(vars(design)) | vars(spec)
+    changes = {
+        _SETTINGS[name]: value
+        for name, value in (layers | scaling).items()
+        if name in _SETTINGS and value != before[name]
+    }
+    return replace(spec, **scaling), replace(design, **layers), changes

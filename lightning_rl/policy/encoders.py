@@ -63,7 +63,12 @@ def make_encoder(
         return custom if names == preprocessor.names else OnlyKeys(custom, names), size
     parts: dict[str, nn.Module] = {
         name: Convolutions(
-            box.shape, design.convolutions, design.image_top, design.weight_init, design.image_norm
+            box.shape,
+            design.convolutions,
+            design.image_top,
+            design.weight_init,
+            design.image_norm,
+            design.image_features,
         )
         if name in preprocessor.images
         else nn.Flatten()

@@ -14,6 +14,7 @@ from lightning_rl.runs.atomic import atomic_write
 from lightning_rl.runs.migrations import migrate
 from lightning_rl.runs.packing import pack, unpack
 from lightning_rl.runs.run_folder import BEST, FORMAT, LAST, system_name
+from lightning_rl.settings.foreign import refuse_sb3_file, refuse_sb3_object
 from lightning_rl.settings.values import plain
 
 SECTION = "lightning_rl"
@@ -23,7 +24,9 @@ Checkpoint = dict[str, Any]
 
 def locate(path: str | os.PathLike[str], default: str = BEST) -> Path:
     """The checkpoint file that `path` means: itself, or `default` inside a run folder."""
+    refuse_sb3_object(path)
     found = Path(system_name(os.fspath(path))).expanduser()
+    refuse_sb3_file(found)
     if found.is_dir():
         if not (found / default).is_file():
             others = sorted(found.glob("*.ckpt")) or sorted(found.glob(f"*/{default}"))

@@ -26,6 +26,7 @@ COLUMNS = {
         *("mean_length", "seconds"),
     ),
 }
+HELD_OUT_LOSS = "val/loss"
 EPISODE_TAGS = {
     "rollout/ep_rew_mean": "reward",
     "rollout/ep_len_mean": "length",

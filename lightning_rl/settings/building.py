@@ -27,7 +27,14 @@ from lightning_rl.settings.trust import STOCK, chose_folder
 
 _PLAIN = {NoneType: "null", bool: "true or false", int: "a whole number", float: "a number"}
 _PLAIN |= {str: "text in quotes"}
-_VERBATIM = ("data.env", "data.eval_env", "data.log_info", "trainer.default_root_dir", *STOCK)
+_VERBATIM = (
+    "data.env",
+    "data.eval_env",
+    "data.dataset",
+    "data.log_info",
+    "trainer.default_root_dir",
+    *STOCK,
+)
 
 
 class _MisfitError(Exception):

@@ -8,13 +8,14 @@ import yaml
 from yaml.composer import Composer
 
 from lightning_rl.errors import InputError, notice
+from lightning_rl.settings.foreign import refuse_sb3_file
 from lightning_rl.text import open_text
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 50
 
 PATH_KEY = re.compile(
-    r"(.*\.)?(trainer\.(.*\.)?(default_root_dir|dirpath|save_dir|filename)|data\.(eval_)?env)"
+    r"(.*\.)?(trainer\.(.*\.)?(default_root_dir|dirpath|save_dir|filename)|data\.(env|eval_env|dataset))"
     r"|(fit\.|set\.)?(run_dir|ckpt_path|init_from)"
 )
 """The settings that name a file or an environment. They are text even if they look like 010."""
@@ -123,6 +124,7 @@ _Loader.add_constructor(f"{_TAG}float", _number)
 
 def read_config(path: Path) -> dict[str, Any]:
     """The mapping in a YAML or JSON file."""
+    refuse_sb3_file(path)
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)

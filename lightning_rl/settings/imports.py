@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -120,6 +121,12 @@ def anchored(name: str, folder: Path) -> str:
     path = Path(source).expanduser()
     found = next((base / path for base in (folder, Path.cwd()) if (base / path).is_file()), None)
     return f"{found.resolve()}:{attribute}" if found else name
+
+
+def anchored_path(name: str, folder: Path) -> str:
+    """Make a path absolute in the same way. A name that leads nowhere stays as it is."""
+    places = (base / Path(name).expanduser() for base in (folder, Path.cwd()))
+    return next((os.path.abspath(place) for place in places if place.exists()), name)
 
 
 def _search_also(folder: Path) -> None:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from lightning_rl import checks
 from lightning_rl.errors import InputError
 from lightning_rl.settings.config_file import read_config
-from lightning_rl.settings.imports import anchored
+from lightning_rl.settings.foreign import is_zoo_entry, zoo_advice
+from lightning_rl.settings.imports import anchored, anchored_path
 from lightning_rl.settings.learning import code_name
 from lightning_rl.settings.values import Settings
 
@@ -49,6 +50,8 @@ def from_mapping(
         if key in found:
             raise InputError(f"{prefix}{key} is set twice. Keep one.")
         last = key.rstrip("+").rpartition(".")[2]
+        if key == "data.dataset" and folder and isinstance(value, str):
+            value = anchored_path(value, folder)
         found[key] = Assignment(key, _anchored(last, value, folder) if folder else value, source)
     return list(found.values())
 
@@ -141,6 +144,8 @@ def _entries(config: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]
     for raw, value in config.items():
         parts = str(raw).split(".")
         if parts[0] not in (known := (*GROUPS, "seed_everything", *LAUNCH_KEYS)):
+            if is_zoo_entry(value):
+                raise InputError(prefix + zoo_advice(prefix[:-2] or "FILE"))
             advice = checks.suggestion(parts[0], known) or (
                 " Settings go under model, data or trainer, as in trainer.max_steps."
             )

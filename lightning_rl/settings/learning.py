@@ -42,12 +42,12 @@ def with_horizon(settings: Settings, horizon: int) -> Settings:
 def learning_settings(settings: Settings) -> dict[str, Any]:
     """The settings that decide what is learned, by dotted key. The rest are operational.
 
-    Code and checkpoints go by the last parts of their paths, so that a project can move.
+    Code, datasets and checkpoints go by the last parts of their paths, so that a project can move.
     """
     model = settings.get("model", {})
     source = settings.get("init_from")
     found = {
-        "init_from": source and "/".join(PurePath(source).parts[-3:]),
+        "init_from": _last_parts(source),
         "seed_everything": settings.get("seed_everything"),
         "trainer.precision": settings.get("trainer", {}).get("precision"),
         "model": _comparable("class_path", model.get("class_path")),
@@ -56,8 +56,14 @@ def learning_settings(settings: Settings) -> dict[str, Any]:
         found[f"model.{key}"] = _comparable(key, value)
     for key, value in settings.get("data", {}).items():
         if key not in _OPERATIONAL_DATA:
-            found[f"data.{key}"] = _comparable(key, value)
+            found[f"data.{key}"] = (
+                _last_parts(value) if key == "dataset" else _comparable(key, value)
+            )
     return found
+
+
+def _last_parts(path: Any) -> Any:
+    return path and "/".join(PurePath(path).parts[-3:])
 
 
 def scoring_settings(settings: Settings) -> dict[str, Any]:

@@ -99,7 +99,7 @@ def foreign_names(settings: Any) -> dict[str, str]:
         text: key
         for key, text in _texts(settings, "")
         if _CLASS_PATH.fullmatch(text)
-        and not key.endswith((*_FOLDERS, "default_root_dir", "init_from"))
+        and not key.endswith((*_FOLDERS, "default_root_dir", "init_from", "data.dataset"))
         and not any(_is_stock(known, text) for known in STOCK)
     }
 

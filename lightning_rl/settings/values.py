@@ -11,7 +11,7 @@ Settings = dict[str, Any]
 
 ALGORITHMS = (
     *("A2C", "PPO", "RecurrentPPO", "DDPG", "TD3", "SAC", "TQC", "CrossQ", "FlashSAC"),
-    *("DQN", "QRDQN", "PQN"),
+    *("DQN", "QRDQN", "PQN", "BC", "ReBRAC"),
 )
 
 

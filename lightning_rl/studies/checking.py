@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from lightning_rl.errors import InputError
 from lightning_rl.settings import layers, presets
 from lightning_rl.settings.config_file import read_config
@@ -49,44 +47,30 @@ class Checker:
     def __init__(self, processes: int = 1) -> None:
         self._processes = processes
         self._trainers: dict[str, Any] = {}
-        self._spaces: dict[str, tuple[Any, Any, bool]] = {}
+        self._opened: dict[str, Any] = {}
         self._feasible: set[str] = set()
 
     def check(self, cell: Cell) -> Settings:
         """Refuse a cell that cannot run, or return all its settings."""
+        from lightning_rl.algorithms.offline import OfflineAlgorithm
         from lightning_rl.training.command_line import Job
-        from lightning_rl.training.feasibility import check_feasible
+        from lightning_rl.training.feasibility import check_feasible, open_data
 
         with layers.blamed_on(cell.assignments):
             model, data, trainer = map(repr, map(layers.merge(cell.assignments).get, layers.GROUPS))
         job = Job(cell.assignments, trainer=self._trainers.get(trainer))
         self._trainers[trainer] = job.trainer
         with layers.blamed_on(cell.assignments):
-            if data not in self._spaces:
+            key = f"{data} {isinstance(job.model, OfflineAlgorithm)}"
+            if key not in self._opened:
                 job.data.eval_episodes = min(job.data.eval_episodes, 1)  # one copy shows a fault
                 with contextlib.closing(job.data):
-                    spec = job.data.open(cell.seed)
-                    assert job.data.envs is not None
-                    # Only their shapes matter, and a study may hold thousands of them.
-                    self._spaces[data] = (
-                        spec,
-                        _blank(job.data.envs.obs),
-                        job.data.tensors is not None,
-                    )
-            spec, obs, from_tensors = self._spaces[data]
-            processes = self._processes * job.trainer.num_devices
-            count = len(next(iter(obs.values())))
-            learner = repr([model, spec.describe(), count, from_tensors, processes])
+                    self._opened[key] = open_data(job.model, job.data, cell.seed)
+            opened, processes = self._opened[key], self._processes * job.trainer.num_devices
+            facts = (opened.envs, opened.from_tensors, job.data.dataset, processes)
+            learner = repr([model, opened.spec.describe(), facts])
             if learner not in self._feasible:
-                job.model.ensure_built(spec)
-                check_feasible(job.model, obs, from_tensors, processes)
+                job.model.ensure_built(opened.spec)
+                check_feasible(job.model, opened, processes)
                 self._feasible.add(learner)
         return {**job.settings(), "seed_everything": cell.seed}
-
-
-def _blank(arrays: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Zeros that take no memory, in the shapes and item sizes of arrays or tensors."""
-    return {
-        name: np.broadcast_to(np.zeros((), f"u{x.dtype.itemsize}"), x.shape)
-        for name, x in arrays.items()
-    }

@@ -19,6 +19,7 @@ from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
 from lightning_rl.settings import layers, names, trust
 from lightning_rl.settings.arguments import default_arguments
 from lightning_rl.settings.building import Builder
+from lightning_rl.settings.foreign import refuse_sb3_file, refuse_sb3_object
 from lightning_rl.settings.imports import resolve
 from lightning_rl.settings.layers import Assignment, blamed_on
 from lightning_rl.settings.learning import code_name
@@ -78,10 +79,6 @@ class CommandLine(LightningCLI):
 
     def instantiate_classes(self) -> None:
         data, builder = self.config["data"], Builder()
-        if data.get("env") is None:
-            raise InputError(
-                "data.env: is required. Give an id such as Pendulum-v1, or file.py:Name."
-            )
         self.datamodule = builder.build("data", EnvDataModule, data)
         self.model = builder.build("model", self._model_class, self.config["model"]["init_args"])
         self.trainer = self._ready or self._build_trainer(self.config["trainer"])
@@ -128,12 +125,15 @@ class Job:
             paths = [given.get(key) for key in ("ckpt_path", "init_from", "run_dir")]
             self.ckpt_path, self.init_from, run_dir = (p if p is None else str(p) for p in paths)
             origin = Origin.find(self.ckpt_path, run_dir)
-            if origin.checkpoint is not None:
-                saved = read_checkpoint(origin.checkpoint)[SECTION]["settings"]
+            base = origin.checkpoint
+            if base is None and self.init_from and given["model"]["class_path"] is None:
+                base = locate(self.init_from)  # with no algorithm named, its settings serve too
+            if base is not None:
+                saved = read_checkpoint(base)[SECTION]["settings"]
                 settings = layers.merge(layers.over_saved(saved, assignments))
-                _refuse_other_algorithm(saved, settings, origin.checkpoint)
+                _refuse_other_algorithm(saved, settings, base)
             names.refuse_typos(settings)
-            with trust.distrusting(origin.checkpoint, settings, given):
+            with trust.distrusting(base, settings, given):
                 cls = model_class(settings["model"]["class_path"])
                 trust.vouch_for_names_in(cls)
                 arguments = settings["model"]["init_args"]
@@ -197,6 +197,7 @@ def load_baseline(name: str, assignments: Sequence[Assignment]) -> CommandLine:
         settings["data"]["eval_episodes"] = settings["data"].get("eval_episodes") or 10
         names.refuse_typos(settings)
         cli = CommandLine(Evaluator, settings)
+        refuse_sb3_file(Path(name))
         cli.model.baseline = Rule(resolve("--policy", name))
         return cli
 
@@ -209,6 +210,7 @@ def model_class(name: Any) -> type[Algorithm]:
         )
     bundled = names.bundled_algorithm(name)
     found = getattr(lightning_rl, bundled) if bundled else resolve("model", name)
+    refuse_sb3_object(found)
     if not inspect.isclass(found) or not issubclass(found, Algorithm):
         raise InputError(f"model: {name} is not a subclass of an algorithm of lightning_rl.")
     return found

@@ -1,28 +1,80 @@
-"""Refusing a run that does not suit its environments or this machine's memory."""
+"""Refusing a run that does not suit its environments, its dataset or this machine's memory."""
+
+from typing import NamedTuple
+
+import numpy as np
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
+from lightning_rl.algorithms.offline import OfflineAlgorithm
+from lightning_rl.data.datasets import DatasetSource
+from lightning_rl.data.module import EnvDataModule
 from lightning_rl.data.replay import Replay
-from lightning_rl.envs.spaces import Leaves
+from lightning_rl.envs.spaces import Layout, Leaves
+from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.learner.footprint import require_room
 from lightning_rl.limits import Need
 
 
-def check_feasible(model: Algorithm, obs: Leaves, from_tensors: bool, processes: int) -> None:
+class OpenedData(NamedTuple):
+    """What a model is checked against. It takes no memory, so a study can keep thousands.
+
+    Attributes:
+        obs: Zeros in the shapes and item sizes of an observation of each training environment.
+    """
+
+    spec: EnvSpec
+    obs: Leaves
+    from_tensors: bool
+    source: DatasetSource | None
+
+    @property
+    def envs(self) -> int:
+        """How many rows `obs` has. Without training environments that is 1."""
+        return len(next(iter(self.obs.values())))
+
+
+def open_data(
+    model: Algorithm, data: EnvDataModule, seed: int, rank: int = 0, processes: int = 1
+) -> OpenedData:
+    """Open the environments and the dataset, as far as the model uses them."""
+    if data.dataset is None:
+        model.check_dataset(None)
+    spec = data.open(seed, rank, processes, collects=not isinstance(model, OfflineAlgorithm))
+    if data.envs is None:
+        sizes = {x.name: ((1, *x.shape), x.dtype) for x in Layout(spec.observation_space).leaves}
+    else:
+        sizes = {name: (x.shape, x.dtype) for name, x in data.envs.obs.items()}
+    obs = {
+        name: np.broadcast_to(np.zeros((), f"u{dtype.itemsize}"), shape)
+        for name, (shape, dtype) in sizes.items()
+    }
+    return OpenedData(spec, obs, data.tensors is not None, data.source)
+
+
+def check_feasible(model: Algorithm, data: OpenedData, processes: int) -> None:
     """`processes` share this machine."""
+    obs, spec = data.obs, model.policy.spec
+    model.check_dataset(data.source)
     model.check_feasible(obs, processes)
     footprint, steps = model.footprint, model.steps_per_rollout
     needs = footprint.networks(1 + model.optimizer_factory.moments)  # the weights exist already
+    if (source := data.source) is not None:
+        size = source.steps * Replay.bytes_per_step(spec) + source.reading_bytes
+        what = f"holding the {source.steps:,} steps of {source.path}"
+        needs.append(Need("data.dataset", what, size, advice="Use fewer steps."))
     if isinstance(model, OffPolicyAlgorithm):
         size = model.buffer_size
         step_bytes = Replay.bytes_per_step(
-            model.policy.spec, model.priority_alpha is not None, on_host=not from_tensors
+            spec, model.priority_alpha is not None, on_host=not data.from_tensors
         )
         needs += [
             Need("model.buffer_size", f"a replay of {size:,} steps", size * step_bytes, size),
             footprint.rollout("model.train_freq", steps, obs),
             footprint.replay_batch(model.batch_size, model.return_steps, obs),
         ]
+    elif isinstance(model, OfflineAlgorithm):
+        needs.append(footprint.replay_batch(model.batch_size, 1, obs))
     else:
         needs.append(footprint.on_policy(steps, getattr(model, "batch_size", None), obs))
     require_room(needs, processes)

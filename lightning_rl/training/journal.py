@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from lightning_rl.data.datasets import LoggedSteps
 from lightning_rl.data.rollout import Episode, Outcomes, Rollout
 from lightning_rl.envs.step import SUCCESS
 from lightning_rl.errors import InputError, notice
@@ -95,18 +96,19 @@ class Journal(Callback):
         trainer: Trainer,
         pl_module: LightningModule,
         outputs: Any,
-        batch: Rollout,
+        batch: Rollout | LoggedSteps,
         batch_idx: int,
     ) -> None:
         self.learned_at = trainer.global_step
+        if isinstance(batch, LoggedSteps):  # an offline update has no episodes
+            return self._log() if self.launch.is_log_due or self.is_closing_due else None
         self._unread.append(batch.outcomes)
         own, due = self.launch.trainer, self.launch.is_log_due or self.is_closing_due
         has_goal = own.max_episodes is not None or own.stop_reward is not None
         can_wait = batch.outcomes is not batch and own.world_size == 1 and not has_goal
         if due or not can_wait or self.learned_at - self._read_at > _MOST_UNREAD:
             self._read_outcomes()
-        if due or (has_goal and self.is_closing_due):
-            self._log()
+        return self._log() if due or (has_goal and self.is_closing_due) else None
 
     def catch_up(self) -> None:
         """Read all that still lies on the device, and raise for any fault in it."""
@@ -145,7 +147,9 @@ class Journal(Callback):
             path = trainer.run_dir / tables.EVALUATIONS
             tables.append_rows(path, [list(row.values())], True, list(row))
         score = self._monitored(figures)
-        if score is not None and (self.best is None or trainer.monitor.beats(score, self.best[1])):
+        if score is not None and (
+            self.best is None or self.launch.monitor.beats(score, self.best[1])
+        ):
             self.best = (step, score)
         if trainer.saves and (self.best is None or self.best[0] == step):
             trainer.save_checkpoint(trainer.run_dir / BEST, weights_only=True)
@@ -183,7 +187,7 @@ class Journal(Callback):
     def _monitored(self, evaluation: dict[str, float]) -> float | None:
         """The score that chooses `best.ckpt`, or None if there is none this time."""
         trainer = self.launch.trainer
-        if (metric := trainer.monitor.metric) is None:
+        if (metric := self.launch.monitor.metric) is None:
             return evaluation.get("eval/mean_reward", self.mean_reward)
         score: float | None = trainer.ranks.gather((self._metrics | evaluation).get(metric))[0]
         scores = self.launch.model.scores
@@ -214,6 +218,8 @@ class Journal(Callback):
         self._read_outcomes()
         self.flush()
         metrics = {f"train/{name}": value for name, value in model.diagnostics().items()}
+        if self.is_closing_due:
+            metrics |= model.held_out_metrics()
         if self.mean_reward is not None:
             metrics["rollout/ep_rew_mean"] = self.mean_reward
             metrics["rollout/ep_len_mean"] = fmean(episode.length for episode in self.recent)

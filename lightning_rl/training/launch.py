@@ -16,7 +16,7 @@ from lightning_rl.errors import InputError, RunError
 from lightning_rl.optim.cuda_graph import CudaGraphs
 from lightning_rl.policy.loading import load_weights
 from lightning_rl.runs.atomic import writing
-from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
+from lightning_rl.runs.checkpoint import SECTION, read_checkpoint
 from lightning_rl.runs.run_folder import BEST, RunFolder, safe_name
 from lightning_rl.settings.learning import learning_changes
 from lightning_rl.settings.trust import foreign_names
@@ -24,7 +24,7 @@ from lightning_rl.training import hardware, parts, places, provenance
 from lightning_rl.training.base import TrainerBase
 from lightning_rl.training.callbacks import corrected
 from lightning_rl.training.cluster import slurm_job, slurm_restarts
-from lightning_rl.training.feasibility import check_feasible
+from lightning_rl.training.feasibility import OpenedData, check_feasible, open_data
 from lightning_rl.training.journal import Journal
 from lightning_rl.training.loggers import open_loggers
 from lightning_rl.training.origin import (
@@ -39,6 +39,7 @@ from lightning_rl.training.saving import Saver
 from lightning_rl.training.signals import Interrupted
 from lightning_rl.training.state import LaunchState
 from lightning_rl.training.storage import RunFolderLogger
+from lightning_rl.training.transfer import Transfer
 from lightning_rl.training.unused import unused_settings
 from lightning_rl.training.wiring import Wiring
 from lightning_rl.transfers import is_host
@@ -83,29 +84,15 @@ class Launch(LaunchState):
         with ranks.refusing_together():
             self.cleanup.callback(self.data.close)
             seed_streams(trainer.seed + ranks.rank)
-            spec = self.data.open(trainer.seed, ranks.rank, trainer.num_devices)
-            if checkpoint and spec.mask_in_obs:  # a run that began without such masks goes on so
-                obeyed = checkpoint[SECTION]["policy"]["spec"].get("mask_in_obs", False)
-                spec = replace(spec, masked=obeyed, mask_in_obs=obeyed)
-            seed_streams(trainer.seed)
-            with hardware.using_threads(1):  # an orthogonal matrix's rounding depends on threads
-                model.ensure_built(spec)
-            assert self.data.envs is not None
-            self.data.envs.use_observed_mask(model.policy.spec.mask_in_obs)
-            from_tensors = self.data.tensors is not None
-            check_feasible(model, self.data.envs.obs, from_tensors, trainer.num_devices)
-            if getattr(model, "hindsight", None):
-                GoalRules(self.data.envs)
-            trainer.monitor.check(self.data)
-            parts.check_callbacks(trainer.callbacks, model)
-            if checkpoint and origin.checkpoint:
-                load_weights(model, checkpoint["state_dict"], origin.checkpoint)
-            elif init_from is not None:
-                source = locate(init_from)
-                load_weights(model, read_checkpoint(source)["state_dict"], source)
-        self.batch_steps = model.steps_per_rollout * self.data.envs.count * ranks.count
+            opened = open_data(model, self.data, trainer.seed, ranks.rank, trainer.num_devices)
+            self._build(opened, checkpoint, origin.checkpoint, init_from)
+        steps = model.steps_per_rollout * opened.envs * ranks.count
+        self.batch_steps = 1 if self.data.envs is None else steps
         self.epoch_steps = self.whole_batches(trainer.eval_interval)
-        self._choose_hardware(self.data.envs.count)
+        self._choose_hardware(opened.envs)
+        with ranks.refusing_together():
+            place = (self.data.envs, trainer.strategy.root_device, trainer.is_global_zero)
+            model.dataset = opened.source and model.load_dataset(opened.source, *place)
         self._compare_ranks()
         trainer.run_dir, self.run_id = ranks.from_first(lambda: self._claim(origin))
         self._claimed = True
@@ -114,6 +101,32 @@ class Launch(LaunchState):
         if trainer.logs_to_run_dir:
             trainer.loggers = [RunFolderLogger(trainer.run_dir)]
         return True
+
+    def _build(
+        self, opened: OpenedData, checkpoint: Any, path: Path | None, init_from: Any
+    ) -> None:
+        """Make the networks, check them against the data, and give them their first weights."""
+        trainer, model, envs, spec = self.trainer, self.model, self.data.envs, opened.spec
+        transfer = Transfer(init_from, model) if init_from is not None and not checkpoint else None
+        if checkpoint and checkpoint[SECTION].get("inherits"):
+            model.inherit(checkpoint[SECTION]["policy"])
+        if checkpoint and spec.mask_in_obs:  # a run that began without such masks goes on so
+            obeyed = checkpoint[SECTION]["policy"]["spec"].get("mask_in_obs", False)
+            spec = replace(spec, masked=obeyed, mask_in_obs=obeyed)
+        seed_streams(trainer.seed)
+        with hardware.using_threads(1):  # an orthogonal matrix's rounding depends on threads
+            model.ensure_built(spec)
+        check_feasible(model, opened, trainer.num_devices)
+        if envs is not None:
+            envs.use_observed_mask(model.policy.spec.mask_in_obs)
+            if getattr(model, "hindsight", None):
+                GoalRules(envs)
+        self.monitor = trainer.monitor.for_run(self.data, model.held_out_tags)
+        parts.check_callbacks(trainer.callbacks, model)
+        if checkpoint and path:
+            load_weights(model, checkpoint["state_dict"], path)
+        for message in transfer.apply() if transfer else ():
+            self.say(message)
 
     def open_parts(self) -> None:
         """Fit Lightning's callbacks, loggers and profiler to this run, before any of them runs."""
@@ -156,14 +169,16 @@ class Launch(LaunchState):
                 model.player.capture = functools.partial(CudaGraphs, name="Acting")
             if trainer.world_size == 1:  # ranks can agree to stop only between batches
                 model.updater.fast_path.while_compiling = trainer.signals.interrupting
-        envs = model.collector.envs
-        place = f"{envs.workers} worker(s)" if envs.workers else "process"
-        place = f"tensors on {envs.tensors.device}" if envs.tensors else place
+        supply = "a step for each update"
+        if (envs := self.data.envs) is not None:
+            place = f"{envs.workers} worker(s)" if envs.workers else "process"
+            place = f"tensors on {envs.tensors.device}" if envs.tensors else place
+            supply = f"{envs.count} environment(s) in {place}"
         self.say(
             f"{type(model).__name__} on {self._env_name()}: {model.device.type}"
             + self._device_reason
             + (f" x {trainer.world_size}" if trainer.world_size > 1 else "")
-            + f", {self.threads} thread(s), {envs.count} environment(s) in {place}, "
+            + f", {self.threads} thread(s), {supply}, "
             + ("compiled" if model.updater.fast_path.compiled else "eager")
             + f" update. {f'Resuming at step {model.steps:,} in' if self.resume else 'Writing to'} "
             + f"{trainer.run_dir}"
@@ -195,7 +210,7 @@ class Launch(LaunchState):
             self.say(f"Stopped at step {steps:,}. {how if self.trainer.saves else 'Not saved.'}")
         else:
             self.folder.update_record(status="finished", step=steps)
-            score = best and f" Best {self.trainer.monitor.shown(best[1])}, at step {best[0]:,}."
+            score = best and f" Best {self.monitor.shown(best[1])}, at step {best[0]:,}."
             self.say(f"Finished at step {steps:,}.{score or ''} Results are in {self.folder.path}")
         return None
 
@@ -343,7 +358,9 @@ class Launch(LaunchState):
         return Path(self.trainer.default_root_dir) / safe_name(name)
 
     def _env_name(self) -> str:
-        source = self.data.recipe.source
+        if self.data.source is not None and not self.data.has_env:
+            return self.data.source.path.stem
+        source = (self.data.eval_recipe if self.data.envs is None else self.data.recipe).source
         name = source if isinstance(source, str) else getattr(source, "id", None)
         name = name or getattr(getattr(source, "spec", None), "id", None)
         return str(name or getattr(source, "__name__", type(source).__name__)).rpartition(":")[2]

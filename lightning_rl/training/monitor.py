@@ -1,11 +1,12 @@
 """The metric that chooses `best.ckpt`."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from lightning_rl import checks
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.errors import InputError
-from lightning_rl.runs.tables import EPISODE_TAGS
+from lightning_rl.runs.tables import EPISODE_TAGS, HELD_OUT_LOSS
 
 
 class Monitor(NamedTuple):
@@ -23,13 +24,15 @@ class Monitor(NamedTuple):
     def from_setting(cls, setting: Any) -> "Monitor":
         """From a tag, or `{metric, mode}`."""
         given = {"metric": setting} if isinstance(setting, str | None) else setting
-        fields = checks.options("trainer.monitor", given, cls()._asdict())
-        mode = checks.choice("trainer.monitor.mode", fields["mode"], ("max", "min"))
+        fields = checks.options("trainer.monitor", given, dict.fromkeys(cls._fields))
+        usual = "min" if fields["metric"] == HELD_OUT_LOSS else "max"
+        mode = checks.choice("trainer.monitor.mode", fields["mode"] or usual, ("max", "min"))
         return cls(None if fields["metric"] is None else str(fields["metric"]), mode)
 
-    def check(self, data: EnvDataModule) -> None:
-        """Refuse a metric that this run can never log."""
-        known = [*EPISODE_TAGS, *(f"info/{key}" for key in data.log_info)]
+    def for_run(self, data: EnvDataModule, held_out_tags: Sequence[str]) -> "Monitor":
+        """The one that counts in a run. A metric that the run can never log is refused."""
+        known = [*EPISODE_TAGS, *(f"info/{key}" for key in data.log_info)] if data.envs else []
+        known += held_out_tags
         known += data.eval_tags if data.eval_envs is not None else []
         if self.metric is not None and self.metric not in known:
             is_off = self.metric in data.eval_tags
@@ -38,6 +41,8 @@ class Monitor(NamedTuple):
                 f"trainer.monitor: {self.metric} is never logged.{advice} It can be one of "
                 f"{', '.join(known)}, and data.log_info adds more."
             )
+        has_only_loss = self.metric is None and known == [HELD_OUT_LOSS]
+        return Monitor(HELD_OUT_LOSS, "min") if has_only_loss else self
 
     def beats(self, score: float, best: float) -> bool:
         """Whether `score` is the better one."""

@@ -25,7 +25,7 @@ _FIXED_MODEL = (
     *("net_arch", "convolutions", "activation", "weight_init", "dueling", "log_std_init"),
     *("squash", "state_dependent_std", "lstm_hidden_size", "n_lstm_layers", "shared_lstm"),
     *("actor_network", "critic_network", "n_critics", "share_encoder"),
-    *("n_quantiles", "n_bins", "noisy", "use_sde"),
+    *("n_quantiles", "n_bins", "noisy", "use_sde", "image_features", "critic_warmup"),
 )
 _FIXED_DATA = ("num_envs", "frame_stack", "pixels", "critic_only", "actor_only", *NORMALIZATIONS)
 _FIXED = {

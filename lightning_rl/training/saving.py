@@ -53,7 +53,7 @@ class Saver:
                 logger.save()
         self.saved_at = self.model.steps
         if self._finished or launch.paused_by is not None:  # for a save_checkpoint() after fit()
-            self._last_episodes = self.model.collector.state_dict()
+            self._last_episodes = self._episodes()
         if trainer.saves:
             trainer.save_checkpoint(trainer.run_dir / LAST, weights_only=False)
             if launch.folder is not None:
@@ -69,7 +69,7 @@ class Saver:
             )
         own = {
             "learner": self.wiring.state_dict(folder_beside(path)),
-            "collector": self._last_episodes or model.collector.state_dict(),
+            "collector": self._last_episodes or self._episodes(),
             "attributes": self.launch.data.assignments(),
             "streams": stream_states(model.device),
         }
@@ -82,7 +82,7 @@ class Saver:
 
     def restore(self, resume: Resume) -> None:
         """Undo `progress`, as far as the new settings allow, and say where they do not."""
-        trainer, model, collector = self.trainer, self.model, self.model.collector
+        trainer, model, collector = self.trainer, self.model, self.wiring.collector
         step = trainer.clock.steps = self.saved_at = resume.steps
         self._review_best(resume)
         if model.rate("actor").at(step) == 0 and step < trainer.max_steps:
@@ -92,17 +92,17 @@ class Saver:
         dropped = resume.changes.get("data.curriculum", (None,))[0] or ()
         self.launch.data.assign_again(own.get("attributes", {}), dropped)
         changed = [key for key in resume.changes if key.removeprefix("data.") in TASK]
-        reason: str | None
+        reason: str | None = None
         if len(saved) != trainer.world_size:
             reason = f"the run had {len(saved)} rank(s) and now has {trainer.world_size}"
-        else:
+        elif collector is not None:
             reason = f"{changed[0]} has changed" if changed else collector.restore(own["collector"])
         self.wiring.load_state_dict(own["learner"], folder_beside(resume.path.resolve()))
         if rank < len(saved):
             self._streams = own["streams"]
         else:
             model.rng = np.random.default_rng([trainer.seed, rank, step])
-        if reason:
+        if reason and collector is not None:
             collector.restart(stream_seed("training", trainer.seed, rank, step))
             notice(f"Resuming with new episodes, so not exactly: {reason}.")
 
@@ -112,6 +112,10 @@ class Saver:
         seed_streams(stream_seed("exploration", *entropy, 1))
         if self._streams is not None:
             restore_streams(self._streams, self.model.device)
+
+    def _episodes(self) -> dict[str, Any] | None:
+        collector = self.wiring.collector
+        return None if collector is None else collector.state_dict()
 
     def _review_best(self, resume: Resume) -> None:
         """Forget the best score if its checkpoint is lost, or if new ones are not comparable."""

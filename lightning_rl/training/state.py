@@ -38,7 +38,7 @@ class LaunchState:
         self, trainer: TrainerBase, model: Algorithm, cleanup: contextlib.ExitStack
     ) -> None:
         self.trainer, self.model, self.data = trainer, model, trainer.datamodule
-        self.cleanup = cleanup
+        self.cleanup, self.monitor = cleanup, trainer.monitor
         self.resume: Resume | None = None
         self.folder: RunFolder | None = None
         self.paused_by: int | None = None

@@ -27,6 +27,7 @@ from lightning_rl.runs.atomic import full_disk_explained
 from lightning_rl.runs.checkpoint import locate, read_checkpoint
 from lightning_rl.runs.chunks import folder_beside
 from lightning_rl.runs.run_folder import BEST, FORMAT, LAST, local_folder
+from lightning_rl.settings.foreign import refuse_sb3_object
 from lightning_rl.training import loops, options, parts
 from lightning_rl.training.base import TrainerBase
 from lightning_rl.training.callbacks import use_averaged_weights
@@ -220,7 +221,10 @@ class Trainer(TrainerBase):
             datamodule: Its environments.
             ckpt_path: A run folder or checkpoint to resume: in place, or as a fork into `run_dir`.
             init_from: A run folder or checkpoint whose weights and normalizers start a new run.
+                From another algorithm, the run takes those that fit.
         """
+        for given in (model, ckpt_path, init_from):
+            refuse_sb3_object(given)
         if not isinstance(model, Algorithm) or not isinstance(datamodule, EnvDataModule):
             raise InputError("fit() takes an algorithm, such as SAC(), and an EnvDataModule.")
         self._init_from, self.launch = init_from, None
@@ -247,6 +251,7 @@ class Trainer(TrainerBase):
         """Score a model, on other episodes than those of the evaluations during `fit`."""
         model = model or self.lightning_module  # type: ignore[assignment]
         data = datamodule or getattr(self, "datamodule", None)
+        refuse_sb3_object(model)
         if not isinstance(model, Evaluator) or not isinstance(data, EnvDataModule):
             raise InputError("validate() takes an algorithm and an EnvDataModule.")
         if not data.eval_episodes:
@@ -295,6 +300,8 @@ class Trainer(TrainerBase):
             "settings": launch.settings(),
             "policy": launch.model.policy.describe(),
         }
+        if launch.model.inherited is not None:
+            section["inherits"] = True
         path, whole = self._saving
         if not is_inside(path, self.run_dir):
             section["run_id"] = launch.run_id

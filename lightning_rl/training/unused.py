@@ -20,7 +20,7 @@ def unused_settings(model: Algorithm, data: EnvDataModule) -> list[str]:
     """A warning for each setting that differs from its default and has no effect on training."""
     warnings = []
     for section, owner, rules in (
-        ("model", model, _model_rules(model)),
+        ("model", model, _model_rules(model, data)),
         ("data", data, _data_rules(model, data)),
     ):
         values, defaults = owner.arguments(), plain(default_arguments(type(owner)))
@@ -30,6 +30,11 @@ def unused_settings(model: Algorithm, data: EnvDataModule) -> list[str]:
             for name in names.split()
             if applies and values.get(name) != defaults.get(name)
         ]
+    warnings += [
+        f"Warning: trainer.{name} has no effect on this run, because it has no training episodes."
+        for name in ("stop_reward", "max_episodes")
+        if data.envs is None and getattr(model.trainer, name) is not None
+    ]
     return warnings + [
         f"Warning: the {type(config.scheduler).__name__} from configure_optimizers has no effect "
         "unless your own code steps it. Give model.learning_rate a schedule instead, such as "
@@ -38,8 +43,8 @@ def unused_settings(model: Algorithm, data: EnvDataModule) -> list[str]:
     ]
 
 
-def _model_rules(model: Algorithm) -> list[Rule]:
-    rows = model.steps_per_rollout * model.collector.envs.count
+def _model_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
+    rows = model.steps_per_rollout * (data.envs.count if data.envs else 1)
     batch_size = getattr(model, "batch_size", rows)
     groups = [group for step in model.updater.steps for group in step.optimizer.param_groups]
     followed = [model.rate(g[ROLE]) for g in groups if g.get(ROLE) in ("actor", "critic")]
@@ -85,6 +90,12 @@ def _model_rules(model: Algorithm) -> list[Rule]:
             getattr(model, "critic_outputs", 1) > 1 or getattr(model, "n_quantiles", 1) > 1,
             f"{type(model).__name__} learns a distribution, with a loss of its own",
         ),
+        (
+            "gamma value_loss",
+            not getattr(model, "needs_rewards", True),
+            "cloning learns no values",
+        ),
+        ("image_features", not model.policy.preprocessor.images, "the observations hold no image"),
         ("sde_sample_freq", model.sde_noise is None, "model.use_sde is off"),
         (
             "log_std_init",
@@ -115,7 +126,7 @@ def _model_rules(model: Algorithm) -> list[Rule]:
 
 
 def _data_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
-    envs, spec = model.collector.envs, model.policy.spec
+    envs, spec = data.envs, model.policy.spec
     leaves = Layout(spec.observation_space).spaces.values()
     return [
         (
@@ -140,7 +151,10 @@ def _data_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
         ),
         (
             "vectorization num_workers step_timeout",
-            envs.came_as_vector and data.workers and not (data.recipe.is_native and data.eval_envs),
+            envs
+            and envs.came_as_vector
+            and data.workers
+            and not (data.recipe.is_native and data.eval_envs),
             "the environment is a VectorEnv, which steps its own members",
         ),
         (
@@ -148,11 +162,17 @@ def _data_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
             isinstance(model.reward_scaler, BoundedRewardScaler),
             f"{type(model).__name__} always scales rewards",
         ),
+        (
+            "num_envs curriculum resume_env",
+            envs is None,
+            f"{type(model).__name__} collects nothing",
+        ),
+        ("normalize_reward", not getattr(model, "needs_rewards", True), "cloning reads no rewards"),
         ("actor_only", not model.critic_count, f"{type(model).__name__} has no separate critic"),
         ("log_info", data.recipe.is_native, "data.atari.native passes no info on"),
         (
             "resume_env",
-            data.resume_env == "replay" and saves_itself(envs.first.unwrapped),
+            data.resume_env == "replay" and envs and saves_itself(envs.first.unwrapped),
             "the environment is restored through its own state_dict()",
         ),
     ]

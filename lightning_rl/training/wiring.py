@@ -10,6 +10,7 @@ from torch import nn
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
+from lightning_rl.algorithms.offline import OfflineAlgorithm
 from lightning_rl.algorithms.on_policy import OnPolicyAlgorithm
 from lightning_rl.clock import Clock
 from lightning_rl.data.collector import Collector
@@ -18,7 +19,7 @@ from lightning_rl.data.exploration import ActionNoise, HeldNoise, PeriodicNoise
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.data.replay import ReplayFiles
 from lightning_rl.data.rewards import RewardScaler
-from lightning_rl.data.stream import TransitionStream
+from lightning_rl.data.stream import DatasetStream, TransitionStream
 from lightning_rl.data.tensor_collector import TensorCollector
 from lightning_rl.errors import notice
 from lightning_rl.optim.schedules import Schedule
@@ -60,7 +61,6 @@ class Wiring:
         epoch_steps: int,
         scaler: Any,
     ) -> None:
-        assert data.envs is not None
         self.model, self.ranks = model, ranks
         if isinstance(model, OnPolicyAlgorithm):
             model.freeze_modes()
@@ -69,24 +69,31 @@ class Wiring:
         copies_weights = model.steps_per_rollout >= _WORTH_A_COPY and not has_tensors
         model.player = Player(model.policy, copies_weights)
         model.rng = np.random.default_rng(stream_seed("exploration", seed, ranks.rank))
-        model.collector = (TensorCollector if has_tensors else Collector)(
-            data.envs, model.player, model.behavior, ranks.count, data.log_info, clock
-        )
-        model.collector.checks_actions = on_gpu
-        model.collector.acts_ahead = on_gpu and isinstance(model, OffPolicyAlgorithm)
-        data.stream = TransitionStream(
-            model.collector, model.steps_per_rollout, epoch_steps, data.curriculum
-        )
+        self.collector: Collector | None = None
+        if data.envs is None:
+            assert isinstance(model, OfflineAlgorithm)
+            data.stream = DatasetStream(model.draw, clock, epoch_steps)
+        else:
+            self.collector = model.collector = (TensorCollector if has_tensors else Collector)(
+                data.envs, model.player, model.behavior, ranks.count, data.log_info, clock
+            )
+            model.collector.checks_actions = on_gpu
+            model.collector.acts_ahead = on_gpu and isinstance(model, OffPolicyAlgorithm)
+            data.stream = TransitionStream(
+                model.collector, model.steps_per_rollout, epoch_steps, data.curriculum
+            )
         schedules = [module for module in model.modules() if isinstance(module, Schedule)]
         for schedule in (*schedules, *data.curriculum.schedules.values()):
             schedule.horizon = horizon
         rates = {role: model.rate(role) for role in ("actor", "critic")}
         steps = _gradient_steps(model, ranks.count, scaler)
-        model.updater = Updater(steps, rates, schedules, model.defers_reads)
+        model.updater = Updater(steps, rates, schedules, model.defers_reads, model.critic_warmup)
         for module, name in self._carried().values():
             setattr(module, name, None)
         self._replay_files = None
-        if isinstance(model, OffPolicyAlgorithm):
+        if model.dataset is not None:
+            model.start_statistics(model.dataset)
+        if isinstance(model, OffPolicyAlgorithm) and data.envs is not None:
             model.start_replay(data.envs)
             self._replay_files = ReplayFiles(model.replay, ranks.rank)
         model.connect()
@@ -100,6 +107,8 @@ class Wiring:
             "updater": model.updater.state_dict(),
             "carried": {key: getattr(*place) for key, place in self._carried().items()},
         }
+        if model.dataset is not None:
+            state["dataset"] = model.dataset.checksum
         if isinstance(model, OffPolicyAlgorithm) and self._replay_files is not None:
             state |= {"updates": model.updates, "warm_up_from": model.warm_up_from}
             state["replay"] = self._replay_files.save(replay_folder)
@@ -114,6 +123,8 @@ class Wiring:
             setattr(module, name, state["carried"].get(key))
         if isinstance(model, OffPolicyAlgorithm):
             self._load_replay(model, state, replay_folder)
+        if state.get("dataset") != (model.dataset and model.dataset.checksum):
+            notice("Warning: data.dataset holds other steps than earlier in this run.")
         model.load_progress_state(state, replay_folder)
 
     def _load_replay(

@@ -4,12 +4,18 @@ from lightning_rl.data.replay.buffer import Replay
 from lightning_rl.data.replay.columns import Field
 from lightning_rl.data.replay.files import ReplayFiles
 from lightning_rl.data.replay.records import Sample, StoredSteps, Window
-from lightning_rl.data.replay.samplers import PrioritizedSampler, Sampler, UniformSampler
+from lightning_rl.data.replay.samplers import (
+    MixedSampler,
+    PrioritizedSampler,
+    Sampler,
+    UniformSampler,
+)
 from lightning_rl.data.replay.storage import Storage
 from lightning_rl.data.replay.transforms import Transform
 
 __all__ = [
     "Field",
+    "MixedSampler",
     "PrioritizedSampler",
     "Replay",
     "ReplayFiles",

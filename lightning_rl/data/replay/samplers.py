@@ -1,10 +1,14 @@
 """Which transitions an update sees. Draws come from a NumPy generator, the same on any device."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
+from torch.nn import functional as F
+from torch.utils._pytree import tree_map
 
 from lightning_rl.data.replay.records import Sample
 from lightning_rl.data.replay.storage import Storage
@@ -19,7 +23,7 @@ _FLOOR = 1e-6  # keeps a transition with no error in play
 
 
 class Sampler:
-    """Chooses slots and has them read. It may add transitions from elsewhere, such as a dataset."""
+    """Chooses slots and has them read."""
 
     def attach(self, storage: Storage) -> None:
         """Called once, with the empty storage."""
@@ -59,6 +63,46 @@ class UniformSampler(Sampler):
                 raise InputError("model.buffer_size: is too small to hold a transition. Raise it.")
             slots[skipped] = rng.integers(low, high, skipped.sum()) % storage.slot_count
         return slots
+
+
+class MixedSampler(Sampler):
+    """Takes a share of each batch from a dataset, and the rest from `own` (Ball et al., 2023).
+
+    Args:
+        own: Samples the replay.
+        dataset: Gives a batch of the dataset, from its size and a generator.
+        fraction: The dataset's share.
+    """
+
+    def __init__(
+        self, own: Sampler, dataset: Callable[[int, np.random.Generator], Sample], fraction: float
+    ) -> None:
+        self.own, self.dataset, self.fraction = own, dataset, fraction
+
+    def attach(self, storage: Storage) -> None:
+        self.own.attach(storage)
+
+    def added(self, rows: range) -> None:
+        self.own.added(rows)
+
+    def sample(self, read: Reader, size: int, rng: np.random.Generator, beta: float) -> Sample:
+        """The replay's own transitions come first. Those of the dataset have a weight of 1."""
+        count = min(size, math.ceil(size * self.fraction - 1e-9))
+        if count == size:
+            return self.dataset(size, rng)
+        own, other = self.own.sample(read, size - count, rng, beta), self.dataset(count, rng)
+        columns = tree_map(lambda *parts: torch.cat(parts), tuple(own[:5]), tuple(other[:5]))
+        weight = None if own.weight is None else F.pad(own.weight, (0, count), value=1.0)
+        return Sample._make((*columns, weight, own.slots))
+
+    def update(self, sample: Sample, errors: Tensor) -> None:
+        self.own.update(sample, errors[: len(sample.slots)])
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.own.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.own.load_state_dict(state)
 
 
 class PrioritizedSampler(Sampler):

@@ -1,0 +1,52 @@
+"""usage: lightning-rl record --ckpt_path PATH --output FOLDER [--episodes N] [--SETTING VALUE ...]
+
+Write a policy's episodes as a Minari dataset, which --data.dataset reads.
+
+  --ckpt_path PATH     A checkpoint, or a run folder for its best.ckpt
+  --policy NAME        Record a rule instead, such as rule.py:act, in the environment that
+                       --config or the --data flags give
+  --output FOLDER      A new folder
+  --episodes N         How many (10)
+  --seed_everything N  Chooses the episodes. They are those of validate with the same seed.
+  --data.KEY VALUE     Any data setting. --data.eval_deterministic false samples the actions.
+  --config FILE        Settings, such as the run's config.yaml
+  --trust_checkpoint   Import the code that the checkpoint names.
+"""
+
+import contextlib
+
+from lightning_rl import checks
+from lightning_rl.cli.flags import parse_flags
+from lightning_rl.cli.validate import SETTINGS
+from lightning_rl.errors import notice
+from lightning_rl.runs.run_folder import local_folder
+from lightning_rl.settings.layers import blamed_on
+
+
+def run(words: list[str]) -> None:
+    """The `record` command."""
+    flags = parse_flags(words, {"episodes": 10, "output": None, "policy": None}, SETTINGS)
+    assignments, folder = flags.assignments(), local_folder("--output", flags.required("output"))
+    episodes, rule = checks.count("--episodes", flags.options["episodes"]), flags.options["policy"]
+
+    from lightning_rl.data.datasets.recording import record_episodes
+    from lightning_rl.data.evaluation import cut_notice
+    from lightning_rl.training.command_line import load_baseline, load_for_evaluation
+    from lightning_rl.training.hardware import using_threads
+
+    cli = load_baseline(rule, assignments) if rule else load_for_evaluation(assignments)
+    data, policy = cli.datamodule, cli.model.baseline or cli.model.policy
+    data.eval_episodes = episodes
+    seed = cli.trainer.seed if data.eval_seed is None else data.eval_seed
+    with blamed_on(assignments), contextlib.closing(data), using_threads(1):
+        envs = data.open_evaluation()
+        if not rule:
+            cli.model.policy.spec.require_fit(envs.spec())
+        options = (episodes, seed, data.eval_deterministic, data.eval_cap)
+        scores = record_episodes(policy, envs, *options, folder)
+    if scores.cut:
+        notice(cut_notice(scores, data.eval_cap, "data.eval_max_steps"))
+    print(
+        f"Wrote {episodes:,} episodes of {sum(scores.lengths):,} steps in all to {folder}. "
+        f"Their mean return is {scores.mean_reward:.1f}."
+    )

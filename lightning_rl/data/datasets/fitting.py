@@ -1,0 +1,191 @@
+"""Whether a dataset's spaces and values are those of the environment."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+
+from lightning_rl.data.datasets.source import DatasetSource, Rows
+from lightning_rl.envs.masks import ObservedMask
+from lightning_rl.envs.spaces import (
+    MASK,
+    SINGLE,
+    Layout,
+    Leaf,
+    Leaves,
+    action_choices,
+    is_image,
+)
+from lightning_rl.envs.spec import EnvSpec, shortened
+
+_ROUNDING = 1e-5
+"""The share of a bound by which an action may pass it, as after a change of precision."""
+
+
+def spec_of(source: DatasetSource, frame_stack: int | None) -> EnvSpec:
+    """The spec of a run that has no environment."""
+    frame, actions = source.spaces()
+    recorded = source.preprocessing or {}
+    depth = frame_stack or recorded.get("frame_stack", 1)
+    observed = batch_space(frame, depth) if depth > 1 else frame
+    masked = bool(action_choices(actions)) and source.has_masks()
+    in_obs = bool(ObservedMask(observed, actions, depth).names)
+    return EnvSpec(
+        observed,
+        actions,
+        masked or in_obs,
+        preprocessing={**recorded, "frame_stack": depth},
+        mask_in_obs=in_obs,
+        inferred_actions=not source.declares_spaces,
+    )
+
+
+def require_same_spaces(source: DatasetSource, spec: EnvSpec) -> None:
+    """The dataset may hold single frames or whole stacks of them."""
+    wanted = (spec.observation_space, spec.action_space)
+    depths = (spec.frame_stack, 1)
+    declared = source.spaces() if source.declares_spaces else (None, None)
+    for kind, space, depth, shapes, own in zip(
+        ("observations", "actions"), wanted, depths, source.shapes(), declared, strict=True
+    ):
+        leaves = Layout(space).spaces
+        fits = shapes.keys() == leaves.keys() and all(
+            _axes(shapes[name]) in (_axes(leaf.shape), _axes(leaf.shape[depth > 1 :]))
+            for name, leaf in leaves.items()
+        )
+        if fits and own is not None:
+            pairs = ((part, leaves[name]) for name, part in Layout(own).spaces.items())
+            fits = all(_is_alike(*pair, bounds=kind == "actions") for pair in pairs)
+        if not fits:
+            held = shortened(own) if own else f"rows of the shape {shapes.get(SINGLE, shapes)}"
+            raise source.refusal(
+                f"its {kind} are {held}, but the environment's are {shortened(space)}. Use the "
+                "environment, wrappers and preprocessing that it was recorded with."
+            )
+    recorded = (source.preprocessing or {}).get("action_repeat")
+    if recorded not in (None, repeat := spec.preprocessing.get("action_repeat", recorded)):
+        raise source.refusal(f"was recorded with data.action_repeat {recorded}, not {repeat}.")
+
+
+class ValueCheck:
+    """Brings rows into the shapes and types of a spec, and refuses the first wrong value."""
+
+    def __init__(self, source: DatasetSource, spec: EnvSpec) -> None:
+        self._source, self._spec = source, spec
+        self._observed = Layout(spec.observation_space).leaves
+        self._acted = Layout(spec.action_space).leaves
+        self._choices = action_choices(spec.action_space)
+        self._mask = ObservedMask(spec.observation_space, spec.action_space, spec.frame_stack)
+
+    def __call__(self, rows: Rows) -> Rows:
+        """The rows, with a stack of one frame in each observation if frames are stacked."""
+        self._place = rows.place
+        obs = self._observations(rows.obs, "observation")
+        action = {leaf.name: self._action(leaf, rows.action[leaf.name]) for leaf in self._acted}
+        self._refuse(rows.reward, ~_is_finite(rows.reward), "the reward", "it must be finite")
+        next_obs = self._observations(rows.next_obs, "next observation")
+        if self._spec.masked:  # where a game is over, nothing may be legal
+            next_obs[MASK] = next_obs[MASK] | ~next_obs[MASK].any(1, keepdims=True)
+        return rows._replace(obs=obs, action=action, next_obs=next_obs)
+
+    def require_legal(self, action: np.ndarray, masks: np.ndarray) -> None:
+        """`action` is `[step, size]` as the network gives it, with the discrete parts last."""
+        chosen = action[:, -len(self._choices) :].astype(int)
+        legal = np.take_along_axis(masks, chosen + np.cumsum([0, *self._choices[:-1]]), 1)
+        self._refuse(chosen, ~legal, "the action's index", "its mask says that it is illegal")
+
+    def _observations(self, given: Leaves, what: str) -> Leaves:
+        stacked, found = self._spec.frame_stack > 1, {}
+        for leaf in self._observed:
+            values, frame = given[leaf.name], leaf.shape[stacked:]
+            is_stack = stacked and values[0].size == math.prod(leaf.shape)
+            values = self._shaped(values, leaf.shape if is_stack or not stacked else (1, *frame))
+            found[leaf.name] = self._typed(leaf, values[:, -1:] if stacked else values, what)
+        if self._spec.masked:
+            count, size = len(self._place), sum(self._choices)
+            if self._spec.mask_in_obs:
+                found[MASK] = self._mask.read(found)
+            else:
+                masks = given.get(MASK, np.ones((count, size)))
+                found[MASK] = self._shaped(masks, (size,), "action mask") != 0
+        return found
+
+    def _action(self, leaf: Leaf, values: np.ndarray) -> np.ndarray:
+        values = self._shaped(values, leaf.shape, "action")
+        typed = self._typed(leaf, values, "action")
+        if not isinstance(space := leaf.space, spaces.Box):
+            return typed
+        low, high = space.low.astype(float), space.high.astype(float)
+        outside = (values < low - _ROUNDING * abs(low)) | (values > high + _ROUNDING * abs(high))
+        reason = (
+            f"it is out of the bounds of {shortened(space)}. Clip what was logged, as was applied"
+        )
+        self._refuse(values, outside, _named("action", leaf), reason)
+        return values.clip(low, high)
+
+    def _shaped(
+        self, values: np.ndarray, shape: tuple[int, ...], what: str = "observation"
+    ) -> np.ndarray:
+        if _axes(values.shape[1:]) != _axes(shape):
+            raise self._source.refusal(
+                f"episode {self._place[0, 0]}: each {what} must have the shape {shape}, "
+                f"not {values.shape[1:]}."
+            )
+        return values.reshape(len(values), *shape)
+
+    def _typed(self, leaf: Leaf, values: np.ndarray, what: str) -> np.ndarray:
+        space, name = leaf.space, _named(what, leaf)
+        if values.dtype.kind == "f":
+            self._refuse(values, ~_is_finite(values), name, "it must be finite")
+        with np.errstate(invalid="ignore"):
+            typed = values.astype(leaf.dtype, copy=False)
+        if np.dtype(space.dtype).kind != "f":
+            wrong = typed != values
+            if not isinstance(space, spaces.Box):
+                low, high = _range(space)
+                frames = slice(-1, None) if typed.shape[1:] != leaf.shape else ...
+                wrong |= (typed < low[frames]) | (typed > high[frames])
+            self._refuse(values, wrong, name, f"it is not in {shortened(space)}")
+        return typed
+
+    def _refuse(self, values: np.ndarray, wrong: np.ndarray, what: str, reason: str) -> None:
+        if wrong.any():
+            index = tuple(np.argwhere(wrong)[0])
+            episode, step = self._place[index[0]]
+            value = str(values[index]).replace("nan", "NaN")
+            raise self._source.refusal(
+                f"episode {episode}, step {step}: {what} holds {value}, but {reason}."
+            )
+
+
+def _is_alike(own: Any, wanted: Any, bounds: bool) -> bool:
+    if isinstance(own, spaces.Box) != isinstance(wanted, spaces.Box):
+        return False
+    if isinstance(own, spaces.Box) and not bounds:
+        return own.dtype == np.uint8 or not is_image(wanted)
+    ends = zip(_range(own), _range(wanted), strict=True)
+    return all(np.allclose(np.ravel(a), np.ravel(b)[-np.size(a) :]) for a, b in ends)
+
+
+def _range(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest value of each entry."""
+    if isinstance(space, spaces.Box):
+        return space.low, space.high
+    low = np.broadcast_to(getattr(space, "start", 0), space.shape)
+    return low, np.asarray(low + np.reshape(action_choices(space), space.shape) - 1)
+
+
+def _is_finite(values: np.ndarray) -> np.ndarray:
+    """In float32, which is how the values are kept."""
+    return np.abs(values) <= np.finfo(np.float32).max
+
+
+def _axes(shape: tuple[int, ...]) -> list[int]:
+    """Axes of length 1 change no value."""
+    return [size for size in shape if size != 1]
+
+
+def _named(what: str, leaf: Leaf) -> str:
+    return f"the {what} {leaf.name!r}" if leaf.path else f"the {what}"
