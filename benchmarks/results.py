@@ -32,7 +32,7 @@ ROOT = Path(__file__).resolve().parents[1]
 KEPT = ROOT / "benchmarks/measured"
 PAGE = ROOT / "docs/results.md"
 SCORES = ROOT / "configs/scores.json"
-SCORED_STUDIES = ("algorithms", "single_runs", "newer_algorithms")
+SCORED_STUDIES = ("algorithms", "single_runs", "newer_algorithms", "flashsac")
 _GROUP_BY = {"seed_variance": "seed_everything"}
 _TABLE = re.compile(r"(?m)^\| Preset \|.*\n(?:\|.*\n)*")
 

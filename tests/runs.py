@@ -22,6 +22,7 @@ TOYS, PARTS = ROOT / "tests/toys.py", ROOT / "tests/parts.py"
 OFF_POLICY = ("SAC", "TD3", "DDPG", "TQC", "CrossQ", "FlashSAC", "DQN", "QRDQN")
 GREEDY = ("DQN", "QRDQN", "PQN")
 ON_POLICY = ("A2C", "PPO", "RecurrentPPO")
+OFFLINE = ("BC", "ReBRAC")
 ALL = (*OFF_POLICY, "PQN", *ON_POLICY)
 
 _REPLAY = {"buffer_size": 100, "batch_size": 8, "learning_starts": 20}
@@ -33,6 +34,7 @@ SMALL = {
     "DQN": {**_REPLAY, "target_update_interval": 24, "exploration": _EPSILON},
     "QRDQN": {**_REPLAY, "target_update_interval": 24, "exploration": _EPSILON, "n_quantiles": 5},
     "PQN": {**_EPOCHS, "exploration": _EPSILON},
+    **{name: {"batch_size": 8} for name in OFFLINE},
     "A2C": {},
     "PPO": _EPOCHS,
     "RecurrentPPO": {**_EPOCHS, "lstm_hidden_size": 8},

@@ -1,6 +1,7 @@
 """The manual's commands and snippets run, with every run cut to a few steps."""
 
 import functools
+import json
 import re
 import shlex
 from dataclasses import replace
@@ -10,11 +11,12 @@ import pytest
 
 import lightning_rl
 from lightning_rl.data.collector import Collector
+from lightning_rl.data.stream import DatasetStream
 from lightning_rl.settings.arguments import default_arguments
 from lightning_rl.settings.values import ALGORITHMS
 from lightning_rl.studies import cell, executors, running, tuning
 from lightning_rl.training import launch
-from tests.runs import ROOT, cli, scalars, small, train
+from tests.runs import OFFLINE, ROOT, cli, scalars, small, train
 from tests.toys import Walker
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -53,6 +55,11 @@ def short_runs(monkeypatch):
         self.steps += 10_000 - self.steps % 10_000
         return rollout
 
+    def leaping_offline(self):
+        self.clock.steps += 10_000 - self.clock.steps % 10_000
+        return self.draw()
+
+    monkeypatch.setattr(DatasetStream, "next_batch", leaping_offline)
     monkeypatch.setattr(launch.Launch, "prepare", briefly)
     monkeypatch.setattr(Collector, "collect", leaping)
     monkeypatch.setattr(executors, "Local", InProcess)
@@ -70,6 +77,13 @@ def test_a_pages_links_lead_somewhere_and_its_examples_run(page, short_runs, cap
             titles = re.findall(r"(?m)^#+ (.*)", linked.read_text("utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
     run_examples(text, capsys)
+
+
+@pytest.mark.slow
+def test_the_inventory_policy_beats_its_rule(capsys):
+    run_examples((ROOT / "docs/data.md").read_text("utf-8").partition("## Recording")[0], capsys)
+    rule, policy = (json.loads(Path(f"{x}.json").read_text()) for x in ("rule", "policy"))
+    assert policy["mean_reward"] > 1.2 * rule["mean_reward"]
 
 
 def test_the_examples_of_the_first_releases_manual_still_run(short_runs, capsys):
@@ -115,5 +129,8 @@ def test_every_tag_is_in_the_manual_and_no_other():
         model = small(name, **({"critic_learning_rate": 0.1} if name == "SAC" else {}))
         data = {"eval_episodes": 1, "env_kwargs": {"discrete": name == "DQN"}}
         logged |= scalars(train(model, Walker, 32, data).run_dir).keys()
+    lightning_rl.record(lambda obs: [0.0], Walker, 2, output="demos")
+    for name in OFFLINE:
+        logged |= scalars(train(small(name), None, 2, {"dataset": "demos"}).run_dir).keys()
     listed = re.findall(r"`(\w+/\w+)`", (ROOT / "docs/metrics.md").read_text("utf-8"))
     assert logged - {"epoch"} == set(listed) - {"info/KEY", "eval/KEY"}

@@ -11,6 +11,7 @@ from tests.runs import ROOT
 
 LAYERS = [
     "cli",
+    "conversion",
     "tasks",
     "studies",
     "deploy",

@@ -27,7 +27,7 @@ def test_the_table_and_the_presets_scores_are_those_of_the_kept_runs(groups, cap
     assert results.PAGE.read_text("utf-8").count(results.table(groups)) == 1
     scores = results.preset_scores(groups)
     assert cli("presets") == 0
-    for line in capsys.readouterr().out.splitlines()[1:]:
+    for line in capsys.readouterr().out.splitlines()[1:-2]:
         assert line.endswith(scores.pop(line.split(".yaml")[0], "not measured"))
     assert not scores
 

@@ -116,7 +116,8 @@ class Noise(Toy):
 
     limit = 7
 
-    def __init__(self, observation_space=None, action_space=None):
+    def __init__(self, observation_space=None, action_space=None, pays=True):
+        self.pays = pays
         self.observation_space = observation_space or spaces.Box(999, 1001, (3,))
         self.action_space = action_space or UNIT
 
@@ -125,7 +126,7 @@ class Noise(Toy):
         return self.observation_space.sample()
 
     def pay(self, action):
-        return float(np.sum(action)) + self.np_random.random()
+        return (float(np.sum(action)) if self.pays else 0) + self.np_random.random()
 
     def is_over(self):
         return self.np_random.random() < 0.1

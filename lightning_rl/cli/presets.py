@@ -13,11 +13,14 @@ def run(words: list[str]) -> None:
     parse_flags(words, {})
     scores = read_config(presets.FOLDER / "scores.json")
     rows = [("preset", "environment", "steps", "score")]
+    layered = []
     for path in sorted(presets.FOLDER.glob("*.yaml")):
         settings = layers.merge(layers.from_file(path))
-        steps = f"{settings['trainer']['max_steps']:,}"
-        rows.append(
-            (path.name, settings["data"]["env"], steps, scores.get(path.stem, "not measured"))
-        )
+        if env := settings["data"].get("env"):
+            steps = f"{settings['trainer']['max_steps']:,}"
+            rows.append((path.name, env, steps, scores.get(path.stem, "not measured")))
+        else:
+            layered.append(path.name)
     for name, env, steps, score in rows:
         print(f"{name:30}{env:18}{steps:>11}  {score}")
+    print(f"\nLayers, to give as a second --config: {', '.join(layered)}")

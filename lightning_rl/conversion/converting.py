@@ -15,7 +15,7 @@ from lightning_rl.settings import layers, names
 from lightning_rl.settings.config_file import dump_yaml
 from lightning_rl.settings.foreign import is_sb3_model, refuse_sb3_file, refuse_sb3_object
 from lightning_rl.settings.layers import Assignment
-from lightning_rl.settings.values import Settings
+from lightning_rl.settings.values import Settings, plain
 
 if TYPE_CHECKING:
     from lightning_rl.conversion.saved_model import SavedModel
@@ -108,7 +108,7 @@ def _convert_model(saved: "SavedModel", target: Path, given: Sequence[Assignment
     model.ensure_built(spec)
     copy_weights(saved, model)
     difference = largest_difference(saved, model.policy)
-    settings = {**config, "seed_everything": 0, "model": model.settings(), "data": data}
+    settings = {**config, "seed_everything": 0, "model": model.settings(), "data": plain(data)}
     section = {
         "format": FORMAT,
         "version": __version__,

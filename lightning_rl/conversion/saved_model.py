@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 from lightning_rl.conversion.hyperparameters import Translation
-from lightning_rl.errors import InputError, require, summary
+from lightning_rl.errors import InputError, notice, require, summary
 from lightning_rl.settings.values import plain
 
 _FAMILIES = {"common": "PPO", "sac": "SAC", "td3": "TD3", "dqn": "DQN"}
@@ -53,10 +53,12 @@ class SavedModel:
             raise InputError(f"Stable-Baselines3 cannot load {path}: {summary(error)}") from error
         self.statistics: Any = _load_statistics(vecnormalize) if vecnormalize else None
         if self.statistics is None and self.model._last_original_obs is not None:
-            raise InputError(
-                f"--vecnormalize: {path} was trained under VecNormalize, and acts wrongly without "
-                "its statistics. Give the file that env.save() wrote."
-            )
+            if self.algorithm in ("A2C", "PPO"):  # the others keep that observation in any case
+                raise InputError(
+                    f"--vecnormalize: {path} was trained under VecNormalize, and acts wrongly "
+                    "without its statistics. Give the file that env.save() wrote."
+                )
+            notice("If the model was trained under VecNormalize, it also needs --vecnormalize.")
         self.image_nets = self._image_nets()
 
     def translation(self) -> Translation:

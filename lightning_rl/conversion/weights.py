@@ -18,9 +18,6 @@ from lightning_rl.policy.normalizer import EPSILON, Normalizer
 Layer = tuple[Tensor, Tensor]
 """A weight, `[output, input, ...]`, and a bias."""
 
-_FROZEN = 1e18
-"""A count of samples against which no new one moves the statistics."""
-
 
 @torch.no_grad()
 def copy_weights(saved: SavedModel, model: Algorithm) -> None:
@@ -87,7 +84,7 @@ def _copy_statistics(statistics: Any, model: Algorithm) -> None:
     for place, name in enumerate(preprocessor.names):
         if (mean := state.get(f"parts.{place}.normalizer.mean")) is not None:
             own = Normalizer(mean.shape)
-            own.count.fill_(_FROZEN)  # for a key that SB3 left as it is
+            own.freeze()  # for a key that SB3 left as it is
             if found := moments.get(name) if isinstance(moments, dict) else moments:
                 _set(own, found, statistics.epsilon, model.policy.spec.frame_stack)
             state |= own.state_dict(prefix=f"parts.{place}.normalizer.")

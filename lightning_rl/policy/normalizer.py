@@ -36,6 +36,10 @@ class Normalizer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return ((x - self.shift) * self.scale).clamp(-CLIP, CLIP)
 
+    def freeze(self) -> None:
+        """Count so many samples that no new one moves the statistics, in this run or a resume."""
+        self.count.fill_(1e18)
+
     def update(self, batch: Tensor, summed: Summation | None = None) -> None:
         """Merge `[sample, ...]` into the statistics, by the method of Chan et al. (1979)."""
         samples, count, mean, variance, shift, scale = quick_views(batch, *self._buffers.values())

@@ -12,6 +12,7 @@ from lightning_rl.errors import InputError
 from lightning_rl.networks.target import Target
 from lightning_rl.policy.actors import SquashedActor
 from lightning_rl.policy.loading import load_weights
+from lightning_rl.policy.normalizer import Normalizer
 from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
 from lightning_rl.settings.learning import code_name
 
@@ -48,17 +49,26 @@ class Transfer:
         section = checkpoint[SECTION]
         self._policy, self._settings = section["policy"], section["settings"]["model"]
         self._name = code_name(self._settings["class_path"])
-        is_other = self._name != code_name(model.settings()["class_path"])
-        self.is_foreign = is_other or "converted_from" in section or "inherits" in section
+        self._is_other = self._name != code_name(model.settings()["class_path"])
+        self.is_foreign = self._is_other or "converted_from" in section or "inherits" in section
         if self.is_foreign:
             model.inherit(self._policy)
 
     def apply(self) -> list[str]:
         """Give the built model the weights, and return what to tell the user."""
-        model, own = self.model, self.model.state_dict()
-        if not self.is_foreign:
+        model, said = self.model, []
+        if self.is_foreign:
+            said = self._take_what_fits()
+        else:
             load_weights(model, self.weights, self.path)
-            return []
+        # New statistics would change what the actor sees, which alone can ruin a cloned policy.
+        for module in model.policy.modules() if self._is_other or model.critic_warmup else ():
+            if isinstance(module, Normalizer):
+                module.freeze()
+        return said
+
+    def _take_what_fits(self) -> list[str]:
+        model, own = self.model, self.model.state_dict()
         self._require_same_spaces()
         targets = {n: m for n, m in model.named_modules() if isinstance(m, Target)}
         prefixes = tuple(f"{name}." for name in targets)
@@ -135,6 +145,11 @@ class Transfer:
             remarks.append(
                 "Warning: an untrained critic can ruin this policy in a few updates. Set "
                 "model.critic_warmup, such as 20000, to train the critic first."
+            )
+        if design.actor == "stochastic" and design.squash and design.log_std_init > _NARROW:
+            remarks.append(
+                "Warning: this much noise, or a usual learning rate, can undo a good policy. For "
+                "PPO, add --config finetune_ppo.yaml."
             )
         return remarks
 

@@ -12,6 +12,7 @@ from lightning_rl.settings import presets
 from tests.runs import PARTS, QUICK_SAC, TOYS, assert_same_run, cli, finish, spawn, table
 
 PRESETS = sorted(path.name for path in presets.FOLDER.glob("*.yaml"))
+LAYERS = {"finetune_ppo.yaml": "ppo_hopper.yaml", "flashsac_gpu.yaml": "flashsac_hopper.yaml"}
 
 
 def printed_config(capsys, *words):
@@ -197,6 +198,7 @@ def test_help_with_a_model_describes_its_settings(capsys):
         if n.endswith(("g.yaml", "t.yaml", "nature.yaml", "ls.yaml"))
         else n
         for n in PRESETS
+        if n not in LAYERS
     ],
 )
 def test_every_preset_runs_resumes_and_validates(name, capsys):
@@ -227,3 +229,13 @@ def test_every_preset_runs_resumes_and_validates(name, capsys):
     assert "Finished at step 24" in printed and ("not exactly" in printed) == (
         name == "ppo_breakout.yaml"
     )
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_goes_over_a_preset(layer, capsys):
+    words = ("--config", LAYERS[layer], "--config", layer)
+    own = printed_config(capsys, *words)["model"]["init_args"]
+    assert own != printed_config(capsys, *words[:2])["model"]["init_args"]
+    if layer == "flashsac_gpu.yaml":
+        default = printed_config(capsys, "--model", "FlashSAC", "--data.env", "Hopper-v5")
+        assert own == default["model"]["init_args"] | {"gradient_steps": -1}

@@ -68,6 +68,7 @@ def test_a_variant_can_hold_one_set_for_each_environment():
         ("dqn_variants", 21),
         ("single_runs", 9),
         ("newer_algorithms", 21),
+        ("flashsac", 15),
         ("arm", 9),
     ],
 )

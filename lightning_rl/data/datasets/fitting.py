@@ -161,10 +161,10 @@ class ValueCheck:
 
 
 def _is_alike(own: Any, wanted: Any, bounds: bool) -> bool:
+    if isinstance(wanted, spaces.Box) and not bounds:  # as a stack of categories is, too
+        return own.dtype == np.uint8 or not is_image(wanted)
     if isinstance(own, spaces.Box) != isinstance(wanted, spaces.Box):
         return False
-    if isinstance(own, spaces.Box) and not bounds:
-        return own.dtype == np.uint8 or not is_image(wanted)
     ends = zip(_range(own), _range(wanted), strict=True)
     return all(np.allclose(np.ravel(a), np.ravel(b)[-np.size(a) :]) for a, b in ends)
 

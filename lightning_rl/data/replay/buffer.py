@@ -7,6 +7,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from lightning_rl.data.replay.records import Sample, StoredSteps
 from lightning_rl.data.replay.samplers import PrioritizedSampler, Sampler, UniformSampler
@@ -166,7 +167,7 @@ class Replay:
         truncated = episode_ended(storage, slots).numpy(force=True) & ~terminated
         return StoredSteps(
             nest(self._space, iter(obs.values())),
-            self._to_env(action)[part],
+            tree_map(lambda x: x[part], self._to_env(action)),
             reward[part],
             terminated[part],
             truncated[part],

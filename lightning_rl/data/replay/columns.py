@@ -53,10 +53,10 @@ def frame_fields(spec: EnvSpec) -> dict[str, Field]:
 
 def step_fields(spec: EnvSpec) -> dict[str, Field]:
     """The rest of a step. Its `age` counts the steps of its episode before it."""
-    if choices := action_choices(spec.action_space):
-        action = Field(np.int64, (len(choices),))
-    else:
-        action = Field(np.float32, (math.prod(spec.action_space.shape or ()),))
+    parts = Layout(spec.action_space).spaces.values()
+    continuous = sum(math.prod(part.shape) for part in parts if not action_choices(part))
+    size = continuous + len(action_choices(spec.action_space))
+    action = Field(np.float32 if continuous else np.int64, (size,))
     return {
         "age": Field(np.int16),
         "action": action,

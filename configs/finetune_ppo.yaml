@@ -1,0 +1,8 @@
+# Small steps and little noise, for PPO that starts from a good policy. Give it as a second --config.
+model:
+  class_path: PPO
+  init_args:
+    critic_warmup: 20_000
+    log_std_init: -2.5
+    learning_rate: 2e-6
+    critic_learning_rate: 3e-4
