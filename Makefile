@@ -1,5 +1,6 @@
 PYTHON ?= python3
-CONFIG ?= sac_pendulum.yaml
+# Without a CONFIG, a small SAC that is done too soon for compiling to pay.
+QUICK = --model.net_arch '[64, 64]' --trainer.max_steps 8000 --trainer.val_check_interval 1000
 VENV ?= .venv
 BIN = $(VENV)/bin
 LOWEST = $(VENV)/lowest
@@ -9,7 +10,7 @@ TORCH = torch==2.13.0
 .PHONY: run test test-all test-lowest test-mjlab lint bench
 
 run: $(VENV)/.run
-	$(BIN)/python -m lightning_rl fit --config $(CONFIG) $(ARGS)
+	$(BIN)/python -m lightning_rl fit --config $(or $(CONFIG),sac_pendulum.yaml $(QUICK)) $(ARGS)
 
 test: lint
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow" $(ARGS)

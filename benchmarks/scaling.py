@@ -1,6 +1,6 @@
-"""How memory and time grow: `python -m benchmarks.scaling replay|long_run|side_by_side|report`.
+"""How memory and time grow: `python -m benchmarks.scaling NAME`.
 
-The memory figures need Linux.
+NAME is `replay`, `long_run`, `side_by_side`, `report` or `dataset`. Memory figures need Linux.
 """
 
 import re

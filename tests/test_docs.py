@@ -62,6 +62,7 @@ def short_runs(monkeypatch):
     monkeypatch.setattr(DatasetStream, "next_batch", leaping_offline)
     monkeypatch.setattr(launch.Launch, "prepare", briefly)
     monkeypatch.setattr(Collector, "collect", leaping)
+    monkeypatch.setenv("SB3_LOGDIR", "sb3")
     monkeypatch.setattr(executors, "Local", InProcess)
     for module in (running, tuning):
         monkeypatch.setattr(module, "POLL_SECONDS", 0)
@@ -105,7 +106,7 @@ def test_every_name_that_the_authors_kit_lists_exists():
 
 def run_examples(text, capsys):
     for language, block in re.findall(r"(?s)```(\w+)\n(.*?)```", text):
-        if named := re.match(r"# (\w+\.(py|yaml))\n", block):
+        if named := re.match(r"# (\w+\.(py|ya?ml))\n", block):
             Path(named[1]).write_text(block)
         elif language == "python":
             exec(block, {"__name__": "example"})

@@ -3,15 +3,22 @@
 Train, or resume a run. Flags beat config files, which beat a checkpoint's settings.
 
   --config FILE        A YAML or JSON file, or a preset. May be repeated.
-  --model NAME         A2C, PPO, RecurrentPPO, DDPG, TD3, SAC, DQN, or file.py:Name
+  --model NAME         An algorithm from the list below, or file.py:Name
   --data.env ENV       A Gymnasium id, or file.py:Name
+  --data.dataset PATH  Recorded steps: an .npz file or a Minari dataset
   --model.KEY VALUE    Any setting of the algorithm; likewise --data.KEY and --trainer.KEY
   --seed_everything N  The seed (0)
   --run_dir FOLDER     Where the run goes. A run that is already there is resumed.
   --ckpt_path PATH     Resume this run or checkpoint. With a new --run_dir, fork it.
-  --init_from PATH     Start a new run from these weights and normalizers.
+  --init_from PATH     Start a new run from these weights, which may be another algorithm's.
   --trust_checkpoint   Import the code that the checkpoint names.
   --print_config       Print every setting, and exit.
+
+Algorithms:
+  Any actions          PPO, RecurrentPPO, A2C
+  Continuous actions   SAC, FlashSAC, TQC, CrossQ, TD3, DDPG
+  Discrete actions     DQN, QRDQN, PQN
+  From a dataset       BC, ReBRAC
 
 `fit --model SAC --help` describes every setting.
 

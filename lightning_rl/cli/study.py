@@ -2,8 +2,7 @@
 
 Run seeds, grids and variants as ordinary run folders. Run again, it goes on where it was.
 
-  --config FILE    A study, or one of algorithms.yaml, buffer_size.yaml, network_width.yaml,
-                   seed_variance.yaml, dqn_variants.yaml and single_runs.yaml
+  --config FILE    A study, or a bundled one, such as algorithms.yaml or buffer_size.yaml
   --output FOLDER  Where the cells go
   --jobs N         Cells at once, which share the cores and GPUs (1)
   --ray ADDRESS    Send the cells to a Ray cluster that shares the folder.

@@ -1,5 +1,6 @@
 """From layers of settings to a model, a data module and a trainer, through LightningCLI."""
 
+import argparse
 import inspect
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,6 +28,9 @@ from lightning_rl.settings.values import ALGORITHMS, Settings
 from lightning_rl.training.origin import Origin
 from lightning_rl.training.quiet import quiet_lightning
 from lightning_rl.training.trainer import Trainer
+
+_USAGE = "%(prog)s [--config FILE] [--SETTING VALUE ...]"
+_DESCRIPTION = "Every setting of this algorithm, its data and the trainer. See also `fit --help`."
 
 
 class CommandLine(LightningCLI):
@@ -59,15 +63,22 @@ class CommandLine(LightningCLI):
                 save_config_callback=None,
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,
-                parser_kwargs={"prog": "lightning-rl fit", "usage": "%(prog)s [options]"},
+                parser_kwargs={
+                    "prog": "lightning-rl fit",
+                    "usage": _USAGE,
+                    "description": _DESCRIPTION,
+                },
             )
 
     def _add_arguments(self, parser: LightningArgumentParser) -> None:
         if self._describes:
-            self.add_default_arguments_to_parser(parser)
+            parser.add_argument("--seed_everything", type=int, default=0, help="The run's seed.")
             parser.add_class_arguments(self._model_class, "model", fail_untyped=False)
             parser.add_class_arguments(EnvDataModule, "data", fail_untyped=False)
             parser.add_class_arguments(Trainer, "trainer", skip={"seed", "run_dir"})
+            for action in parser._actions:  # the parser's own options, which mean otherwise here
+                if {*action.option_strings} & {"--model", "--data", "--trainer", "--print_config"}:
+                    action.help = argparse.SUPPRESS
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parser.parse_args(args) if self._describes else {**args}

@@ -9,6 +9,7 @@ import torch
 import yaml
 
 from lightning_rl.settings import presets
+from lightning_rl.settings.values import ALGORITHMS
 from tests.runs import PARTS, QUICK_SAC, TOYS, assert_same_run, cli, finish, spawn, table
 
 PRESETS = sorted(path.name for path in presets.FOLDER.glob("*.yaml"))
@@ -189,6 +190,9 @@ def test_help_with_a_model_describes_its_settings(capsys):
     assert cli("fit", "--model", "td3", "--help") == 0
     printed = capsys.readouterr().out
     assert all(key in printed for key in ("--model.policy_delay", "--model.gamma", "--data.pixels"))
+    assert "Lightning Trainer" not in printed and "--trainer CONFIG" not in printed
+    assert cli("fit", "--help") == 0
+    assert {*ALGORITHMS} <= {*capsys.readouterr().out.replace(",", " ").split()}
 
 
 @pytest.mark.parametrize(
