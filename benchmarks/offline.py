@@ -96,7 +96,7 @@ def rebrac(out: Path) -> dict[str, object]:
 
 def demonstrations(out: Path) -> dict[str, object]:
     """The steps after which an evaluation of `sac_hopper` first reaches the goal."""
-    shared = ("--config=sac_hopper.yaml", "--trainer.val_check_interval=5_000")
+    shared: tuple[str, ...] = ("--config=sac_hopper.yaml", "--trainer.val_check_interval=5_000")
     shared += (f"--trainer.callbacks+={json.dumps(_UNTIL_GOAL)}",)
     variants = {"with": [recorded(out / "sampled", TEACHER, 50, _SAMPLED)], "without": []}
     return {

@@ -13,9 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 from lightning.pytorch import Callback
 
-from lightning_rl import DQN, SAC, EnvDataModule, Trainer, report
+from lightning_rl import BC, DQN, SAC, EnvDataModule, EnvSpec, Trainer, report
+from lightning_rl.data.datasets import open_dataset
+from lightning_rl.data.datasets.minari_files import RecordedEpisode, minari_writer
+from lightning_rl.envs.spaces import SINGLE
 
 
 def memory(field: str) -> int:
@@ -102,12 +106,43 @@ def many_runs(folder: Path) -> None:
     print(f"Report: {seconds[100]:.1f} s for 100 runs, {seconds[1000]:.1f} s for 1,000")
 
 
+def dataset(folder: Path) -> None:
+    """Reading and checking episodes of 500 steps in Hopper's shapes, in both formats."""
+    model, rng = BC(), np.random.default_rng(0)
+    spaces = (Box(-np.inf, np.inf, (11,)), Box(-1, 1, (3,)))
+    model.ensure_built(EnvSpec(*spaces))
+    for episodes in (2, 200, 2000):  # the first only warms up the imports
+        obs = rng.standard_normal((episodes, 501, 11), np.float32)
+        action, reward = np.zeros((episodes, 500, 3), np.float32), np.zeros((episodes, 500))
+        paths = (folder / f"minari_{episodes}", folder / f"{episodes}.npz")
+        with minari_writer(paths[0], spaces, None, {}) as append:
+            rows = zip(obs, action, reward, strict=True)
+            append([RecordedEpisode(0, {SINGLE: o}, {SINGLE: a}, r, False) for o, a, r in rows])
+        columns: Any = {
+            "observations": obs[:, :-1],
+            "next_observations": obs[:, 1:],
+            "actions": action,
+        }
+        columns |= {
+            "rewards": reward,
+            "terminations": reward,
+            "truncations": reward + np.eye(500)[-1],
+        }
+        flat: Any = {name: np.concatenate(x) for name, x in columns.items()}
+        np.savez(paths[1], **flat)
+        for path in paths:
+            began = time.perf_counter()
+            model.load_dataset(open_dataset(path), None, model.device, speaks=False)
+            print(f"{path.name}: {episodes * 500:,} steps in {time.perf_counter() - began:.2f} s")
+
+
 if __name__ == "__main__":
     known = {
         "replay": replay,
         "long_run": long_run,
         "side_by_side": side_by_side,
         "report": many_runs,
+        "dataset": dataset,
     }
     if len(sys.argv) != 2 or sys.argv[1] not in known:
         sys.exit(__doc__)

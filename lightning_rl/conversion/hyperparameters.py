@@ -101,7 +101,8 @@ class Translation:
             data["normalize_reward"] = options.pop("norm_reward", True)
             for key, value in options.items():
                 if _AS_HERE.get(key, ...) != value:
-                    self._no_equal(f"normalize.{key}", value)
+                    instead = "Clipping is at 10, so results differ for values past either bound"
+                    self._no_equal(f"normalize.{key}", value, *[instead] * key.startswith("clip"))
         wrappers = left.pop("env_wrapper", None) or []
         for entry in wrappers if isinstance(wrappers, list) else [wrappers]:
             named = {entry: None} if isinstance(entry, str) else _mapping("env_wrapper", entry)
@@ -121,6 +122,8 @@ class Translation:
         else:
             path = f"gymnasium.wrappers.{short}" if name.startswith("gymnasium.wrappers.") else name
             wrapper = {"class_path": path, "init_args": arguments} if arguments else path
+            if (package := name.partition(".")[0]) != "gymnasium":
+                self._no_equal("env_wrapper", name, f"It is kept, and needs {package} installed")
             data.setdefault("wrappers", []).append(wrapper)
 
     def _networks(self) -> None:

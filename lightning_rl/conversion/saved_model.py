@@ -58,7 +58,9 @@ class SavedModel:
                     f"--vecnormalize: {path} was trained under VecNormalize, and acts wrongly "
                     "without its statistics. Give the file that env.save() wrote."
                 )
-            notice("If the model was trained under VecNormalize, it also needs --vecnormalize.")
+            notice(
+                "Warning: a model that was trained under VecNormalize also needs --vecnormalize."
+            )
         self.image_nets = self._image_nets()
 
     def translation(self) -> Translation:
@@ -71,7 +73,7 @@ class SavedModel:
         given["policy_kwargs"] = {
             **{k: v for k, v in model.policy_kwargs.items() if not k.startswith("features_")},
             "net_arch": policy.net_arch,
-            "activation_fn": policy.activation_fn.__name__,
+            "activation_fn": self._activation(),
             "optimizer_class": policy.optimizer_class.__name__,
             "optimizer_kwargs": policy.optimizer_kwargs,
         }
@@ -102,6 +104,15 @@ class SavedModel:
         is_ddpg = family == "td3" and (data["policy_delay"], data["target_noise_clip"]) == (1, 0)
         has_one_critic = data.get("policy_kwargs", {}).get("n_critics") == 1
         return "DDPG" if is_ddpg and has_one_critic else _FAMILIES[family]
+
+    def _activation(self) -> str:
+        activation = self.model.policy.activation_fn
+        if not (inspect.isclass(activation) and activation.__module__.startswith("torch.nn.")):
+            raise InputError(
+                f"{self.path} has the activation {activation}, but only a class of torch.nn "
+                "converts. To bring the policy in, `record` it and clone it."
+            )
+        return activation.__name__
 
     def _image_nets(self) -> list[Any]:
         policy = self.model.policy

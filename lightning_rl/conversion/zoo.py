@@ -21,7 +21,10 @@ def translate_entry(path: Path, model: str | None, env: str | None) -> tuple[str
     """The name of the entry that serves `env`, and its settings. The file may name the model."""
     stem = {"ppo_lstm": "RecurrentPPO"}.get(path.stem, path.stem)
     if model is None and stem.lower() not in map(str.lower, ALGORITHMS):
-        raise InputError(f"--model: is required. Give one of {', '.join(ALGORITHMS)}.")
+        raise InputError(
+            f"--model: is required, since {path.stem} is none of the algorithms that convert: "
+            f"{', '.join(ALGORITHMS)}."
+        )
     algorithm = checks.choice("--model", model or stem, ALGORITHMS)
     name, entry = _entry(path, env)
     try:

@@ -164,6 +164,14 @@ def action_choices(space: spaces.Space[Any]) -> list[int]:
     return []
 
 
+def value_range(leaf: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest value of each entry."""
+    if isinstance(leaf, spaces.Box):
+        return leaf.low, leaf.high
+    low = np.broadcast_to(getattr(leaf, "start", 0), leaf.shape)
+    return low, np.asarray(low + np.reshape(action_choices(leaf), leaf.shape) - 1)
+
+
 def nest(space: spaces.Space[Any], leaves: Iterator[Any]) -> Any:
     """Values, in the order of a `Layout`'s leaves, in dicts and tuples like those of `space`."""
     if isinstance(space, spaces.Dict):

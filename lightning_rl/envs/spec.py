@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict
 
@@ -84,13 +85,31 @@ class EnvSpec:
                 f"environment gives {shortened(other.observation_space)}. Use the environment, "
                 "wrappers and preprocessing that it was trained with."
             )
-        alike = _kinds(self.action_space) == _kinds(other.action_space)
-        if self.action_space != other.action_space and not (self.inferred_actions and alike):
+        serves = self.inferred_actions and _lies_within(self.action_space, other.action_space)
+        if self.action_space != other.action_space and not serves:
             raise InputError(
                 f"{setting}: the policy acts in {shortened(self.action_space)}, but the "
                 f"environment takes {shortened(other.action_space)}. Use an environment with the "
                 "same actions."
             )
+
+    def require_same_layout(self, other: "EnvSpec", setting: str) -> None:
+        """Refuse a spec under which this one's weights would mean something else."""
+        advice = " It was trained without an environment: train it again with data.env."
+        advice = advice if self.inferred_actions else ""
+        if self.action_space != other.action_space and self.inferred_actions:
+            raise InputError(
+                f"{setting}: the policy took its actions to be {shortened(self.action_space)}, but "
+                f"here they are {shortened(other.action_space)}.{advice}"
+            )
+        self.require_fit(other, setting)
+        for name in ("actor_space", "action_space"):
+            own, new = (list(spaces.Layout(getattr(one, name)).spaces) for one in (self, other))
+            if own != new:
+                raise InputError(
+                    f"{setting}: the policy joins the parts {own} in that order, but here they are "
+                    f"{new}. Give both the same keys, order and data.critic_only.{advice}"
+                )
 
     def _without(self, setting: str) -> Space[Any]:
         space, hidden = self.observation_space, getattr(self, setting)
@@ -113,9 +132,19 @@ def _shapes(space: Space[Any]) -> dict[str, Any]:
     }
 
 
-def _kinds(space: Space[Any]) -> dict[str, Any]:
-    leaves = spaces.Layout(space).spaces.items()
-    return {name: (leaf.shape, isinstance(leaf, Box)) for name, leaf in leaves}
+def _lies_within(inferred: Space[Any], true: Space[Any]) -> bool:
+    """Rounding up can nearly double an inferred bound."""
+    own, others = (spaces.Layout(space).spaces for space in (inferred, true))
+    kinds = [{n: (x.shape, isinstance(x, Box)) for n, x in one.items()} for one in (own, others)]
+    if kinds[0] != kinds[1]:
+        return False
+    for name, leaf in own.items():
+        (low, high), (least, most) = map(spaces.value_range, (leaf, others[name]))
+        if isinstance(leaf, Box):
+            least, most = np.minimum(2 * least, 0), np.maximum(2 * most, 0)
+        if (low < least).any() or (high > most).any():
+            return False
+    return True
 
 
 def shortened(space: Space[Any]) -> str:

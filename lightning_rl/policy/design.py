@@ -6,7 +6,7 @@ from typing import Any
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.networks.choice import NetworkChoice
 from lightning_rl.networks.convolutions import Stack
-from lightning_rl.settings.trust import foreign_names
+from lightning_rl.settings.trust import is_stock
 from lightning_rl.settings.values import plain
 
 
@@ -65,7 +65,9 @@ def built_like(
     source = PolicyDesign(**description["design"])
     names = ["widths", "image_top", "image_norm", "image_features"]
     names += ["convolutions"] * (design.encoder is None)
-    names += ["activation"] * (not foreign_names({"activation": source.activation}))
+    activation = source.activation
+    named = activation.get("class_path") if isinstance(activation, dict) else activation
+    names += ["activation"] * is_stock("model.activation", str(named))
     layers = {name: getattr(source, name) for name in names}
     if design.actor == "stochastic":
         layers["squash"] = source.squash or source.actor in ("deterministic", "squashed")

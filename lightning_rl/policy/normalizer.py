@@ -10,6 +10,7 @@ from lightning_rl.transfers import quick_views
 
 CLIP = 10.0
 EPSILON = 1e-8
+_FROZEN = 1e18
 
 Summation = Callable[[np.ndarray], np.ndarray]
 """Adds an array up over all ranks."""
@@ -38,7 +39,12 @@ class Normalizer(nn.Module):
 
     def freeze(self) -> None:
         """Count so many samples that no new one moves the statistics, in this run or a resume."""
-        self.count.fill_(1e18)
+        self.count.fill_(_FROZEN)
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether `freeze` was called, here or in the run that these statistics come from."""
+        return bool(self.count >= _FROZEN)
 
     def update(self, batch: Tensor, summed: Summation | None = None) -> None:
         """Merge `[sample, ...]` into the statistics, by the method of Chan et al. (1979)."""

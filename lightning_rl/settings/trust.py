@@ -86,7 +86,7 @@ def distrusting(path: Path | None, settings: Any, given: Mapping[str, Any]) -> I
 def permit_import(setting: str, name: str) -> None:
     """Refuse a name that is neither stock nor the user's own. The message lists the others too."""
     suspicion = _current.get()
-    if suspicion is None or name in suspicion.names or _is_stock(setting, name):
+    if suspicion is None or name in suspicion.names or is_stock(setting, name):
         return
     found = foreign_names(suspicion.settings)
     others = {text: key for text, key in found.items() if text not in suspicion.names}
@@ -100,7 +100,7 @@ def foreign_names(settings: Any) -> dict[str, str]:
         for key, text in _texts(settings, "")
         if _CLASS_PATH.fullmatch(text)
         and not key.endswith((*_FOLDERS, "default_root_dir", "init_from", "data.dataset"))
-        and not any(_is_stock(known, text) for known in STOCK)
+        and not any(is_stock(known, text) for known in STOCK)
     }
 
 
@@ -136,7 +136,8 @@ def chose_folder(setting: str, arguments: Mapping[str, Any]) -> bool:
     return chosen
 
 
-def _is_stock(setting: str, name: str) -> bool:
+def is_stock(setting: str, name: str) -> bool:
+    """Whether a checkpoint may name this class for this setting."""
     homes = STOCK.get(setting, {})
     module, _, attribute = name.rpartition(":" if ":" in name else ".")
     module = module or next(iter(homes), "")

@@ -77,6 +77,8 @@ def tune(
         if not all(settings["data"]["eval_episodes"] for settings in checked):
             raise InputError("data.eval_episodes: tuning needs evaluations, so it cannot be 0.")
         data = checked[0]["data"]
+        if data["env"] is None and data["eval_env"] is None:
+            raise InputError("data.env: tuning needs evaluations, and so an environment.")
         keys = [data["log_info"]] if isinstance(data["log_info"], str) else data["log_info"] or []
         checks.choice("metric", space.metric, evaluation_tags(keys, data["eval_scenarios"] or ()))
     except InputError as error:

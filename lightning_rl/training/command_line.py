@@ -183,6 +183,9 @@ def load_for_evaluation(assignments: Sequence[Assignment]) -> CommandLine:
         checkpoint = read_checkpoint(path)
         saved = checkpoint[SECTION]["settings"]
         data = {**saved["data"], "eval_episodes": saved["data"].get("eval_episodes") or 10}
+        if data.get("env") is None:  # it learned from a dataset, which says how that was recorded
+            recorded = checkpoint[SECTION]["policy"]["spec"]["preprocessing"]
+            data |= {key: value for key, value in recorded.items() if value is not None}
         kept = {"seed_everything": saved.get("seed_everything", 0), "data": data}
         settings = layers.as_evaluated(layers.over_saved(kept, assignments))
         settings["model"] = {"class_path": None, "init_args": {}}

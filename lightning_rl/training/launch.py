@@ -12,6 +12,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.data.goals import GoalRules
+from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.optim.cuda_graph import CudaGraphs
 from lightning_rl.policy.loading import load_weights
@@ -124,6 +125,8 @@ class Launch(LaunchState):
         self.monitor = trainer.monitor.for_run(self.data, model.held_out_tags)
         parts.check_callbacks(trainer.callbacks, model)
         if checkpoint and path:
+            if (saved := checkpoint[SECTION]["policy"]["spec"]).get("inferred_actions"):
+                EnvSpec.rebuild(saved).require_same_layout(spec, "ckpt_path")
             load_weights(model, checkpoint["state_dict"], path)
         for message in transfer.apply() if transfer else ():
             self.say(message)

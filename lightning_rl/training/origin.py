@@ -8,6 +8,7 @@ from lightning_rl.envs.spec import NORMALIZATIONS
 from lightning_rl.errors import InputError
 from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate
 from lightning_rl.runs.run_folder import CONFIG, LAST, RECORD, RunFolder, local_folder
+from lightning_rl.runs.tables import HELD_OUT_LOSS
 from lightning_rl.settings.config_file import read_config
 from lightning_rl.settings.learning import (
     learning_changes,
@@ -156,6 +157,9 @@ def _scoring(settings: Settings) -> list[Any]:
     scenarios = settings["data"].get("eval_scenarios") or {}
     scenario = [kwargs for name, kwargs in scenarios.items() if metric.startswith(f"eval/{name}/")]
     evaluates = bool(settings["data"]["eval_episodes"])
+    if metric == HELD_OUT_LOSS or not (evaluates and settings["data"]["env"]):
+        fraction = settings["model"]["init_args"].get("validation_fraction")
+        task += [fraction, fraction and settings["data"].get("dataset")]
     return [task, scoring_settings(settings), evaluates, metric, monitor.mode, scenario]
 
 

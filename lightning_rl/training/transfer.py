@@ -49,27 +49,31 @@ class Transfer:
         section = checkpoint[SECTION]
         self._policy, self._settings = section["policy"], section["settings"]["model"]
         self._name = code_name(self._settings["class_path"])
-        self._is_other = self._name != code_name(model.settings()["class_path"])
-        self.is_foreign = self._is_other or "converted_from" in section or "inherits" in section
+        self._is_offline = self._name in ("BC", "ReBRAC")
+        is_other = self._name != code_name(model.settings()["class_path"])
+        self.is_foreign = is_other or "converted_from" in section or "inherits" in section
         if self.is_foreign:
             model.inherit(self._policy)
 
     def apply(self) -> list[str]:
         """Give the built model the weights, and return what to tell the user."""
-        model, said = self.model, []
+        model, said, spec = self.model, [], EnvSpec.rebuild(self._policy["spec"])
+        if self.is_foreign or spec.inferred_actions:
+            spec.require_same_layout(model.policy.spec, "init_from")
         if self.is_foreign:
             said = self._take_what_fits()
         else:
             load_weights(model, self.weights, self.path)
         # New statistics would change what the actor sees, which alone can ruin a cloned policy.
-        for module in model.policy.modules() if self._is_other or model.critic_warmup else ():
-            if isinstance(module, Normalizer):
-                module.freeze()
+        normalizers = [part for part in model.policy.modules() if isinstance(part, Normalizer)]
+        for normalizer in normalizers if self._is_offline or model.critic_warmup else ():
+            normalizer.freeze()
+        if any(normalizer.is_frozen for normalizer in normalizers):
+            said.append("The observation statistics stay as they are, for the whole run.")
         return said
 
     def _take_what_fits(self) -> list[str]:
         model, own = self.model, self.model.state_dict()
-        self._require_same_spaces()
         targets = {n: m for n, m in model.named_modules() if isinstance(m, Target)}
         prefixes = tuple(f"{name}." for name in targets)
         mine, theirs = _by_part(own, prefixes), _by_part(self.weights, prefixes)
@@ -80,8 +84,8 @@ class Transfer:
         if not {_ACTOR, _ENCODER} & set(taken):
             raise InputError(
                 f"init_from: the actor of the {self._name} in {self.path} does not fit that of "
-                f"{type(model).__name__}, so there is nothing to start from. Give both the same "
-                "model.encoder and model.actor_network."
+                f"{type(model).__name__}, so there is nothing to start from. Both need the same "
+                "model.encoder and model.actor_network, and an LSTM in both or in neither."
             )
         model.load_state_dict(own | {k: v for part in taken for k, v in theirs[part].items()})
         for target in targets.values():
@@ -120,21 +124,17 @@ class Transfer:
                 found[name] = torch.cat([theirs[name][:size], std])
         return found
 
-    def _require_same_spaces(self) -> None:
-        spec = EnvSpec.rebuild(self._policy["spec"])
-        spec.require_fit(self.model.policy.spec, "init_from")
-        if spec.inferred_actions and spec.action_space != self.model.policy.action_space:
-            raise InputError(
-                f"init_from: {self.path} was trained without an environment, and took its actions "
-                f"to be {spec.action_space}. Train it again with data.env."
-            )
-
     def _remarks(self) -> list[str]:
         model, saved, remarks = self.model, self._policy["design"], []
         if model.inherited_changes:
             changes = ", ".join(f"{key} {value}" for key, value in model.inherited_changes.items())
             remarks.append(f"The policy keeps what it was trained with: {changes}.")
-        design = model.policy.design
+        design, before = model.policy.design, self._policy["spec"]["preprocessing"]
+        repeat = model.policy.spec.preprocessing.get("action_repeat")
+        if repeat and before.get("action_repeat", repeat) != repeat:
+            remarks.append(
+                f"Warning: it learned with data.action_repeat {before['action_repeat']}."
+            )
         clipped = saved["actor"] == "stochastic" and not saved.get("squash")
         if clipped and design.actor in ("squashed", "deterministic"):
             remarks.append(

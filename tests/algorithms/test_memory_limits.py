@@ -11,7 +11,7 @@ import torch
 from gymnasium import spaces
 
 from lightning_rl import DQN, EnvDataModule, InputError, machine
-from lightning_rl.training.feasibility import check_feasible
+from lightning_rl.training.feasibility import check_feasible, open_data
 from tests.runs import built, classic, small, train
 from tests.toys import Noise
 
@@ -26,8 +26,7 @@ def have(monkeypatch, size):
 def check(model, env, data=None, processes=1):
     built(model, env, data)
     module = EnvDataModule(env, eval_episodes=0, **(data or {}))
-    module.open(0)
-    check_feasible(model, module.envs.obs, False, processes)
+    check_feasible(model, open_data(model, module, 0), processes)
 
 
 @pytest.mark.parametrize(

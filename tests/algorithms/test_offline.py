@@ -1,6 +1,7 @@
 """Cloning, ReBRAC, and a dataset beside a replay."""
 
 import functools
+import json
 import os
 from pathlib import Path
 
@@ -183,3 +184,20 @@ def test_a_study_checks_each_cells_dataset_before_any_starts():
     plan = {"set": settings, "grid": {"data.env": ["Pendulum-v1", "CartPole-v1"]}, "seeds": [0]}
     with pytest.raises(InputError, match="its observations are"):
         study(plan, "out")
+
+
+def test_validate_repeats_actions_and_stacks_frames_as_they_were_recorded():
+    data = {"action_repeat": 4, "frame_stack": 2}
+    train(small("PPO"), "Pendulum-v1", 1, data, run_dir="teacher")
+    assert cli("record", "--ckpt_path=teacher", "--episodes=1", "--output=demos") == 0
+    train(small("BC"), None, 1, {"dataset": "demos"}, run_dir="run")
+    assert cli("validate", "--ckpt_path=run", "--data.env=Pendulum-v1", "--output=s.json") == 0
+    assert json.loads(Path("s.json").read_text())["mean_length"] == 200 / 4
+
+
+@pytest.mark.parametrize("column", ["action_masks", "observations.action_mask"])
+def test_a_mask_tells_of_actions_that_were_never_taken(column):
+    seen = "observations" if column == "action_masks" else "observations.x"
+    np.savez("d.npz", actions=[0, 1], **{seen: [[0.0]] * 2, column: [[1, 1, 0, 1]] * 2})
+    train(model := small("BC"), None, 1, {"dataset": "d.npz"})
+    assert model.policy.action_space == spaces.Discrete(4) and model.policy.spec.masked

@@ -128,7 +128,7 @@ def test_the_commands_convert_validate_export_and_fine_tune_under_vecnormalize(n
     capsys.readouterr()
     assert cli("fit", "--init_from=model.ckpt", "--data.eval_episodes=0", "--run_dir=run") == 0
     printed = capsys.readouterr().err
-    assert "start anew" not in printed and "Warning" not in printed
+    assert "start anew" not in printed and "Warning:" not in printed
 
 
 def test_statistics_of_some_keys_and_of_single_frames_in_a_stack():

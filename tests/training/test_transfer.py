@@ -1,6 +1,7 @@
 """`init_from` across algorithms, and the critic's warm-up."""
 
 import functools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from gymnasium import spaces
 
 import lightning_rl
 from lightning_rl import InputError, load_policy
+from lightning_rl.runs.checkpoint import SECTION, read_checkpoint, write_checkpoint
 from tests.algorithms.test_offline import random_demos
 from tests.parts import SignalAt, Tiny
 from tests.runs import assert_identical, assert_same_run, cli, scalars, small, train
@@ -57,7 +59,7 @@ def test_the_policy_is_unchanged_until_the_critic_is_warm(old, new, actions, cap
     assert "policy" in moved and moved & {"critic", "critics"}
 
 
-@pytest.mark.parametrize("name", ["PPO", "TD3"])
+@pytest.mark.parametrize("name", ["PPO", "TD3", "SAC"])
 def test_the_critic_and_its_target_learn_during_the_warm_up(name):
     states = []
     for steps in (32, 48):
@@ -119,3 +121,39 @@ def test_without_a_model_the_checkpoints_settings_serve():
     for _ in range(2):
         assert cli("fit", "--init_from=source", "--run_dir=run", "--trainer.max_steps=32") == 0
     assert lightning_rl.PPO.load_from_checkpoint("run").gamma == 0.5
+
+
+def test_statistics_go_on_adapting_between_algorithms_that_collect():
+    source("A2C", Noise)
+    train(model := small("PPO"), Noise, 16, {"normalize_obs": True}, init_from="source")
+    assert model.policy.preprocessor.parts[0].normalizer.count == 35 + 16
+
+
+def test_the_sources_activation_is_never_imported():
+    source("BC", Noise)
+    Path("marker.py").write_text("open('imported', 'w')")
+    checkpoint = read_checkpoint(Path("source/best.ckpt"))
+    checkpoint[SECTION]["policy"]["design"]["activation"] = "marker.py:1"
+    write_checkpoint(checkpoint, Path("odd.ckpt"))
+    with pytest.raises(InputError, match="does not fit"):
+        train(small("PPO"), Noise, 1, init_from="odd.ckpt")
+    assert not Path("imported").exists()
+
+
+def test_inferred_spaces_never_change_what_the_weights_mean():
+    def environment(order, bound):
+        observed = spaces.Dict([(key, spaces.Box(-1, 1, (1,))) for key in order])
+        return functools.partial(Noise, observed, spaces.Box(-bound, bound, (1,)))
+
+    columns = {f"observations.{key}": np.zeros((4, 1)) for key in "za"}
+    np.savez("d.npz", actions=np.full((4, 1), -0.85), **columns)
+    train(small("BC"), None, 2, data := {"dataset": "d.npz"}, run_dir="source")
+    with pytest.raises(InputError, match=r"\['a', 'z'\] in that order"):
+        train(small("PPO"), environment("za", 0.9), 1, init_from="source")
+    for start in ("init_from", "ckpt_path"):
+        with pytest.raises(InputError, match=r"took its actions to be Box\(-0.9"):
+            train(small("BC"), environment("az", 2), 3, data, **{start: "source"})
+    policy = load_policy("source")
+    assert lightning_rl.evaluate(policy, environment("za", 2), 1).rewards
+    with pytest.raises(InputError, match="the policy acts in"):
+        lightning_rl.evaluate(policy, environment("az", 0.1))

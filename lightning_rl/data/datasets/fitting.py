@@ -17,6 +17,7 @@ from lightning_rl.envs.spaces import (
     Leaves,
     action_choices,
     is_image,
+    value_range,
 )
 from lightning_rl.envs.spec import EnvSpec, shortened
 
@@ -144,7 +145,7 @@ class ValueCheck:
         if np.dtype(space.dtype).kind != "f":
             wrong = typed != values
             if not isinstance(space, spaces.Box):
-                low, high = _range(space)
+                low, high = value_range(space)
                 frames = slice(-1, None) if typed.shape[1:] != leaf.shape else ...
                 wrong |= (typed < low[frames]) | (typed > high[frames])
             self._refuse(values, wrong, name, f"it is not in {shortened(space)}")
@@ -165,16 +166,8 @@ def _is_alike(own: Any, wanted: Any, bounds: bool) -> bool:
         return own.dtype == np.uint8 or not is_image(wanted)
     if isinstance(own, spaces.Box) != isinstance(wanted, spaces.Box):
         return False
-    ends = zip(_range(own), _range(wanted), strict=True)
+    ends = zip(value_range(own), value_range(wanted), strict=True)
     return all(np.allclose(np.ravel(a), np.ravel(b)[-np.size(a) :]) for a, b in ends)
-
-
-def _range(space: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and the highest value of each entry."""
-    if isinstance(space, spaces.Box):
-        return space.low, space.high
-    low = np.broadcast_to(getattr(space, "start", 0), space.shape)
-    return low, np.asarray(low + np.reshape(action_choices(space), space.shape) - 1)
 
 
 def _is_finite(values: np.ndarray) -> np.ndarray:

@@ -132,6 +132,8 @@ def minari_writer(
     """A function that appends episodes. The dataset appears in `folder` once it is whole."""
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"--output: {folder} exists already. Choose a new folder, or delete it.")
+    for key in (name for space in spaces for name in Layout(space).spaces if "/" in name):
+        raise InputError(f"data.env: Minari cannot store the key {key!r}. Rename it without a /.")
     storage_class, name = _storage_class(), re.sub(r"[^\w-]", "_", folder.resolve().name)
     buffer = _minari("minari.data_collector").EpisodeBuffer
 

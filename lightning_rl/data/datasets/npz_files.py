@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from lightning_rl.data.datasets.source import DatasetSource, Rows
+from lightning_rl.envs.masks import MASK_KEY
 from lightning_rl.envs.spaces import MASK, SINGLE, Leaves
 from lightning_rl.errors import InputError, first_line
 from lightning_rl.limits import Need, require_memory
@@ -55,10 +56,11 @@ class NpzSource(DatasetSource):
 
     def spaces(self) -> tuple[Space[Any], Space[Any]]:
         observed = {n: x for n, x in self._columns["observations"].items() if n != MASK}
-        return (
-            _nested({name: _observation_space(x) for name, x in observed.items()}),
-            _nested({name: _action_space(x) for name, x in self._columns["actions"].items()}),
-        )
+        actions = _nested({name: _action_space(x) for name, x in self._columns["actions"].items()})
+        masks = self._columns["observations"].get(MASK, observed.get(MASK_KEY))
+        if masks is not None and isinstance(actions, spaces.Discrete):  # some may never be taken
+            actions = spaces.Discrete(masks[0].size, start=actions.start)
+        return _nested({name: _observation_space(x) for name, x in observed.items()}), actions
 
     def has_masks(self) -> bool:
         return MASK in self._members["observations"]
@@ -111,7 +113,7 @@ class NpzSource(DatasetSource):
             is_first = np.lib.format.read_magic(file) == (1, 0)
             formats = (np.lib.format.read_array_header_2_0, np.lib.format.read_array_header_1_0)
             shape, _, dtype = formats[is_first](file)
-        if dtype.kind not in "biuf" or not shape:
+        if dtype.kind not in "biuf" or not shape or 0 in shape[1:]:
             raise self.refusal(
                 f"`{member}` must be an array of numbers with a row for each step, but it has the "
                 f"type {dtype} and the shape {shape}. Join the episodes with np.concatenate, and "
