@@ -107,6 +107,17 @@ def test_a_failed_recording_leaves_nothing():
     assert not list(Path().iterdir())
 
 
+def test_of_two_recordings_into_one_folder_the_first_to_end_is_kept():
+    def overtaken(obs):
+        Path("d/data").mkdir(exist_ok=True)
+        Path("d/data/theirs").touch()
+        return [0.0]
+
+    with pytest.raises(InputError, match="another recording has filled d"):
+        record(overtaken, Counter, 1, output="d")
+    assert sorted(path.name for path in Path("d").rglob("*")) == ["data", "theirs"]
+
+
 def test_frames_are_written_once_and_stacked_as_the_environment_stacks_them():
     policy = built(small("PPO"), Counter, {"frame_stack": 2}).policy
     record(policy, Counter, 2, output="d")

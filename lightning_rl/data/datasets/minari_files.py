@@ -157,7 +157,10 @@ def minari_writer(
                 }
             )
         yield append
-        (partial / "data").rename(folder / "data")
+        if (folder / "data").exists():
+            raise InputError(f"--output: another recording has filled {folder}. Choose a new one.")
+        with writing(folder):
+            (partial / "data").rename(folder / "data")
     finally:
         shutil.rmtree(partial)
         with contextlib.suppress(OSError):
