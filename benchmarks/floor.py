@@ -73,7 +73,7 @@ def environment(case: Case, model: Any, data: Any) -> tuple[Callable[[], None], 
     if case.num_envs >= _MANY:
         rows = np.resize(actions, (10, case.num_envs))
         return lambda: _finished([envs.step(row, 0) for row in rows]), rows.size
-    env = data.recipe.build()
+    env = data.env_config.build()
     env.reset(seed=0)
 
     def play() -> None:

@@ -1,4 +1,5 @@
-# Small steps and little noise, for PPO that starts from a good policy. Give it as a second --config.
+# For PPO that starts from a good policy: small steps, little noise, and a long horizon, without which
+# a hopper trades its balance for speed. Give it as a second --config.
 model:
   class_path: PPO
   init_args:
@@ -6,3 +7,4 @@ model:
     log_std_init: -2.5
     learning_rate: 2e-6
     critic_learning_rate: 3e-4
+    gamma: 0.998

@@ -49,6 +49,15 @@ class SignalAt(Callback):
             signal.raise_signal(signal.SIGTERM)
 
 
+class StopAfterUpdates(Callback):
+    def __init__(self, updates: int = 200):
+        self.updates = updates
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, index):
+        if module.planned_updates(trainer.global_step, batch.size, 1) >= self.updates:
+            trainer.should_stop = True
+
+
 class Batches(Callback):
     def __init__(self):
         self.seen, self.steps = [], []

@@ -156,12 +156,12 @@ def final_state(folder):
                         if row > replay["first"]:
                             rows[column, row, env] = value.tobytes()
             replay["rows"] = rows
-    journal = {k: v for k, v in last["callbacks"]["Journal"].items() if k != "seconds"}
+    run_logger = {k: v for k, v in last["callbacks"]["Journal"].items() if k != "seconds"}
     return {
         "weights": dict(last["state_dict"]),
         "optimizers": [state["state"] for state in last["optimizer_states"]],
         "ranks": ranks,
-        "journal": journal,
+        "run_logger": run_logger,
         "best": dict(read_checkpoint(folder / "best.ckpt")["state_dict"]),
         "episodes": table(folder / "episodes.csv"),
         "evaluations": table(folder / "evaluations.csv"),

@@ -43,8 +43,8 @@ def short_runs(monkeypatch):
 
     def briefly(self, *arguments):
         self.trainer.compile = False
-        if not self.data.recipe.max_episode_steps:
-            self.data.recipe = replace(self.data.recipe, max_episode_steps=1)
+        if not self.data.env_config.max_episode_steps:
+            self.data.env_config = replace(self.data.env_config, max_episode_steps=1)
         self.data.eval_episodes, self.data.eval_cap = 1, 40
         if hasattr(self.model, "learning_starts"):
             self.model.learning_starts = 0

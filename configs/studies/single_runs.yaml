@@ -1,5 +1,5 @@
-# One seed of the presets that `algorithms.yaml` leaves out or cuts short. The last three take about
-# half an hour each.
+# One seed of the presets that `algorithms.yaml` leaves out or cuts short. From `sac_hopper` on, each
+# takes about half an hour.
 seeds: [0]
 base:
   - a2c_cartpole.yaml
@@ -11,3 +11,4 @@ base:
   - sac_hopper.yaml
   - dqn_pong.yaml
   - dqn_breakout.yaml
+  - pqn_pong.yaml

@@ -33,7 +33,7 @@ class FlashSAC(SAC):
     """SAC with large networks, kept stable by bounds on their weights, features and returns.
 
     Args:
-        n_bins: Of each critic's distribution over returns.
+        n_bins: The number of bins in each critic's distribution over returns.
         max_noise_steps: The longest that exploration holds its noise.
         net_arch: The width of each residual block: one list, or `pi` and `qf`.
         actor_network: A bundled network or your own module.

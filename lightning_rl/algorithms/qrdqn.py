@@ -20,7 +20,7 @@ class QRDQN(DQN):
     """DQN that learns quantiles of each action's return, and acts on their mean.
 
     Args:
-        n_quantiles: For each action.
+        n_quantiles: The number of quantiles for each action.
         exploration: Epsilon, the chance of a random action. By default it falls from 1 to 0.01 over
             100,000 steps, or with noisy layers is 0.
         learning_rate: A number or a schedule.

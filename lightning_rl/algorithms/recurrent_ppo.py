@@ -24,7 +24,7 @@ class RecurrentPPO(PPO):
 
     Args:
         lstm_hidden_size: The width of each LSTM.
-        n_lstm_layers: Its depth.
+        n_lstm_layers: The number of layers in each LSTM.
         shared_lstm: Use one LSTM for actor and critic, trained by both, instead of one each.
         n_steps: Vector steps in one rollout.
         batch_size: Steps in one minibatch.

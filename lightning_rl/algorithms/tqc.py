@@ -17,8 +17,9 @@ class TQC(SAC):
     """SAC whose critics give quantiles of the return. Dropping the highest curbs overestimation.
 
     Args:
-        n_quantiles: Of each critic.
-        top_quantiles_to_drop_per_net: So many for each critic are dropped from their pooled target.
+        n_quantiles: The number of quantiles that each critic predicts.
+        top_quantiles_to_drop_per_net: The target pools all critics' quantiles and drops the
+            highest: this many for each critic.
         n_critics: By default 2.
     """
 

@@ -140,7 +140,7 @@ def _spec(saved: "SavedModel", data: Settings) -> tuple["EnvSpec", Settings]:
         return EnvSpec(theirs.observation_space, theirs.action_space, **scaling), data
     with contextlib.closing(EnvDataModule(**{**data, "eval_episodes": 1})) as module:
         frame = module.open_evaluation().vector.observation_space
-    if (depth := frames_stacked(theirs.observation_space, frame)) != module.recipe.frame_stack:
+    if (depth := frames_stacked(theirs.observation_space, frame)) != module.env_config.frame_stack:
         data = {**data, "frame_stack": depth}
     with contextlib.closing(EnvDataModule(**{**data, "eval_episodes": 1})) as module:
         spec = module.open_evaluation().spec(**scaling)

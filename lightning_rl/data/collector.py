@@ -51,7 +51,7 @@ class Collector:
         self.clock = clock or Clock()
         self.steps_per_vector_step = envs.count * ranks
         self._log_info = log_info
-        self._clips_reward = bool(envs.recipe.atari and envs.recipe.atari["clip_reward"])
+        self._clips_reward = bool(envs.env_config.atari and envs.env_config.atari["clip_reward"])
         self._forget_episodes()
 
     @property

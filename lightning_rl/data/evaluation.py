@@ -256,7 +256,7 @@ def evaluate(
     first_seed = stream_seed("validation", checks.count("seed", seed, 0))
     keys = [log_info] if isinstance(log_info, str) else log_info
     with opened_for(policy, env, episodes, env_kwargs, wrappers, keys) as (acting, envs):
-        cap = episode_cap(envs.recipe, checks.optional_count("max_steps", max_steps))
+        cap = episode_cap(envs.env_config, checks.optional_count("max_steps", max_steps))
         scores = play_episodes(acting, envs, range(episodes), first_seed, deterministic, cap)
     assert scores is not None
     if scores.cut:

@@ -51,7 +51,9 @@ class GoalRules:
                 f"model.hindsight: the environment needs {_REWARD}(achieved_goal, desired_goal, "
                 "info), for batches of goals."
             )
-        goal = envs.obs[ACHIEVED][0, -1] if envs.recipe.frame_stack > 1 else envs.obs[ACHIEVED][0]
+        goal = (
+            envs.obs[ACHIEVED][0, -1] if envs.env_config.frame_stack > 1 else envs.obs[ACHIEVED][0]
+        )
         # No axis of a goal is as long as this batch, so a sum over the wrong one shows.
         goals = torch.stack([torch.as_tensor(goal)] * (2 + max(goal.shape, default=0)))
         self.reward(goals, goals)

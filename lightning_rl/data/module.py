@@ -113,7 +113,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self.has_env = env is not None or eval_env is not None
         self._frame_stack = frame_stack
         env = _absent_environment if env is None else env
-        self.recipe = EnvConfig.from_settings(env, env_kwargs, *shared)
+        self.env_config = EnvConfig.from_settings(env, env_kwargs, *shared)
         self.num_envs = checks.count("data.num_envs", num_envs)
         self.normalize_obs = checks.flag("data.normalize_obs", normalize_obs)
         self.normalize_images = checks.flag("data.normalize_images", normalize_images)
@@ -130,17 +130,17 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self.eval_episodes = checks.count("data.eval_episodes", eval_episodes, 0)
         self.eval_seed = checks.optional_count("data.eval_seed", eval_seed, 0)
         self.eval_deterministic = checks.flag("data.eval_deterministic", eval_deterministic)
-        self.eval_recipe = self.recipe
+        self.eval_env_config = self.env_config
         if eval_env is not None:
-            self.eval_recipe = EnvConfig.from_settings(eval_env, None, *shared)
+            self.eval_env_config = EnvConfig.from_settings(eval_env, None, *shared)
         if not isinstance(eval_env_kwargs or {}, dict):
             raise InputError(f"data.eval_env_kwargs: expected a mapping, got {eval_env_kwargs!r}.")
-        self.eval_recipe = self.eval_recipe.with_kwargs(eval_env_kwargs or {})
+        self.eval_env_config = self.eval_env_config.with_kwargs(eval_env_kwargs or {})
         self._has_eval_kwargs = bool(eval_env_kwargs)
-        self.scenarios = _scenarios(self.eval_recipe, eval_scenarios)
+        self.scenarios = _scenarios(self.eval_env_config, eval_scenarios)
         self.eval_tags = evaluation_tags(self.log_info, self.scenarios)
         requested_cap = checks.optional_count("data.eval_max_steps", eval_max_steps)
-        self.eval_cap = episode_cap(self.eval_recipe, requested_cap)
+        self.eval_cap = episode_cap(self.eval_env_config, requested_cap)
         modes = ("auto", "sync", "async")
         self.vectorization = checks.choice("data.vectorization", vectorization, modes)
         self.num_workers = checks.optional_count("data.num_workers", num_workers)
@@ -186,7 +186,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
 
     def _open_training(self, seed: int, rank: int) -> EnvSpec:
         options = (self.workers, self.step_timeout, self.resume_env, self.log_info)
-        self.envs = envs = Environments(self.recipe, self.num_envs, *options)
+        self.envs = envs = Environments(self.env_config, self.num_envs, *options)
         if envs.came_as_vector and self.num_envs not in (1, envs.count):
             raise InputError(
                 f"data.num_envs: is {self.num_envs}, but the VectorEnv has {envs.count}."
@@ -197,15 +197,15 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self.curriculum.begin(envs)
         envs.reset(stream_seed("training", seed, rank))
         spec = self._completed(envs.spec())
-        if rank == 0 and self.recipe.has_wrapper(gym.wrappers.NormalizeObservation):
+        if rank == 0 and self.env_config.has_wrapper(gym.wrappers.NormalizeObservation):
             notice(
                 "Warning: the statistics of NormalizeObservation reach neither evaluation nor "
                 "predict. Use data.normalize_obs instead."
             )
-        same_source = self.eval_recipe.source is self.recipe.source
+        same_source = self.eval_env_config.source is self.env_config.source
         if self.eval_episodes and self.tensors and same_source and not self._has_eval_kwargs:
             self.eval_envs = envs  # some simulators allow only one instance in a process
-        elif self.eval_episodes and same_source and self.recipe.is_instance:
+        elif self.eval_episodes and same_source and self.env_config.is_instance:
             if rank == 0:
                 notice("Evaluation is off: a lone instance is never copied. Pass eval_env= too.")
         elif self.eval_episodes:
@@ -246,7 +246,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
     def open_evaluation(self, scenario: str | None = None) -> Environments:
         """The environments for evaluation, or for one of its scenarios."""
         if scenario is None:
-            self.eval_envs = self.eval_envs or self._build_for_evaluation(self.eval_recipe)
+            self.eval_envs = self.eval_envs or self._build_for_evaluation(self.eval_env_config)
             return self.eval_envs
         if scenario not in self.scenario_envs:
             try:
@@ -270,10 +270,10 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
 
     def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
         """One evaluation environment, wrapped and stacked as the policy expects."""
-        env = self.eval_recipe.build(render_mode)
+        env = self.eval_env_config.build(render_mode)
         if isinstance(env, VectorEnv):
             raise InputError("data.env: is a VectorEnv, so there is no single environment to make.")
-        depth = self.recipe.frame_stack
+        depth = self.env_config.frame_stack
         return gym.wrappers.FrameStackObservation(env, depth) if depth > 1 else env
 
     def close(self) -> None:
@@ -314,13 +314,15 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             )
         return [found for envs in asked if envs is not None for found in envs.ask(request)]
 
-    def _build_for_evaluation(self, recipe: EnvConfig) -> Environments:
-        many = SIDE_BY_SIDE if recipe.is_simulator else self.num_envs
-        count = 1 if recipe.is_instance else min(self.eval_episodes or 1, many)
-        shares = recipe.is_stock or self.num_workers
-        workers = 0 if recipe.is_instance else self.workers if shares else self.workers and count
+    def _build_for_evaluation(self, env_config: EnvConfig) -> Environments:
+        many = SIDE_BY_SIDE if env_config.is_simulator else self.num_envs
+        count = 1 if env_config.is_instance else min(self.eval_episodes or 1, many)
+        shares = env_config.is_stock or self.num_workers
+        workers = (
+            0 if env_config.is_instance else self.workers if shares else self.workers and count
+        )
         return Environments(
-            recipe, count, workers, self.step_timeout, None, self.log_info, single_episode=True
+            env_config, count, workers, self.step_timeout, None, self.log_info, single_episode=True
         )
 
     def _completed(self, spec: EnvSpec) -> EnvSpec:
@@ -339,18 +341,18 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
 
     def _worker_count(self, processes: int = 1) -> int:
         """`processes` are the ranks that share this machine's cores."""
-        if self.recipe.is_instance or self.vectorization == "sync":
+        if self.env_config.is_instance or self.vectorization == "sync":
             return 0
         if self.num_workers:
             return self.num_workers
         asked = self.vectorization == "async" or bool(self.step_timeout)
         cores = max(1, usable_cores() // processes)
-        return worker_count(self.recipe, self.num_envs, cores, only_if_faster=not asked)
+        return worker_count(self.env_config, self.num_envs, cores, only_if_faster=not asked)
 
     def _check_workers(self) -> None:
         needy = "step_timeout" if self.step_timeout else "num_workers" if self.num_workers else None
-        if self.recipe.is_instance:
-            copies = self.num_envs > 1 and not isinstance(self.recipe.source, VectorEnv)
+        if self.env_config.is_instance:
+            copies = self.num_envs > 1 and not isinstance(self.env_config.source, VectorEnv)
             if copies or self.vectorization == "async" or needy:
                 raise InputError(
                     "data.env: an instance is never copied, so num_envs, workers and step_timeout "
@@ -365,11 +367,11 @@ def _absent_environment(**_: Any) -> NoReturn:
     raise InputError("data.env: is required. Give an id such as Pendulum-v1, or file.py:Name.")
 
 
-def _scenarios(recipe: EnvConfig, setting: Any) -> dict[str, EnvConfig]:
+def _scenarios(env_config: EnvConfig, setting: Any) -> dict[str, EnvConfig]:
     given = setting or {}
     if not isinstance(given, dict) or not all(isinstance(x or {}, dict) for x in given.values()):
         raise InputError(
             "data.eval_scenarios: expected names with the environment's arguments, such as "
             f"{{heavy: {{mass: 2.0}}}}, got {setting!r}."
         )
-    return {str(name): recipe.with_kwargs(kwargs or {}) for name, kwargs in given.items()}
+    return {str(name): env_config.with_kwargs(kwargs or {}) for name, kwargs in given.items()}

@@ -96,7 +96,7 @@ class EvaluationVideo(Callback):
         """Find out now if the environment cannot render."""
         trainer = TrainerBase.of(trainer)
         assert isinstance(pl_module, Evaluator)
-        if trainer.datamodule.eval_recipe.is_instance and not trainer.enable_validation:
+        if trainer.datamodule.eval_env_config.is_instance and not trainer.enable_validation:
             raise InputError("EvaluationVideo: needs an environment of its own. Pass eval_env=.")
         with own_random_streams(0), _Camera(pl_module.policy, trainer.datamodule, None, False):
             pass
@@ -136,8 +136,8 @@ class _Camera:
     ) -> None:
         self._policy, self._deterministic = policy, data.eval_deterministic
         with contextlib.ExitStack() as stack:
-            recipe = data.eval_recipe
-            self._envs = Environments(recipe, single_episode=True, render_mode="rgb_array")
+            env_config = data.eval_env_config
+            self._envs = Environments(env_config, single_episode=True, render_mode="rgb_array")
             stack.callback(self._envs.close)
             if not isinstance(env := self._envs.first, gym.Env):
                 raise InputError("data.env: a video needs a single environment, not a VectorEnv.")
@@ -146,9 +146,11 @@ class _Camera:
             self._envs.reset(0)
             render_frame(env)
             rate = (
-                60 / recipe.atari["frame_skip"] if recipe.atari else env.metadata.get("render_fps")
+                60 / env_config.atari["frame_skip"]
+                if env_config.atari
+                else env.metadata.get("render_fps")
             )
-            rate = (rate or 30) / recipe.action_repeat
+            rate = (rate or 30) / env_config.action_repeat
             self._stride = math.ceil(rate / _MAX_FPS)
             if shown:
                 self._screen = stack.enter_context(open_screen(output, rate / self._stride))

@@ -39,7 +39,7 @@ class Environments:
     """Builds the right `Vector` for a config, checks its steps and stacks their frames.
 
     Args:
-        recipe: Builds one environment, or the user's own vector.
+        env_config: Builds one environment, or the user's own vector.
         count: How many environments to build. A user's vector has its own number.
         workers: How many worker processes share them. With 0 they run in this one.
         timeout: As in `data.step_timeout`.
@@ -58,7 +58,7 @@ class Environments:
 
     def __init__(
         self,
-        recipe: EnvConfig,
+        env_config: EnvConfig,
         count: int = 1,
         workers: int = 0,
         timeout: float | None = None,
@@ -67,14 +67,14 @@ class Environments:
         single_episode: bool = False,
         render_mode: str | None = None,
     ) -> None:
-        self.recipe, self._evaluating = recipe, single_episode
+        self.env_config, self._evaluating = env_config, single_episode
         self.log_info, self._resume_env = log_info, resume_env
         self.tensors: TensorVector | None = None
-        native = recipe.is_native and not single_episode
+        native = env_config.is_native and not single_episode
         if native:
-            _require_room(recipe, count)
+            _require_room(env_config, count)
         self.first = first = (
-            recipe.build_native(count) if native else recipe.build(render_mode, count)
+            env_config.build_native(count) if native else env_config.build(render_mode, count)
         )
         self.came_as_vector = isinstance(first, VectorEnv)
         self.workers = 0 if self.came_as_vector else min(workers, count)
@@ -82,24 +82,24 @@ class Environments:
         if isinstance(first, VectorEnv):
             self.vector = UserVector(first, log_info, resume_env)
             check_action_space(self.vector.action_space)
-            _require_room(recipe, self.vector.count, self.vector.observation_space)
+            _require_room(env_config, self.vector.count, self.vector.observation_space)
         else:
             spaces = (first.observation_space, first.action_space)
             options = (resume_env, single_episode)
-            _require_room(recipe, count, first.observation_space, self.workers)
+            _require_room(env_config, count, first.observation_space, self.workers)
             check_action_space(first.action_space)
             if workers:
                 first.close()
                 self.vector = Workers(
-                    recipe, spaces, count, self.workers, log_info, options, timeout
+                    env_config, spaces, count, self.workers, log_info, options, timeout
                 )
             else:
                 buffers = StepBuffers(*spaces, count, log_info)
-                built = [first, *(recipe.build() for _ in range(1, count))]
+                built = [first, *(env_config.build() for _ in range(1, count))]
                 envs = [SingleEnv(env, index, buffers, *options) for index, env in enumerate(built)]
                 self.vector = InProcess(buffers, envs)
         self.count, self.action_space = self.vector.count, self.vector.action_space
-        frame, self._depth = self.vector.observation_space, recipe.frame_stack
+        frame, self._depth = self.vector.observation_space, env_config.frame_stack
         self.observation_space = batch_space(frame, self._depth) if self._depth > 1 else frame
         self._screen = Screen(frame, self.action_space, warn=not single_episode)
         self._observed_mask = ObservedMask(self.observation_space, self.action_space, self._depth)
@@ -113,7 +113,7 @@ class Environments:
             self.observation_space,
             self.action_space,
             MASK in self.obs,
-            preprocessing=self.recipe.preprocessing(),
+            preprocessing=self.env_config.preprocessing(),
             mask_in_obs=self._mask_in_obs,
             **normalizations,
         )
@@ -183,7 +183,7 @@ class Environments:
 
     def restore(self, state: dict[str, Any]) -> str | None:
         """Continue the saved episodes, or give the reason why that is not possible."""
-        if self.recipe.is_native:
+        if self.env_config.is_native:
             return "ale-py's native vector cannot save its games"
         if reason := self.vector.restore(state["episodes"]):
             return reason
@@ -194,7 +194,7 @@ class Environments:
 
     def close(self) -> None:
         """Close what was built here. An instance that the user gave stays open."""
-        if not self.recipe.is_instance:
+        if not self.env_config.is_instance:
             self.vector.close()
 
     def _first_frames(self, seed: int) -> Leaves:

@@ -18,6 +18,8 @@ from lightning_rl.settings.foreign import refuse_sb3_file, refuse_sb3_object
 from lightning_rl.settings.values import plain
 
 SECTION = "lightning_rl"
+RUN_LOGGER = "Journal"
+"""The key of the run logger's state among a checkpoint's `callbacks`."""
 
 Checkpoint = dict[str, Any]
 

@@ -25,8 +25,8 @@ from lightning_rl.settings.imports import resolve
 from lightning_rl.settings.layers import Assignment, blamed_on
 from lightning_rl.settings.learning import code_name
 from lightning_rl.settings.values import ALGORITHMS, Settings
-from lightning_rl.training.origin import Origin
 from lightning_rl.training.quiet import quiet_lightning
+from lightning_rl.training.resuming import ResumeSource
 from lightning_rl.training.trainer import Trainer
 
 _USAGE = "%(prog)s [--config FILE] [--SETTING VALUE ...]"
@@ -135,7 +135,7 @@ class Job:
             settings = given = layers.merge(assignments)
             paths = [given.get(key) for key in ("ckpt_path", "init_from", "run_dir")]
             self.ckpt_path, self.init_from, run_dir = (p if p is None else str(p) for p in paths)
-            origin = Origin.find(self.ckpt_path, run_dir)
+            origin = ResumeSource.find(self.ckpt_path, run_dir)
             base = origin.checkpoint
             if base is None and self.init_from and given["model"]["class_path"] is None:
                 base = locate(self.init_from)  # with no algorithm named, its settings serve too

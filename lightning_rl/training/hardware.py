@@ -19,7 +19,7 @@ from lightning_rl.envs.tensor_vector import TensorVector
 from lightning_rl.machine import usable_cores
 from lightning_rl.training.base import TrainerBase
 from lightning_rl.training.contention import yielding_when_contended
-from lightning_rl.training.origin import Resume
+from lightning_rl.training.resuming import Resume
 from lightning_rl.training.state import LaunchState
 
 WORTH_COMPILING = 10_000

@@ -26,16 +26,16 @@ from lightning_rl.training.base import TrainerBase
 from lightning_rl.training.callbacks import corrected
 from lightning_rl.training.cluster import slurm_job, slurm_restarts
 from lightning_rl.training.feasibility import OpenedData, check_feasible, open_data
-from lightning_rl.training.journal import Journal
 from lightning_rl.training.loggers import open_loggers
-from lightning_rl.training.origin import (
-    Origin,
+from lightning_rl.training.random_streams import seed_streams
+from lightning_rl.training.resuming import (
     Resume,
+    ResumeSource,
     ended_unsaved,
     refuse_other_run,
     requeued_folder,
 )
-from lightning_rl.training.random_streams import seed_streams
+from lightning_rl.training.run_logger import RunLogger
 from lightning_rl.training.saving import Saver
 from lightning_rl.training.signals import Interrupted
 from lightning_rl.training.state import LaunchState
@@ -53,11 +53,11 @@ class Launch(LaunchState):
         self,
         trainer: TrainerBase,
         model: Algorithm,
-        journal: Journal,
+        run_logger: RunLogger,
         cleanup: contextlib.ExitStack,
     ) -> None:
         super().__init__(trainer, model, cleanup)
-        self.journal, self.saver = journal, Saver(self, journal)
+        self.run_logger, self.saver = run_logger, Saver(self, run_logger)
         self._claimed = False
         self._before: dict[str, bytes] | None = None
 
@@ -97,7 +97,7 @@ class Launch(LaunchState):
         self._compare_ranks()
         trainer.run_dir, self.run_id = ranks.from_first(lambda: self._claim(origin))
         self._claimed = True
-        self.journal.begin(self)
+        self.run_logger.begin(self)
         trainer.limit_val_batches = 1.0 if self.data.eval_envs is not None else 0
         if trainer.logs_to_run_dir:
             trainer.loggers = [RunFolderLogger(trainer.run_dir)]
@@ -193,13 +193,13 @@ class Launch(LaunchState):
         """Record how the launch ended, and tell the user."""
         if self.folder is None or not self._claimed:
             return None
-        steps, best = self.trainer.steps, self.journal.best
+        steps, best = self.trainer.steps, self.run_logger.best
         if isinstance(error, Interrupted):
             self.paused_by, steps = self.trainer.signals.received, self.saver.saved_at
             self.folder.update_record(status="stopped", step=steps)
             self.say(f"Stopped while compiling. The same command goes on from step {steps:,}.")
         elif error is not None:
-            learned = self.journal.learned_at > self.first_step
+            learned = self.run_logger.learned_at > self.first_step
             refused = isinstance(error, InputError | MisconfigurationException)
             if refused and not (self.in_place or learned):
                 return self.folder.discard()
@@ -222,15 +222,15 @@ class Launch(LaunchState):
         if self.folder is not None and self.resume is not None and self._before:
             self.folder.roll_back(self._before, self.resume.steps, self.resume.evaluated)
 
-    def _find_origin(self, ckpt_path: Any) -> Origin:
+    def _find_origin(self, ckpt_path: Any) -> ResumeSource:
         run_dir = self.trainer.run_dir
         ckpt_path = ckpt_path or self._saved_on_exception()
         if run_dir is None and ckpt_path is None:
             run_dir = requeued_folder(self._parent_folder(), self._given_settings())
-        origin = Origin.find(ckpt_path, run_dir)
+        origin = ResumeSource.find(ckpt_path, run_dir)
         if origin.folder is not None and origin.folder.exists():
             folder = self._lock(RunFolder(origin.folder))  # before reading what a live run replaces
-            origin = Origin.find(ckpt_path, run_dir)
+            origin = ResumeSource.find(ckpt_path, run_dir)
             if origin.checkpoint is None and ended_unsaved(folder, self._given_settings()):
                 return replace(origin, finished=True)
             if not origin.in_place:
@@ -282,7 +282,7 @@ class Launch(LaunchState):
         self.folder = folder
         return folder
 
-    def _is_finished(self, origin: Origin) -> bool:
+    def _is_finished(self, origin: ResumeSource) -> bool:
         resume, trainer = self.resume, self.trainer
         if resume is None:
             return False
@@ -325,7 +325,7 @@ class Launch(LaunchState):
         hardware.keep_freed_memory()
         self.cleanup.enter_context(hardware.using_threads(self.threads))
 
-    def _claim(self, origin: Origin) -> tuple[Path, str]:
+    def _claim(self, origin: ResumeSource) -> tuple[Path, str]:
         folder, resume, trainer = self.folder, self.resume, self.trainer
         if folder is None:
             named = RunFolder(origin.folder) if origin.folder else None
@@ -363,7 +363,9 @@ class Launch(LaunchState):
     def _env_name(self) -> str:
         if self.data.source is not None and not self.data.has_env:
             return self.data.source.path.stem
-        source = (self.data.eval_recipe if self.data.envs is None else self.data.recipe).source
+        source = (
+            self.data.eval_env_config if self.data.envs is None else self.data.env_config
+        ).source
         name = source if isinstance(source, str) else getattr(source, "id", None)
         name = name or getattr(getattr(source, "spec", None), "id", None)
         return str(name or getattr(source, "__name__", type(source).__name__)).rpartition(":")[2]

@@ -50,7 +50,7 @@ class EpochLoop(_TrainingEpochLoop):
         pass
 
     def run(self, data_fetcher: Any) -> None:
-        if self.launch.journal.is_closing_due:
+        if self.launch.run_logger.is_closing_due:
             # The run was saved between an epoch's last batch and its end.
             self.reset()
             super().on_advance_end(data_fetcher)
@@ -69,13 +69,13 @@ class EpochLoop(_TrainingEpochLoop):
 
     def on_advance_end(self, data_fetcher: Any) -> None:
         self.launch.pause_if_asked()
-        if self.launch.journal.is_closing_due:
+        if self.launch.run_logger.is_closing_due:
             super().on_advance_end(data_fetcher)
         else:
             self.launch.saver.save_if_due()
 
     def _should_check_val_fx(self, data_fetcher: Any) -> bool:
-        return bool(self.trainer.enable_validation and self.launch.journal.is_closing_due)
+        return bool(self.trainer.enable_validation and self.launch.run_logger.is_closing_due)
 
     def _build_kwargs(self, kwargs: Any, batch: Any, batch_idx: int) -> Any:
         """Lightning would inspect the signature of `training_step` for every batch."""
@@ -93,7 +93,7 @@ class FitLoop(_FitLoop):
 
     @property
     def done(self) -> bool:
-        return super().done and not self.launch.journal.is_closing_due
+        return super().done and not self.launch.run_logger.is_closing_due
 
     def run(self) -> None:
         self.launch.start()
@@ -120,7 +120,7 @@ class FitLoop(_FitLoop):
 
     def _set_epoch(self) -> None:
         epoch = (
-            self.trainer.global_step - self.launch.journal.is_closing_due
+            self.trainer.global_step - self.launch.run_logger.is_closing_due
         ) // self.launch.epoch_steps
         _set_count(self.epoch_progress.current, epoch)
         _set_count(self.epoch_progress.total, epoch)

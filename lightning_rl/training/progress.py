@@ -8,15 +8,15 @@ from tqdm import tqdm
 
 from lightning_rl.progress import progress_bar
 from lightning_rl.training.base import TrainerBase
-from lightning_rl.training.journal import Journal
+from lightning_rl.training.run_logger import RunLogger
 
 
 class StepBar(ProgressBar):
     """Steps, speed, time left and recent return. In a log file it is a line every 30 seconds."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, run_logger: RunLogger) -> None:
         super().__init__()
-        self._journal = journal
+        self._run_logger = run_logger
         self._bar: Any = None
         self._enabled = True
         self._episodes = 0
@@ -34,7 +34,7 @@ class StepBar(ProgressBar):
         self._open(trainer.max_steps, trainer.global_step, " steps")
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        if self._journal.episodes != self._episodes:
+        if self._run_logger.episodes != self._episodes:
             self._show_returns()
         self._bar.update(min(trainer.global_step, trainer.max_steps) - self._bar.n)
 
@@ -74,9 +74,9 @@ class StepBar(ProgressBar):
             self._bar.close()
 
     def _show_returns(self) -> None:
-        self._episodes = self._journal.episodes
-        scores = self._journal.launch.model.scores
-        figures = {"return": self._journal.mean_reward, "success": self._journal.success_rate}
+        self._episodes = self._run_logger.episodes
+        scores = self._run_logger.launch.model.scores
+        figures = {"return": self._run_logger.mean_reward, "success": self._run_logger.success_rate}
         if scores is not None:
             figures |= {"eval": scores.mean_reward}
             figures |= {"eval success": scores.summary().get("success_rate")}

@@ -10,9 +10,9 @@ from lightning_rl.errors import RunError, notice
 from lightning_rl.runs.atomic import atomic_write, writing
 from lightning_rl.runs.chunks import folder_beside
 from lightning_rl.runs.run_folder import BEST, LAST
-from lightning_rl.training.journal import Journal
-from lightning_rl.training.origin import TASK, Resume
 from lightning_rl.training.random_streams import restore_streams, seed_streams, stream_states
+from lightning_rl.training.resuming import TASK, Resume
+from lightning_rl.training.run_logger import RunLogger
 from lightning_rl.training.state import LaunchState
 from lightning_rl.training.wiring import Wiring
 
@@ -22,8 +22,8 @@ class Saver:
 
     wiring: Wiring
 
-    def __init__(self, launch: LaunchState, journal: Journal) -> None:
-        self.journal = journal
+    def __init__(self, launch: LaunchState, run_logger: RunLogger) -> None:
+        self.run_logger = run_logger
         self.launch, self.trainer, self.model = launch, launch.trainer, launch.model
         self.saved_at = 0
         self._finished = False
@@ -46,8 +46,8 @@ class Saver:
     def save(self) -> None:
         """Write `last.ckpt`, after the logs that lead up to it."""
         trainer, launch = self.trainer, self.launch
-        self.journal.catch_up()
-        self.journal.flush(sync=True)
+        self.run_logger.catch_up()
+        self.run_logger.flush(sync=True)
         with writing(trainer.run_dir):
             for logger in trainer.loggers:
                 logger.save()
@@ -121,7 +121,7 @@ class Saver:
         """Forget the best score if its checkpoint is lost, or if new ones are not comparable."""
         trainer, best = self.trainer, self.trainer.run_dir / BEST
         if resume.rescored or not self.launch.has_best:
-            self.journal.best = None
+            self.run_logger.best = None
         if resume.rescored and self.launch.has_best and trainer.is_global_zero:
             kept = best.with_name(f"best_until_{self.model.steps}.ckpt")
             if not kept.exists():  # or else a launch from this step has replaced best.ckpt

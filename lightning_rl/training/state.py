@@ -13,7 +13,7 @@ from lightning_rl.runs.run_folder import RunFolder
 from lightning_rl.settings.learning import with_horizon
 from lightning_rl.settings.values import Settings
 from lightning_rl.training.base import TrainerBase
-from lightning_rl.training.origin import Resume
+from lightning_rl.training.resuming import Resume
 
 
 class Pause(Exception):

@@ -33,13 +33,13 @@ from lightning_rl.training.base import TrainerBase
 from lightning_rl.training.callbacks import use_averaged_weights
 from lightning_rl.training.cluster import Requeuing, slurm_job
 from lightning_rl.training.hardware import using_threads
-from lightning_rl.training.journal import Journal
 from lightning_rl.training.launch import Launch
 from lightning_rl.training.monitor import Monitor
 from lightning_rl.training.places import is_inside
 from lightning_rl.training.progress import StepBar
 from lightning_rl.training.quiet import quiet_lightning
 from lightning_rl.training.ranks import Ranks, lost_ranks_explained
+from lightning_rl.training.run_logger import RunLogger
 from lightning_rl.training.signals import Interrupted, Signals, exit_for
 from lightning_rl.training.storage import AtomicCheckpointIO
 
@@ -136,7 +136,7 @@ class Trainer(TrainerBase):
         self.logs_to_run_dir = logger is True or logger is None
         self.detects_anomalies = detect_anomaly
         self.as_written, self.assigned, self.confined = {}, {}, []
-        self.ranks, self.signals, self.journal = Ranks(), Signals(), Journal()
+        self.ranks, self.signals, self.run_logger = Ranks(), Signals(), RunLogger()
         self.clock = Clock()
         self.launch: Launch | None = None
         self._init_from: PathLike | None = None
@@ -145,7 +145,7 @@ class Trainer(TrainerBase):
         if not isinstance(profiler, str):
             parts.checked("profiler", profiler)
         if enable_progress_bar and not any(isinstance(one, ProgressBar) for one in given):
-            given = [*given, StepBar(self.journal)]
+            given = [*given, StepBar(self.run_logger)]
         if enable_model_summary and not any(isinstance(one, ModelSummary) for one in given):
             given = [*given, ModelSummary()]
         extensions = parts.checked("plugins", plugins)
@@ -171,7 +171,7 @@ class Trainer(TrainerBase):
                     logger=False
                     if self.logs_to_run_dir
                     else parts.checked("logger", logger) or False,
-                    callbacks=[self.journal, *given],
+                    callbacks=[self.run_logger, *given],
                     profiler=profiler or loops.NoProfiler(),
                     enable_checkpointing=self.saves
                     and any(isinstance(c, Checkpoint) for c in given),
@@ -275,8 +275,8 @@ class Trainer(TrainerBase):
             return  # a callback that saves on an exception, in a launch that was refused
         path = local_folder("save_checkpoint()", filepath)
         if launch is not None and launch.started:
-            self.journal.catch_up()
-        whole = not weights_only and self.journal.learned_at == self.steps > 0
+            self.run_logger.catch_up()
+        whole = not weights_only and self.run_logger.learned_at == self.steps > 0
         self._saving = (path, whole)
         # Lightning puts averaged weights into a checkpoint only if it is whole.
         before = use_averaged_weights(self.callbacks, self.lightning_module, not whole)
@@ -371,7 +371,7 @@ class Trainer(TrainerBase):
             self.fit_loop._combined_loader = None  # a second fit makes a new stream
             self.clock = Clock()
             assert isinstance(model, Algorithm)
-            launch = self.launch = Launch(self, model, self.journal, cleanup)
+            launch = self.launch = Launch(self, model, self.run_logger, cleanup)
             loops.hand_over(self, launch)
             try:
                 if launch.prepare(ckpt_path, self._init_from):

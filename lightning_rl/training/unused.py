@@ -154,7 +154,7 @@ def _data_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
             envs
             and envs.came_as_vector
             and data.workers
-            and not (data.recipe.is_native and data.eval_envs),
+            and not (data.env_config.is_native and data.eval_envs),
             "the environment is a VectorEnv, which steps its own members",
         ),
         (
@@ -169,7 +169,7 @@ def _data_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
         ),
         ("normalize_reward", not getattr(model, "needs_rewards", True), "cloning reads no rewards"),
         ("actor_only", not model.critic_count, f"{type(model).__name__} has no separate critic"),
-        ("log_info", data.recipe.is_native, "data.atari.native passes no info on"),
+        ("log_info", data.env_config.is_native, "data.atari.native passes no info on"),
         (
             "resume_env",
             data.resume_env == "replay" and envs and saves_itself(envs.first.unwrapped),

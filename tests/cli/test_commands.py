@@ -13,7 +13,6 @@ from lightning_rl.settings.values import ALGORITHMS
 from tests.runs import PARTS, QUICK_SAC, TOYS, assert_same_run, cli, finish, spawn, table
 
 PRESETS = sorted(path.name for path in presets.FOLDER.glob("*.yaml"))
-LAYERS = {"finetune_ppo.yaml": "ppo_hopper.yaml", "flashsac_gpu.yaml": "flashsac_hopper.yaml"}
 
 
 def printed_config(capsys, *words):
@@ -193,53 +192,3 @@ def test_help_with_a_model_describes_its_settings(capsys):
     assert "Lightning Trainer" not in printed and "--trainer CONFIG" not in printed
     assert cli("fit", "--help") == 0
     assert {*ALGORITHMS} <= {*capsys.readouterr().out.replace(",", " ").split()}
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(n, marks=pytest.mark.slow)
-        if n.endswith(("g.yaml", "t.yaml", "nature.yaml", "ls.yaml"))
-        else n
-        for n in PRESETS
-        if n not in LAYERS
-    ],
-)
-def test_every_preset_runs_resumes_and_validates(name, capsys):
-    settings = printed_config(capsys, "--config", name)["model"]["init_args"]
-    words = [
-        "--data.eval_episodes",
-        1,
-        "--data.eval_max_steps",
-        20,
-        "--model.batch_size",
-        4,
-        "--data.num_envs",
-        2,
-    ]
-    if "buffer_size" in settings:
-        words += ["--model.learning_starts", 8, "--model.buffer_size", 500, "--model.train_freq", 4]
-        words += ["--model.gradient_steps", 1]
-    else:
-        words = [
-            *(words if "batch_size" in settings else words[:4] + words[6:]),
-            "--model.n_steps",
-            4,
-        ]
-    assert cli("fit", "--config", name, *words, "--trainer.max_steps", 16, "--run_dir", "run") == 0
-    assert cli("fit", "--ckpt_path", "run", "--trainer.max_steps", 24) == 0
-    assert cli("validate", "--ckpt_path", "run") == 0
-    printed = capsys.readouterr().err
-    assert "Finished at step 24" in printed and ("not exactly" in printed) == (
-        name == "ppo_breakout.yaml"
-    )
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_layer_goes_over_a_preset(layer, capsys):
-    words = ("--config", LAYERS[layer], "--config", layer)
-    own = printed_config(capsys, *words)["model"]["init_args"]
-    assert own != printed_config(capsys, *words[:2])["model"]["init_args"]
-    if layer == "flashsac_gpu.yaml":
-        default = printed_config(capsys, "--model", "FlashSAC", "--data.env", "Hopper-v5")
-        assert own == default["model"]["init_args"] | {"gradient_steps": -1}

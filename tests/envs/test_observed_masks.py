@@ -41,7 +41,7 @@ def test_training_and_evaluation_obey_it_and_resume(name, sizes, frame_stack):
         model = small(name, **({"exploration": 0.5} if name == "DQN" else {}))
         trainer = train(model, env, steps, data, run_dir=folder, val_check_interval=80)
     assert_same_run("whole", "parts")
-    assert trainer.journal.mean_reward == 0 and model.scores.rewards == [0] * 3
+    assert trainer.run_logger.mean_reward == 0 and model.scores.rewards == [0] * 3
     assert evaluate(load_policy("parts"), env, deterministic=False).rewards == [0] * 10
 
 

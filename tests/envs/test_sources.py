@@ -32,7 +32,7 @@ def test_each_form_takes_arguments_wrappers_and_its_own_evaluation_settings(
     data |= {"wrappers": [halved], "eval_episodes": 1, "vectorization": vectorization}
     model = small("A2C")
     trainer = train(model, env, 10, data)
-    assert (trainer.journal.mean_reward, model.scores.rewards) == (0.5, [2.5])
+    assert (trainer.run_logger.mean_reward, model.scores.rewards) == (0.5, [2.5])
 
 
 def test_a_lone_instance_is_never_copied_or_closed(capsys):
@@ -96,8 +96,8 @@ def test_a_broken_environment_is_explained_and_leaves_no_run(env, message, tmp_p
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "Hopper-v5"])
 def test_each_environment_renders_its_own_frames(name):
-    recipe = EnvConfig.from_settings(name, pixels=True, action_repeat=2)
-    pair, alone = Environments(recipe, 2), Environments(recipe)
+    env_config = EnvConfig.from_settings(name, pixels=True, action_repeat=2)
+    pair, alone = Environments(env_config, 2), Environments(env_config)
     pair.reset(0), alone.reset(1)
     for _ in range(3):
         pushes = np.ones((2, *pair.action_space.shape), np.float32) * [[-1], [1]]

@@ -151,7 +151,7 @@ class Corridor(Toy):
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])
 def test_a_terminal_state_may_lie_off_the_board(mode):
     env = mode and gym.vector.VectorWrapper(SyncVectorEnv([Corridor], autoreset_mode=mode))
-    assert train(small("A2C"), env or Corridor, 10).journal.mean_reward == 3
+    assert train(small("A2C"), env or Corridor, 10).run_logger.mean_reward == 3
 
 
 @pytest.mark.parametrize(
@@ -184,7 +184,7 @@ def test_a_wrapper_may_make_one_reward_of_several(action_repeat):
         return gym.wrappers.TransformReward(env, lambda rewards: rewards @ [1, 0.5])
 
     data = {"wrappers": [weighed], "action_repeat": action_repeat}
-    assert train(small("A2C"), TwoGoals, 10, data).journal.mean_reward == 4 * 6
+    assert train(small("A2C"), TwoGoals, 10, data).run_logger.mean_reward == 4 * 6
 
 
 class Undecided(Toy):

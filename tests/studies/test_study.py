@@ -66,7 +66,7 @@ def test_a_variant_can_hold_one_set_for_each_environment():
         ("network_width", 9),
         ("seed_variance", 10),
         ("dqn_variants", 21),
-        ("single_runs", 9),
+        ("single_runs", 10),
         ("newer_algorithms", 21),
         ("flashsac", 15),
         ("arm", 9),

@@ -227,7 +227,9 @@ def test_a_trainer_that_starts_again_forgets_its_failed_launch():
     with pytest.raises(ZeroDivisionError):
         trainer.fit(small("SAC"), EnvDataModule(Counter))
     trainer.fit(small("SAC"), EnvDataModule(Counter))
-    assert failing.failed and trainer.journal.episodes == len(table("run/episodes.csv")[1:]) == 13
+    assert (
+        failing.failed and trainer.run_logger.episodes == len(table("run/episodes.csv")[1:]) == 13
+    )
 
 
 class FailOnce(Callback):

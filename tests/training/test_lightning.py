@@ -104,7 +104,7 @@ def test_csv_logger_profiler_and_a_callbacks_own_log(capsys):
 def test_steps_past_16_million_are_logged_exactly():
     class Jump(pl.Callback):
         def on_train_start(self, trainer, module):
-            module.collector.steps = trainer.journal.closed_at = 20_000_001
+            module.collector.steps = trainer.run_logger.closed_at = 20_000_001
 
     folder = train(
         small("A2C"), Counter, 20_000_011, DATA, callbacks=[Jump()], compile=False
@@ -124,7 +124,7 @@ def test_the_last_checkpoint_holds_the_final_weights_off_the_evaluation_grid():
 def test_each_batch_is_collected_after_the_previous_update():
     class Fresh(pl.Callback):
         def on_train_batch_start(self, trainer, module, batch, index):
-            assert trainer.global_step == trainer.journal.learned_at + 5
+            assert trainer.global_step == trainer.run_logger.learned_at + 5
             assert (trainer.current_epoch, index) == divmod(trainer.global_step // 5 - 1, 4)
 
     assert (

@@ -51,7 +51,7 @@ def record(
     """
     episodes, folder = checks.count("episodes", episodes), local_folder("output", output)
     with opened_for(policy, env, episodes, env_kwargs, wrappers) as (acting, envs):
-        cap = episode_cap(envs.recipe, checks.optional_count("max_steps", max_steps))
+        cap = episode_cap(envs.env_config, checks.optional_count("max_steps", max_steps))
         seed = checks.count("seed", seed, 0)
         scores = record_episodes(acting, envs, episodes, seed, deterministic, cap, folder)
     if scores.cut:
@@ -69,10 +69,10 @@ def record_episodes(
     folder: Path,
 ) -> Scores:
     """`record`, in open environments. Each frame is written once, and stacked when it is read."""
-    recipe, first_seed, scores = envs.recipe, stream_seed("validation", seed), Scores()
-    described = ((envs.vector.observation_space, envs.action_space), _registration(recipe))
+    env_config, first_seed, scores = envs.env_config, stream_seed("validation", seed), Scores()
+    described = ((envs.vector.observation_space, envs.action_space), _registration(env_config))
     with (
-        minari_writer(folder.expanduser(), *described, recipe.preprocessing()) as append,
+        minari_writer(folder.expanduser(), *described, env_config.preprocessing()) as append,
         progress_bar(episodes, unit=" episodes", leave=False) as bar,
     ):
         for first in range(0, episodes, envs.count):
@@ -93,7 +93,7 @@ class _Tape:
     """The steps of one episode in each environment."""
 
     def __init__(self, envs: Environments) -> None:
-        self._stacked = envs.recipe.frame_stack > 1
+        self._stacked = envs.env_config.frame_stack > 1
         self._parts = Layout(envs.action_space).leaves
         self._obs: list[Leaves] = []
         self._actions: list[Leaves] = []
@@ -128,13 +128,16 @@ class _Tape:
         }
 
 
-def _registration(recipe: EnvConfig) -> Registration | None:
+def _registration(env_config: EnvConfig) -> Registration | None:
     """What lets Minari build the environment again, where Gymnasium alone can."""
-    source = recipe.source
-    is_bare = not (recipe.wrappers or recipe.pixels or recipe.atari) and recipe.action_repeat == 1
+    source = env_config.source
+    is_bare = (
+        not (env_config.wrappers or env_config.pixels or env_config.atari)
+        and env_config.action_repeat == 1
+    )
     if not (is_bare and isinstance(source, Registration) and isinstance(source.entry_point, str)):
         return None
-    kwargs = plain({**source.kwargs, **recipe.kwargs})
-    limit = recipe.max_episode_steps or source.max_episode_steps
+    kwargs = plain({**source.kwargs, **env_config.kwargs})
+    limit = env_config.max_episode_steps or source.max_episode_steps
     is_named = not PLACEHOLDER.search(str(kwargs))
     return replace(source, kwargs=kwargs, max_episode_steps=limit) if is_named else None

@@ -14,6 +14,7 @@ from lightning_rl.data.rollout import Episode, Outcomes, Rollout
 from lightning_rl.envs.step import SUCCESS
 from lightning_rl.errors import InputError, notice
 from lightning_rl.runs import tables
+from lightning_rl.runs.checkpoint import RUN_LOGGER
 from lightning_rl.runs.run_folder import BEST
 from lightning_rl.training.state import LaunchState
 
@@ -24,7 +25,7 @@ _MOST_UNREAD = 2_000_000
 """Steps whose episodes may wait on the device."""
 
 
-class Journal(Callback):
+class RunLogger(Callback):
     """The first callback, so that the others see current metrics. All ranks hold the same state.
 
     Attributes:
@@ -35,6 +36,10 @@ class Journal(Callback):
 
     def __init__(self) -> None:
         self.begin(None)
+
+    @property
+    def state_key(self) -> str:
+        return RUN_LOGGER
 
     def begin(self, launch: LaunchState | None) -> None:
         """Follow this launch, and forget an earlier one."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from lightning_rl.envs.spec import NORMALIZATIONS
 from lightning_rl.errors import InputError
-from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate
+from lightning_rl.runs.checkpoint import RUN_LOGGER, SECTION, Checkpoint, locate
 from lightning_rl.runs.run_folder import CONFIG, LAST, RECORD, RunFolder, local_folder
 from lightning_rl.runs.tables import HELD_OUT_LOSS
 from lightning_rl.settings.config_file import read_config
@@ -38,7 +38,7 @@ _FIXED = {
 
 
 @dataclass(frozen=True)
-class Origin:
+class ResumeSource:
     """A checkpoint to resume from, and a folder to write in. None stands for a new one."""
 
     checkpoint: Path | None
@@ -56,7 +56,7 @@ class Origin:
         return self.checkpoint.resolve() == (self.folder / LAST).resolve()
 
     @classmethod
-    def find(cls, ckpt_path: Any, run_dir: Any) -> "Origin":
+    def find(cls, ckpt_path: Any, run_dir: Any) -> "ResumeSource":
         """Only `last.ckpt` resumes in place. An earlier file forks, so no later result is lost."""
         folder = None if run_dir is None else local_folder("run_dir", run_dir).expanduser()
         if ckpt_path is not None:
@@ -117,7 +117,7 @@ class Resume:
         return next((path for path in parents if (path / RECORD).exists()), None)
 
     @classmethod
-    def check(cls, origin: Origin, checkpoint: Checkpoint, settings: Settings) -> "Resume":
+    def check(cls, origin: ResumeSource, checkpoint: Checkpoint, settings: Settings) -> "Resume":
         """Refuse a checkpoint without progress, and name each change that is not allowed."""
         path, section = origin.checkpoint, checkpoint[SECTION]
         assert path is not None
@@ -145,7 +145,7 @@ class Resume:
                     "Start a new run, with --init_from to keep weights that still fit."
                 )
         rescored = _scoring(section["settings"]) != _scoring(settings)
-        evaluated = checkpoint["callbacks"]["Journal"]["closed_at"]
+        evaluated = checkpoint["callbacks"][RUN_LOGGER]["closed_at"]
         return cls(path, section, evaluated, rescored, changes)
 
 
