@@ -78,10 +78,10 @@ def train_ours(case: Case, tick: Tick, steps: int = ENDLESS) -> None:
 
 
 def main(library: str, name: str, cores: str) -> None:
-    """`cores` confines the process, which is the only way to set JAX's threads."""
+    """`name` is a case, or one's fields as JSON. `cores` is the only way to set JAX's threads."""
     if int(cores):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(cores)])
-    case = CASES[name]
+    case = CASES.get(name) or Case(**json.loads(name))
     meter = Meter(case.settings.get("learning_starts", 0))
     if library == "ours":
         train_ours(case, meter.tick)

@@ -97,7 +97,7 @@ def keep(output: Path) -> None:
             continue
         settings = read_config(path / CONFIG)
         checkpoints = (BEST, LAST) if output.name in (*SCORED_STUDIES, "arm") else ()
-        scores = {name: _validate(path / name, settings["data"]["env"]) for name in checkpoints}
+        scores = {name: validate(path / name, settings["data"]["env"]) for name in checkpoints}
         facts = {key: record[key] for key in ("format", "versions", "device", "status", "step")}
         found = read_columns(path / EVALUATIONS)
         columns = (found[name].tolist() for name in COLUMNS[EVALUATIONS])
@@ -136,16 +136,10 @@ def returns(runs: list[KeptRun], checkpoint: str) -> np.ndarray:
 
 def table(groups: list[list[KeptRun]]) -> str:
     """The scores, as Markdown."""
-    lines = [
-        "| Preset | Steps | Seeds | Best policy | Final policy | Minutes |",
-        "|---|--:|--:|--:|--:|--:|",
-    ]
+    lines = ["| Preset | Steps | Seeds | Best policy | Final policy |", "|---|--:|--:|--:|--:|"]
     for runs in groups:
         scores = " | ".join(_with_interval(returns(runs, name)) for name in (BEST, LAST))
-        minutes = np.mean([run.last("seconds") for run in runs]) / 60
-        lines.append(
-            f"| `{runs[0].preset}` | {_steps(runs)} | {len(runs)} | {scores} | {minutes:.1f} |"
-        )
+        lines.append(f"| `{runs[0].preset}` | {_steps(runs)} | {len(runs)} | {scores} |")
     return "\n".join(lines) + "\n"
 
 
@@ -173,7 +167,8 @@ def redraw() -> None:
     SCORES.write_text(json.dumps(preset_scores(groups), indent=2, sort_keys=True) + "\n")
 
 
-def _validate(checkpoint: Path, env: str) -> dict[str, Any]:
+def validate(checkpoint: Path, env: str) -> dict[str, Any]:
+    """What `validate` gives for a checkpoint, over as many episodes as a published score has."""
     episodes = 30 if env.startswith("ALE/") else 100
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "scores.json")
