@@ -2,7 +2,7 @@
 model:
   class_path: PQN
   init_args:
-    learning_rate: {kind: linear, start: 5e-4, end: 0}
+    learning_rate: {kind: linear, start: 5e-4, end: 0, steps: 1_000_000}
     n_steps: 32
     n_epochs: 2
     batch_size: 64
@@ -16,5 +16,5 @@ data:
   normalize_images: true
   eval_episodes: 3
 trainer:
-  max_steps: 1_000_000
+  max_steps: 600_000
   val_check_interval: 100_000

@@ -1,5 +1,5 @@
 # One seed of the presets that `algorithms.yaml` leaves out or cuts short. From `sac_hopper` on, each
-# takes about half an hour.
+# takes a quarter to half an hour.
 seeds: [0]
 base:
   - a2c_cartpole.yaml
