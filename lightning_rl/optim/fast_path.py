@@ -6,6 +6,7 @@ import functools
 import logging
 import types
 import warnings
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -88,6 +89,7 @@ class FastPath:
 
         config.trace_autograd_ops = True
         graphs: Counter[Any] = Counter()
+        path = weakref.proxy(self)  # the compiler never lets go of a backend, or of what it holds
 
         def backend(graph: Any, examples: list[Any]) -> Any:
             shapes = tuple(tuple(x.shape) for x in examples if isinstance(x, Tensor))
@@ -96,12 +98,12 @@ class FastPath:
                 raise _KeepsChangingError
             failure = None
             try:
-                with self.while_compiling():  # a new shape compiles in a later call
+                with path.while_compiling():  # a new shape compiles in a later call
                     compiled = _compile_graph(graph, examples)
             except Exception as error:
                 failure = error
             # Ranks that computed differently would drift apart.
-            if not self._all_agree(failure is None):
+            if not path._all_agree(failure is None):
                 raise failure or RuntimeError("another rank cannot compile it")
             return compiled
 

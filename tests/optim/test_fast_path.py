@@ -1,6 +1,8 @@
 """The compiled update equals the eager one, and what cannot compile says so in one line."""
 
 import functools
+import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -183,3 +185,14 @@ def test_a_rank_runs_eagerly_if_another_cannot_compile(capsys, monkeypatch):
     path = FastPath(compiled=True, all_agree=lambda compiled_here: False)
     assert path.run(Scaler().scale, torch.ones(())) == 0.5
     assert not path.compiled and "another rank cannot" in capsys.readouterr().err
+
+
+def test_the_compiler_does_not_keep_a_finished_run_and_its_replay_alive(monkeypatch):
+    monkeypatch.setattr(torch._inductor, "compile", lambda graph, *_: graph)
+    model = small("DQN")
+    train(model, "CartPole-v1", 30, compile=True)
+    assert model.updater.fast_path.compiled
+    replay = weakref.ref(model.replay)
+    del model
+    gc.collect()
+    assert replay() is None
