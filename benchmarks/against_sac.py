@@ -21,8 +21,10 @@ from lightning_rl.runs.tables import EVALUATIONS, read_columns
 from lightning_rl.settings import presets
 from lightning_rl.settings.config_file import read_config
 
-TASKS = ("Hopper", "Humanoid")
-"""Those with the smallest and the largest observation."""
+TASKS = ("Walker2d", "Humanoid")
+"""One with a small observation, and one with a large one."""
+
+_SHARED = ("env", "env_kwargs", "eval_episodes")
 
 
 def step_cost(task: str, rounds: int = 5, seconds: float = 2) -> str:
@@ -54,7 +56,7 @@ def same_time(run: Path, output: Path) -> str:
     seconds = math.ceil(read_columns(run / EVALUATIONS)["seconds"][-1])
     rival = output / env / f"seed_{seed}"
     if not rival.exists():
-        words = [f"--data.env={env}", f"--data.eval_episodes={settings['data']['eval_episodes']}"]
+        words = [f"--data.{key}={json.dumps(settings['data'][key])}" for key in _SHARED]
         words += [f"--seed_everything={seed}", f"--trainer.max_time={seconds}"]
         command("fit", "--model=SAC", *words, "--trainer.threads=1", f"--run_dir={rival}")
     flash, sac = (validate(folder / BEST, env)["mean_reward"] for folder in (run, rival))

@@ -1,4 +1,5 @@
-# FlashSAC on MuJoCo's Ant, sized for one CPU core. On a GPU, add flashsac_gpu.yaml.
+# FlashSAC on MuJoCo's Ant, sized for one CPU core. On a GPU, add flashsac_gpu.yaml. The observation
+# leaves out the 78 contact forces, as in Ant-v4, on which the published scores were measured.
 model:
   class_path: FlashSAC
   init_args:
@@ -10,11 +11,12 @@ model:
     batch_size: 128
     learning_starts: 5_000
     gradient_steps: -1
-    return_steps: 3
+    return_steps: 1
 data:
   env: Ant-v5
+  env_kwargs: {include_cfrc_ext_in_observation: false}
   num_envs: 4
-  eval_episodes: 5
+  eval_episodes: 10
 trainer:
   max_steps: 200_000
   val_check_interval: 10_000

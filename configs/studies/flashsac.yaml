@@ -1,4 +1,4 @@
-# FlashSAC's CPU size on five MuJoCo tasks. A run takes about half an hour of one core.
+# FlashSAC's CPU size on five MuJoCo tasks. A run takes a quarter to half an hour of one core.
 seeds: [0, 1, 2]
 set: {trainer.threads: 1}
 base:
