@@ -7,6 +7,7 @@ FlashSAC, it trains SAC in each one's environment for as long as that run took, 
 import argparse
 import json
 import math
+import sys
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
@@ -51,6 +52,8 @@ def step_cost(task: str, rounds: int = 5, seconds: float = 2) -> str:
 
 def same_time(run: Path, output: Path) -> str:
     """Both best policies, after the wall time of `run`."""
+    if RunFolder(run).record()["status"] != "finished":
+        sys.exit(f"{run} has not finished, so its time is not known.")
     settings = read_config(run / CONFIG)
     env, seed = settings["data"]["env"], settings["seed_everything"]
     seconds = math.ceil(read_columns(run / EVALUATIONS)["seconds"][-1])

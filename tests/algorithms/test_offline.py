@@ -116,9 +116,9 @@ def test_rebracs_losses_equal_those_worked_out_by_hand():
 
 def test_rebrac_finds_the_best_action_in_random_data():
     data = random_demos(Peak, 300)
-    model = small(
-        "ReBRAC", net_arch=[32, 32], batch_size=64, learning_rate={"start": 5e-3, "end": 0}
-    )
+    rates = {"learning_rate": {"start": 1e-3, "end": 0}, "critic_learning_rate": 5e-3}
+    # An untrained critic would drive the actor to where tanh is flat.
+    model = small("ReBRAC", net_arch=[32, 32], batch_size=64, critic_warmup=200, **rates)
     train(model, None, 500, data)
     assert Peak().pay(model.policy.predict([1.0])[0]) > -0.1  # the data's mean action gets -0.72
 
