@@ -10,11 +10,10 @@ from lightning.pytorch import Callback
 
 from lightning_rl import EnvDataModule, Quadrotor, Trainer
 from tests.parts import SignalAt
-from tests.runs import assert_same_run, classic, finish, small, spawn
+from tests.runs import ALL, assert_same_run, classic, finish, small, spawn
 from tests.toys import Masked
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-NAMES = pytest.mark.parametrize("name", ["SAC", "TD3", "FlashSAC", "DQN", "A2C", "PPO"])
 
 
 def run(name, **options):
@@ -31,7 +30,7 @@ def replays(monkeypatch):
     return calls
 
 
-@NAMES
+@pytest.mark.parametrize("name", [name for name in ALL if name != "RecurrentPPO"])
 def test_a_captured_graph_equals_the_eager_update(name, replays):
     graphed, eager = run(name, compile=True), run(name, compile=False)
     assert graphed.updater.fast_path.compiled and replays
@@ -50,7 +49,7 @@ def test_images_masks_and_priorities_are_captured_too(replays):
     torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-3)
 
 
-@NAMES
+@pytest.mark.parametrize("name", ["SAC", "TD3", "FlashSAC", "DQN", "A2C", "PPO"])
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
 def test_mixed_precision_stays_near_float32(name, precision):
     mixed, full = run(name, precision=precision, compile=True), run(name, compile=False)
@@ -58,7 +57,7 @@ def test_mixed_precision_stays_near_float32(name, precision):
     torch.testing.assert_close(list(mixed.parameters()), list(full.parameters()), rtol=0, atol=0.1)
 
 
-@pytest.mark.parametrize("name", ["SAC", "DQN", "PPO", "RecurrentPPO"])
+@pytest.mark.parametrize("name", ["SAC", "FlashSAC", "DQN", "PPO", "RecurrentPPO"])
 def test_resumed_equals_unbroken(name):
     run(name, compile=True, run_dir="whole")
     with pytest.raises(SystemExit):
@@ -78,13 +77,14 @@ def test_a_gpu_checkpoint_validates_and_resumes_on_a_cpu():
 @pytest.mark.parametrize("name", ["SAC", "PPO"])
 def test_a_tensor_environment_on_the_gpu_never_makes_the_host_wait(name):
     class Strict(Callback):
-        def on_train_batch_end(self, trainer, *_):
+        def on_train_batch_end(self, trainer, model, *_):
+            devices.add(model.device.type)  # Lightning moves it to the CPU when the run ends
             torch.cuda.set_sync_debug_mode("error" if 256 <= trainer.global_step < 512 else 0)
 
     data = EnvDataModule(Quadrotor, env_kwargs={"device": "cuda"}, num_envs=4, normalize_obs=True)
-    model = small(name)
+    model, devices = small(name), set()
     try:
         Trainer(max_steps=640, compile=True, callbacks=[Strict()]).fit(model, data)
     finally:
         torch.cuda.set_sync_debug_mode(0)
-    assert model.device.type == "cuda" and model.updater.fast_path.compiled
+    assert devices == {"cuda"} and model.updater.fast_path.compiled
