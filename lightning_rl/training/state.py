@@ -68,10 +68,22 @@ class LaunchState:
 
     def settings(self) -> Settings:
         """Every setting, as `config.yaml` and the checkpoints hold them."""
-        return with_horizon(self._given_settings(), self.horizon)
+        return with_horizon(self.given_settings(), self.horizon)
 
-    def _given_settings(self) -> Settings:
+    def given_settings(self) -> Settings:
+        """`settings`, before the schedules are given their lengths."""
         return self.trainer.run_settings(self.model, self.data, self._init_from)
+
+    def env_name(self) -> str:
+        """A short name for the environment, or for the dataset of a run that has none."""
+        if self.data.source is not None and not self.data.has_env:
+            return self.data.source.path.stem
+        source = (
+            self.data.eval_env_config if self.data.envs is None else self.data.env_config
+        ).source
+        name = source if isinstance(source, str) else getattr(source, "id", None)
+        name = name or getattr(getattr(source, "spec", None), "id", None)
+        return str(name or getattr(source, "__name__", type(source).__name__)).rpartition(":")[2]
 
     def whole_batches(self, steps: int) -> int:
         """The nearest count on which a batch ends."""

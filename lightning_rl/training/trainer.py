@@ -234,7 +234,7 @@ class Trainer(TrainerBase):
             pass
         except InputError:
             if self.launch is not None:
-                self.launch.undo()  # only now, because Lightning closes the logs on its way out
+                self.launch.claim.undo()  # only now, as Lightning closes the logs on its way out
             raise
         if self.launch is not None and self.launch.paused_by:
             if self.is_global_zero:
@@ -378,8 +378,8 @@ class Trainer(TrainerBase):
                     with self.signals.caught(self.requeuing.signal if slurm_job() else None):
                         super()._run(model, launch.resume.path if launch.resume else None, True)
             except BaseException as error:
-                launch.close(error)
+                launch.claim.close(error)
                 raise
-            launch.close()
+            launch.claim.close()
             self.state.status = pl.trainer.states.TrainerStatus.FINISHED
             return None
