@@ -1,11 +1,14 @@
 # A2C on MuJoCo's Hopper. With rollouts of 16 steps or fewer it learns only to stand still.
+# A long horizon keeps it from trading its balance for speed.
 model:
   class_path: A2C
   init_args:
     learning_rate: {kind: linear, start: 3e-3, end: 0}
     optimizer: Adam
     n_steps: 64
-    gae_lambda: 0.95
+    gamma: 0.995
+    gae_lambda: 0.98
+    ent_coef: 0.01
     normalize_advantage: true
     log_std_init: -0.5
 data:

@@ -1,10 +1,10 @@
-# PPO on Pendulum. A short horizon suits the task.
+# PPO on Pendulum. A short horizon suits the task, but at a gamma of 0.9 some seeds unlearn the swing.
 model:
   class_path: PPO
   init_args:
     learning_rate: {kind: linear, start: 1e-3, end: 0}
-    gamma: 0.9
-    n_steps: 1024
+    gamma: 0.95
+    n_steps: 512
     batch_size: 64
     n_epochs: 10
     log_std_init: -0.5

@@ -1,8 +1,9 @@
-# RecurrentPPO on MuJoCo's Hopper.
+# RecurrentPPO on MuJoCo's Hopper. A long horizon keeps it from trading its balance for speed.
 model:
   class_path: RecurrentPPO
   init_args:
     learning_rate: {kind: linear, start: 5e-4, end: 0}
+    gamma: 0.996
     n_steps: 64
     batch_size: 256
     n_epochs: 10

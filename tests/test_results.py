@@ -70,18 +70,20 @@ def test_a_studys_runs_are_scored_once_and_kept_whole(monkeypatch):
 )
 def test_a_pretrained_policy_earns_its_published_score(path, groups):
     settings = read_checkpoint(path)[SECTION]["settings"]
+    kept = [(run.preset, run) for runs in groups for run in runs]
+    kept += [("sac_arm", run) for run in results.load("arm") if run.variant == "The preset"]
     (run,) = (
         run
-        for runs in groups
-        for run in runs
-        if Path(run.folder).match(f"{path.stem}/seed_{settings['seed_everything']}")
+        for preset, run in kept
+        if (preset, run.settings["seed_everything"]) == (path.stem, settings["seed_everything"])
         and run.settings["trainer"]["max_steps"] == settings["trainer"]["max_steps"]
     )
     published = run.scores[BEST]["rewards"]
     assert cli("validate", "--ckpt_path", path, "--data.eval_episodes=5", "--output=s.json") == 0
     # Another CPU rounds differently, and a hopper amplifies that, so single episodes may differ.
     earned = json.loads(Path("s.json").read_text())["rewards"]
-    assert sorted(earned)[2] >= 0.9 * sorted(published)[len(published) // 10]
+    low = sorted(published)[len(published) // 10]
+    assert sorted(earned)[2] >= low - 0.1 * abs(low)
 
 
 def test_the_pretrained_pong_policy_loads_and_plays():
