@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -87,6 +88,11 @@ def spawn(*words, **options):
         text=True,
         **options,
     )
+
+
+def as_background_job():
+    """For `preexec_fn`: a script starts its background jobs with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def finish(process, status=0):

@@ -135,6 +135,8 @@ class OnRay(Executor):
 def _run_on_worker(folder: Path, threads: int) -> int:
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} must be on a file system that all nodes share")
+    # `ray.cancel` calls this handler. Below a background job, the worker would have none.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     process = CellProcess(folder, dict.fromkeys((CORES, "OMP_NUM_THREADS"), str(threads)))
     try:
         # `ray.cancel` raises KeyboardInterrupt here, but cannot break into a system call.

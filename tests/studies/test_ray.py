@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from lightning_rl import study
-from tests.runs import ROOT, assert_same_run, finish, spawn, table, wait_until
+from tests.runs import ROOT, as_background_job, assert_same_run, finish, spawn, table, wait_until
 from tests.studies.plans import cell_processes, record, written
 
 
@@ -100,7 +100,8 @@ def test_a_lost_workers_cell_resumes_ctrl_c_saves_and_ray_stays_on_loopback(on_l
     endless = {"set": {"trainer": {**trainer, "log_every_n_steps": 100}}}
     words = written(variants={"short": None, "endless": endless})
     study("study.yaml", "here", index=0)
-    process = spawn("study", *words, "ray", "--ray", "local", env=on_loopback, process_group=0)
+    options = {"env": on_loopback, "process_group": 0, "preexec_fn": as_background_job}
+    process = spawn("study", *words, "ray", "--ray", "local", **options)
     cluster, episodes = Cluster(process), Path("ray/endless/seed_0/episodes.csv")
     try:
         cluster.wait_until(Path("ray/short/seed_0/last.ckpt").exists)

@@ -1,4 +1,3 @@
-import functools
 import signal
 from pathlib import Path
 
@@ -13,7 +12,16 @@ from lightning_rl.settings.layers import merge
 from lightning_rl.studies import executors
 from lightning_rl.studies.checking import Checker
 from lightning_rl.studies.plan import plan_study
-from tests.runs import TOYS, assert_same_run, cli, fingerprint, finish, spawn, wait_until
+from tests.runs import (
+    TOYS,
+    as_background_job,
+    assert_same_run,
+    cli,
+    fingerprint,
+    finish,
+    spawn,
+    wait_until,
+)
 from tests.studies.plans import (
     BRIEF,
     STOPPED_ONCE,
@@ -175,7 +183,6 @@ def test_a_stopped_search_goes_on_with_its_trial_and_its_best_settings_train(in_
 @pytest.mark.slow
 def test_ctrl_c_saves_a_searchs_trial_even_in_a_background_job():
     words = written(trials=2, search=SEARCH)
-    as_background_job = functools.partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
     process = spawn("tune", *words, "out", preexec_fn=as_background_job)
     wait_until(Path("out/trial_1/seed_0/last.ckpt").exists, process)
     process.send_signal(signal.SIGINT)
