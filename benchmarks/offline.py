@@ -95,8 +95,11 @@ def rebrac(out: Path) -> dict[str, object]:
 
 
 def demonstrations(out: Path) -> dict[str, object]:
-    """The steps after which an evaluation of `sac_hopper` first reaches the goal."""
-    shared: tuple[str, ...] = ("--config=sac_hopper.yaml", "--trainer.val_check_interval=5_000")
+    """The steps after which an evaluation of `sac_hopper_small` first reaches the goal."""
+    shared: tuple[str, ...] = (
+        "--config=sac_hopper_small.yaml",
+        "--trainer.val_check_interval=5_000",
+    )
     shared += (f"--trainer.callbacks+={json.dumps(_UNTIL_GOAL)}",)
     variants = {"with": [recorded(out / "sampled", TEACHER, 50, _SAMPLED)], "without": []}
     return {

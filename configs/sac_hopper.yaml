@@ -1,22 +1,21 @@
-# SAC on MuJoCo's Hopper. Three-step returns get it past standing still sooner. A long horizon and a
-# falling rate keep it from trading its balance for speed.
+# SAC on MuJoCo's Hopper, with Tianshou's settings. The fixed temperature keeps the policy trying faster
+# gaits, so some evaluations fall early: use best.ckpt. sac_hopper_small.yaml takes a quarter of the time.
 model:
   class_path: SAC
   init_args:
-    learning_rate: {kind: linear, start: 1e-3, end: 0}
-    gamma: 0.995
-    net_arch: [128, 128]
+    learning_rate: 1e-3
+    gamma: 0.99
+    ent_coef: 0.2
+    net_arch: [256, 256]
     buffer_size: 1_000_000
-    batch_size: 128
-    learning_starts: 5_000
-    gradient_steps: 2
-    tau: 0.01
-    return_steps: 3
+    batch_size: 256
+    learning_starts: 10_000
+    gradient_steps: 4
+    tau: 0.005
 data:
   env: Hopper-v5
   num_envs: 4
-  normalize_obs: true
-  eval_episodes: 5
+  eval_episodes: 10
 trainer:
   max_steps: 1_000_000
   val_check_interval: 10_000

@@ -17,5 +17,5 @@ variants:
     - {base: td3_halfcheetah.yaml, set: {trainer.max_steps: 100_000}}
   SAC:
     - {base: sac_pendulum.yaml}
-    - {base: sac_hopper.yaml, set: {trainer.max_steps: 300_000}}
+    - {base: sac_hopper_small.yaml, set: {trainer.max_steps: 300_000}}
     - {base: sac_halfcheetah.yaml, set: {trainer.max_steps: 100_000}}

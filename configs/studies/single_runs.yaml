@@ -1,5 +1,5 @@
-# One seed of the presets that `algorithms.yaml` leaves out or cuts short. From `sac_hopper` on, each
-# takes a quarter to half an hour.
+# One seed of the presets that `algorithms.yaml` leaves out or cuts short. From `sac_hopper_small` on,
+# each takes a quarter to half an hour, and `sac_hopper` two hours.
 seeds: [0]
 base:
   - a2c_cartpole.yaml
@@ -8,7 +8,9 @@ base:
   - recurrent_ppo_cartpole.yaml
   - recurrent_ppo_hopper.yaml
   - ddpg_pendulum_pixels.yaml
-  - sac_hopper.yaml
+  - sac_hopper_small.yaml
   - dqn_pong.yaml
   - dqn_breakout.yaml
   - pqn_pong.yaml
+  - rainbow_pong.yaml
+  - sac_hopper.yaml
