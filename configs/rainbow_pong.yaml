@@ -12,7 +12,7 @@ model:
     double: true
     dueling: true
     return_steps: 5
-    prioritized: {alpha: 0.5, beta: 0.4}
+    prioritized: {alpha: 0.5, beta: {start: 0.4, end: 1}}
     noisy: true
     convolutions: [[16, 8, 4], [32, 4, 2], [32, 3, 1]]
     net_arch: [128]

@@ -21,7 +21,7 @@ variants:
       trainer.val_check_interval: 50_000
   dqn_breakout_nature:
     base: dqn_breakout_nature.yaml
-    set: {trainer.max_steps: 500_000, trainer.val_check_interval: 50_000}
+    set: {trainer.max_steps: 400_000, trainer.val_check_interval: 50_000}
   ddpg_hopper_pixels:
     base: ddpg_hopper_pixels.yaml
     set: {model.batch_size: 64, trainer.max_steps: 16_000, trainer.val_check_interval: 2_000}
