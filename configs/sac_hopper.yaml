@@ -1,5 +1,5 @@
 # SAC on MuJoCo's Hopper, with Tianshou's settings. The fixed temperature keeps the policy trying faster
-# gaits, so some evaluations fall early: use best.ckpt. sac_hopper_small.yaml takes a quarter of the time.
+# gaits, so some evaluations fall early: use best.ckpt. sac_hopper_small.yaml is far cheaper to train.
 model:
   class_path: SAC
   init_args:

@@ -1,4 +1,4 @@
-# The start of each preset that is too long for a CPU, to show that it learns. A schedule that would span
+# The start of each preset that is too long for a CPU, to see whether it learns. A schedule that would span
 # the run is given the length of the whole run. On one core, the Hopper runs take a quarter of an
 # hour each, and the Atari runs from half an hour to an hour and a half.
 seeds: [0]

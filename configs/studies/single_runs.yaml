@@ -1,5 +1,5 @@
 # One seed of the presets that `algorithms.yaml` leaves out or cuts short. From `sac_hopper_small` on,
-# each takes a quarter to half an hour, and `sac_hopper` two hours.
+# each takes a quarter to half an hour, and `sac_hopper` nearly three hours.
 seeds: [0]
 base:
   - a2c_cartpole.yaml
