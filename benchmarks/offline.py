@@ -14,7 +14,9 @@ import numpy as np
 from lightning_rl.cli.main import main
 from lightning_rl.runs.tables import EVALUATIONS, read_columns
 
-TEACHER = Path(__file__).resolve().parents[1] / "checkpoints/pretrained/ppo_hopper.ckpt"
+TEACHER = Path(__file__).with_name("teacher.ckpt")
+"""A policy of `ppo_hopper`. It stays as it is when the pretrained ones are replaced."""
+
 SEEDS = (0, 1, 2)
 RECORDING_SEED = 100
 """Another than those of the runs, so that no score is taken on the recorded episodes."""
@@ -75,7 +77,7 @@ def final_scores(folder: Path, *settings: str) -> list[int]:
 
 
 def cloning(out: Path) -> dict[str, object]:
-    """BC with its defaults, from 50 episodes of the pretrained PPO."""
+    """BC with its defaults, from 50 episodes of the teacher."""
     demos = recorded(out / "expert", TEACHER, 50)
     clones = final_scores(out / "bc_expert", "--model=BC", demos, "--trainer.max_steps=20_000")
     return {"teacher": score(TEACHER, out / "teacher.json"), "BC": clones}
