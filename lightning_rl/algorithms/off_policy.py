@@ -23,7 +23,7 @@ from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError, RunError
-from lightning_rl.optim.schedules import Schedule
+from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.observations import Observation
 from lightning_rl.settings.values import plain
@@ -60,6 +60,7 @@ class OffPolicyAlgorithm(Algorithm):
     """Stores each rollout, and updates on samples of all that is stored.
 
     Args:
+        gamma: The discount: a number or a schedule.
         buffer_size: Steps of replay on each rank.
         batch_size: Transitions in one update.
         learning_starts: Steps of uniform random actions before the first update.
@@ -79,6 +80,7 @@ class OffPolicyAlgorithm(Algorithm):
     def __init__(
         self,
         *,
+        gamma: ScheduleLike = 0.99,
         buffer_size: int = 1_000_000,
         batch_size: int = 256,
         learning_starts: int = 1_000,
@@ -92,7 +94,9 @@ class OffPolicyAlgorithm(Algorithm):
         dataset_fraction: float | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        discount = Schedule("model.gamma", gamma, 0, 1)
+        super().__init__(gamma=discount.end, **kwargs)
+        self.gamma_schedule = discount
         self.buffer_size = checks.count("model.buffer_size", buffer_size)
         self.batch_size = checks.count("model.batch_size", batch_size)
         self.learning_starts = checks.count("model.learning_starts", learning_starts, 0)
@@ -171,7 +175,11 @@ class OffPolicyAlgorithm(Algorithm):
         self.updater.advance(steps)
         count = self.gradient_steps if self.gradient_steps >= 0 else rollout.size
         turns = [(self.updates + i + 1) % self.policy_delay == 0 for i in range(count)]
-        if replay.reads_in_graph and self.updater.fast_path.compiled:
+        if self.gamma_schedule.varies:  # a graph would keep the discount that it first saw
+            replay.gamma = self.gamma_schedule.at(steps)
+            if self.dataset is not None:
+                self.dataset.replay.gamma = replay.gamma
+        elif replay.reads_in_graph and self.updater.fast_path.compiled:
             self.updates += count
             slots = replay.draw(count, self.batch_size, self.rng)
             return self.updater.run_each(self._update_on_slots, steps, slots, turns)

@@ -46,9 +46,14 @@ class Schedule(nn.Module):
             self.start = self.end = checks.number(name, value, low, high)
         self.register_buffer("tensor", torch.tensor(self.start), persistent=False)
 
+    @property
+    def varies(self) -> bool:
+        """Whether it is more than a constant."""
+        return self.start != self.end
+
     def at(self, step: int) -> float:
         """The value after `step` steps."""
-        if self.start == self.end:
+        if not self.varies:
             return self.start
         progress = (step - step % self.every) / (self.steps or self.horizon)
         if progress >= 1:
@@ -61,7 +66,7 @@ class Schedule(nn.Module):
 
     def advance(self, step: int) -> None:
         """Move `tensor` to its value after `step` steps."""
-        if self.start != self.end:
+        if self.varies:
             self.tensor.fill_(self.at(step))
 
 

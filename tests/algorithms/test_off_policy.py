@@ -5,10 +5,10 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from lightning_rl import InputError, Transitions
+from lightning_rl import SAC, InputError, Transitions, record
 from lightning_rl.data.exploration import ActionNoise
 from tests.parts import Tiny
-from tests.runs import GREEDY, OFF_POLICY, built, scalars, small, train
+from tests.runs import GREEDY, OFF_POLICY, SMALL, built, scalars, small, train
 from tests.toys import Noise
 
 IMAGE = spaces.Box(0, 255, (36, 36), np.uint8)
@@ -22,6 +22,22 @@ def test_td3_with_delay_2_makes_2_actor_updates_in_4_gradient_steps():
     model = small("TD3", policy_delay=2, gradient_steps=4)
     train(model, "Pendulum-v1", 21)
     assert (steps_taken(model.critic_optimizer), steps_taken(model.actor_optimizer)) == (4, 2)
+
+
+@pytest.mark.parametrize("return_steps", [1, 3])
+def test_a_scheduled_gamma_discounts_the_replay_and_the_dataset_alike(return_steps):
+    class Watching(SAC):
+        def update(self, batch):
+            # A window that is cut short has a higher discount.
+            seen[self.steps] = [float(half.min()) for half in batch.discount.chunk(2)]
+            return super().update(batch)
+
+    seen, rising = {}, {"start": 0.5, "end": 0.9}
+    record(lambda obs: [0.0], "Pendulum-v1", 1, output="demos.npz")
+    model = Watching(**{**SMALL["SAC"], "batch_size": 64}, gamma=rising, return_steps=return_steps)
+    train(model, "Pendulum-v1", 40, {"dataset": "demos.npz"})
+    assert seen[30] == pytest.approx([0.8**return_steps] * 2)
+    assert seen[40] == pytest.approx([0.9**return_steps] * 2)
 
 
 def test_gradient_steps_of_minus_one_is_an_update_for_each_step_collected():

@@ -133,6 +133,14 @@ def test_graphs_and_the_replay_on_the_device_change_no_result_and_resume_exactly
     assert_same_run("eager", "parts")
 
 
+def test_a_scheduled_gamma_is_applied_outside_the_graph_and_adds_no_read(events):
+    tally = Tally(events, 30, 50)
+    model = small("DQN", gamma={"start": 0.5, "end": 0.9}, train_freq=1, exploration=0)
+    train(model, "CartPole-v1", 60, SHORT, compile=True, callbacks=[tally])
+    assert tally.counts["read"] == tally.counts["The update"] == 10
+    assert tally.counts["outside"] >= 10 and model.replay.gamma == 0.9
+
+
 def test_a_loss_that_is_read_late_still_stops_the_run_before_it_is_saved(events):
     class Failing(SAC):
         def update(self, batch):

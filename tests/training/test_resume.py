@@ -29,10 +29,11 @@ from tests.runs import (
 from tests.toys import Masked, SavingWalker, Unrepeatable, Walker
 
 FALLING = {"kind": "linear", "start": 1e-2, "end": 0}
+RISING = {"kind": "cosine", "start": 0.5, "end": 0.99}
 NORMALIZED = {"normalize_obs": True, "normalize_reward": True, "num_envs": 2}
 SHORT = {"max_episode_steps": 13}
 CASES = {
-    "SAC": ("SAC", "Hopper-v5", {"learning_rate": FALLING}, {}),
+    "SAC": ("SAC", "Hopper-v5", {"learning_rate": FALLING, "gamma": RISING}, {}),
     "SAC on Ant": ("SAC", "Ant-v5", {"prioritized": True, "return_steps": 3}, NORMALIZED | SHORT),
     "TD3": ("TD3", "Pendulum-v1", {"policy_delay": 3}, {"vectorization": "async", **SHORT}),
     "DDPG": (
