@@ -1,5 +1,6 @@
 # TD3 on MuJoCo's Hopper. Without SAC's wide noise it is easily trapped: into standing still by a
 # longer horizon, or into one dive and a fall. Smooth units and a decaying actor get more seeds out.
+# Once it hops, a short horizon lets it trade its balance for speed, so gamma rises over the run.
 model:
   class_path: TD3
   init_args:
@@ -7,7 +8,7 @@ model:
     optimizer: AdamW
     weight_decay: 0.5
     critic_weight_decay: 0
-    gamma: 0.99
+    gamma: {kind: cosine, start: 0.99, end: 0.996}
     net_arch: [128, 128]
     activation: ELU
     buffer_size: 1_000_000
