@@ -7,11 +7,14 @@ model:
     learning_rate: 2.5e-4
     optimizer: {class_path: torch.optim.RMSprop, init_args: {alpha: 0.95, eps: 0.003125, centered: true}}
     max_grad_norm: null
+    # The paper names no initialization. With PyTorch's, the gradients are so far below eps that the
+    # convolutions hardly move in the first 400k steps.
+    weight_init: orthogonal
     buffer_size: 1_000_000
     batch_size: 32
     learning_starts: 50_000
     train_freq: 4
-    target_update_interval: 40_000  # 10,000 updates
+    target_update_interval: 10_000  # steps, as in the authors' code; the paper's table says updates
     exploration: {kind: linear, start: 1, end: 0.1, steps: 1_000_000}
 data:
   env: ALE/Breakout-v5
