@@ -23,6 +23,7 @@ from lightning_rl import report
 from lightning_rl.cli.main import main as command
 from lightning_rl.runs.run_folder import BEST, CONFIG, LAST, RunFolder
 from lightning_rl.runs.tables import COLUMNS, EVALUATIONS, append_rows, read_columns
+from lightning_rl.settings import presets
 from lightning_rl.settings.config_file import read_config
 from lightning_rl.studies.cell import read_variant, write_variant
 from lightning_rl.studies.grouping import find_runs
@@ -32,7 +33,7 @@ ROOT = Path(__file__).resolve().parents[1]
 KEPT = ROOT / "benchmarks/measured"
 PAGE = ROOT / "docs/results.md"
 SCORES = ROOT / "configs/scores.json"
-SCORED_STUDIES = ("algorithms", "single_runs", "newer_algorithms", "flashsac")
+SCORED_STUDIES = ("algorithms", "single_runs", "newer_algorithms", "flashsac", "arm")
 _GROUP_BY = {"seed_variance": "seed_everything"}
 _TABLE = re.compile(r"(?m)^\| Preset \|.*\n(?:\|.*\n)*")
 
@@ -57,7 +58,7 @@ class KeptRun:
 
     @property
     def preset(self) -> str:
-        """In a scored study, a run's folder is named after its preset."""
+        """In a scored study, the run of an unchanged preset has a folder of that name."""
         return Path(self.folder).parent.name
 
     def last(self, column: str) -> float:
@@ -96,7 +97,7 @@ def keep(output: Path) -> None:
         if record["status"] != "finished" or folder in {run.folder for run in runs}:
             continue
         settings = read_config(path / CONFIG)
-        checkpoints = (BEST, LAST) if output.name in (*SCORED_STUDIES, "arm") else ()
+        checkpoints = (BEST, LAST) if output.name in SCORED_STUDIES else ()
         scores = {name: validate(path / name, settings["data"]["env"]) for name in checkpoints}
         facts = {key: record[key] for key in ("format", "versions", "device", "status", "step")}
         found = read_columns(path / EVALUATIONS)
@@ -122,7 +123,8 @@ def measured() -> list[list[KeptRun]]:
     seeds = defaultdict(list)
     for study in SCORED_STUDIES:
         for run in load(study):
-            seeds[study, Path(run.folder).parent].append(run)
+            if (presets.FOLDER / f"{run.preset}.yaml").exists():
+                seeds[study, Path(run.folder).parent].append(run)
     return sorted(
         seeds.values(),
         key=lambda runs: (runs[0].settings["data"]["env"], runs[0].preset, runs[0].last("step")),

@@ -70,12 +70,11 @@ def test_a_studys_runs_are_scored_once_and_kept_whole(monkeypatch):
 )
 def test_a_pretrained_policy_earns_its_published_score(path, groups):
     settings = read_checkpoint(path)[SECTION]["settings"]
-    kept = [(run.preset, run) for runs in groups for run in runs]
-    kept += [("sac_arm", run) for run in results.load("arm") if run.variant == "The preset"]
     (run,) = (
         run
-        for preset, run in kept
-        if (preset, run.settings["seed_everything"]) == (path.stem, settings["seed_everything"])
+        for runs in groups
+        for run in runs
+        if (run.preset, run.settings["seed_everything"]) == (path.stem, settings["seed_everything"])
         and run.settings["trainer"]["max_steps"] == settings["trainer"]["max_steps"]
     )
     published = run.scores[BEST]["rewards"]

@@ -4,7 +4,7 @@ base: sac_arm.yaml
 seeds: [0, 1, 2]
 set: {trainer.threads: 1}
 variants:
-  The preset: {}
+  sac_arm: {}
   Without hindsight:
     set: {model.hindsight: false}
   Critic without the dynamics:
