@@ -1,5 +1,5 @@
 # One seed of the presets that `algorithms.yaml` leaves out or cuts short. The Atari runs and the small SAC
-# take a quarter to half an hour each, and `sac_hopper` nearly three hours.
+# take up to an hour each, and `sac_hopper` a little over two.
 seeds: [0]
 variants:
   A2C: {base: [a2c_cartpole.yaml]}
@@ -10,4 +10,4 @@ variants:
   PQN: {base: [pqn_pong.yaml]}
   Rainbow: {base: [rainbow_pong.yaml]}
   SAC-small: {base: [sac_hopper_small.yaml]}
-  SAC: {base: [sac_hopper.yaml]}
+  SAC: {base: [sac_hopper.yaml], set: {trainer.max_steps: 800_000}}
