@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -16,6 +17,11 @@ def _own_folder_and_environment(tmp_path, monkeypatch):
     yield
     for name in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS"):
         os.environ.pop(name, None)
+
+
+def pytest_collection_finish():
+    """The libraries' objects live to the end, so no garbage collection needs to visit them."""
+    gc.freeze()
 
 
 def pytest_addoption(parser):

@@ -23,9 +23,10 @@ _CONTENDED, _FREE = 0.15, 0.03  # shares of the time spent waiting for a core
 def yielding_when_contended(threads: int) -> Iterator[None]:
     """Watch the calling thread's waits for a core. Without Linux and GNU OpenMP, do nothing."""
     statistics = Path(f"/proc/self/task/{threading.get_native_id()}/schedstat")
-    runtimes = [pool["filepath"] for pool in threadpool_info() if pool["prefix"] == "libgomp"]
+    pools = threadpool_info() if threads > 1 else []  # the search reads every loaded library
+    runtimes = [pool["filepath"] for pool in pools if pool["prefix"] == "libgomp"]
     ended = threading.Event()
-    if threads > 1 and runtimes and statistics.exists():
+    if runtimes and statistics.exists():
         threading.Thread(target=_watch, args=(statistics, runtimes, ended), daemon=True).start()
     try:
         yield

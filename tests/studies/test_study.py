@@ -74,8 +74,8 @@ def test_a_variant_can_hold_one_set_for_each_environment():
         ("network_width", 9),
         ("seed_variance", 10),
         ("dqn_variants", 21),
-        ("single_runs", 12),
-        ("short_runs", 5),
+        pytest.param("single_runs", 12, marks=pytest.mark.slow),  # these two open Atari games
+        pytest.param("short_runs", 5, marks=pytest.mark.slow),
         ("newer_algorithms", 21),
         ("flashsac", 15),
         ("arm", 9),
