@@ -115,7 +115,7 @@ def dataset(folder: Path) -> None:
         obs = rng.standard_normal((episodes, 501, 11), np.float32)
         action, reward = np.zeros((episodes, 500, 3), np.float32), np.zeros((episodes, 500))
         paths = (folder / f"minari_{episodes}", folder / f"{episodes}.npz")
-        with minari_writer(paths[0], spaces, None, {}) as append:
+        with minari_writer(paths[0], spaces, None, EnvSpec(*spaces)) as append:
             rows = zip(obs, action, reward, strict=True)
             append([RecordedEpisode(0, {SINGLE: o}, {SINGLE: a}, r, False) for o, a, r in rows])
         columns: Any = {

@@ -19,6 +19,7 @@ model:
     exploration: {kind: linear, start: 1, end: 0.01, steps: 50_000}
 data:
   env: ALE/Breakout-v5
+  atari: {repeat_action_probability: 0}
   num_envs: 8
   normalize_images: true
   eval_episodes: 5

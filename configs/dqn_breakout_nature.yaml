@@ -18,6 +18,7 @@ model:
     exploration: {kind: linear, start: 1, end: 0.1, steps: 1_000_000}
 data:
   env: ALE/Breakout-v5
+  atari: {repeat_action_probability: 0}
   eval_episodes: 30
   eval_deterministic: false  # epsilon 0.05
 trainer:

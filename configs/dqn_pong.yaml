@@ -16,6 +16,7 @@ model:
     exploration: {kind: linear, start: 1, end: 0.01, steps: 50_000}
 data:
   env: ALE/Pong-v5
+  atari: {repeat_action_probability: 0}
   num_envs: 4
   normalize_images: true
   eval_episodes: 3

@@ -11,7 +11,9 @@ model:
 data:
   env: ALE/Breakout-v5
   num_envs: 8
-  atari: {native: true}  # faster, but a resume starts new games
+  atari:
+    repeat_action_probability: 0
+    native: true  # faster, but a resume starts new games
 trainer:
   max_steps: 10_000_000
   val_check_interval: 100_000

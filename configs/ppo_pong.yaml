@@ -10,6 +10,7 @@ model:
     ent_coef: 0.01
 data:
   env: ALE/Pong-v5
+  atari: {repeat_action_probability: 0}
   num_envs: 8
 trainer:
   max_steps: 10_000_000

@@ -12,6 +12,7 @@ model:
     exploration: {kind: linear, start: 1, end: 0.01, steps: 100_000}
 data:
   env: ALE/Pong-v5
+  atari: {repeat_action_probability: 0}
   num_envs: 16
   normalize_images: true
   eval_episodes: 3

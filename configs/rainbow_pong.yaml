@@ -18,6 +18,7 @@ model:
     net_arch: [128]
 data:
   env: ALE/Pong-v5
+  atari: {repeat_action_probability: 0}
   num_envs: 4
   normalize_images: true
   eval_episodes: 3

@@ -6,7 +6,7 @@ Names load on first use, so that `--help` and environment workers never wait for
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from lightning_rl.algorithms.a2c import A2C as A2C

@@ -40,6 +40,11 @@ def summary(error: BaseException) -> str:
     return f"{text} ({frames[-1].filename}, line {frames[-1].lineno})"
 
 
+def exit_refused(error: SystemExit) -> RunError:
+    """The user's code has called `sys.exit`. With a status of 0, that would pass for success."""
+    return RunError(f"sys.exit() was called before the work was done: {summary(error)}")
+
+
 def require(module: str, purpose: str, extra: str, package: str | None = None) -> ModuleType:
     """Import an optional dependency, or say whether it is missing or broken, and what to do."""
     top = module.partition(".")[0]

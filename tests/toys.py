@@ -270,3 +270,15 @@ class Levels(Toy):
 
     def scaled(self, factor, offset=0):
         return self.level * factor + offset
+
+
+class Tiring(gym.RewardWrapper):
+    """Pays less with every step that it has ever seen."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.steps = 0
+
+    def reward(self, reward):
+        self.steps += 1
+        return reward / self.steps

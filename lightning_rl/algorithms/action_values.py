@@ -58,8 +58,8 @@ class ActionValues(Algorithm):
 
         Observations are raw and actions are the environment's own, one or a batch.
         """
-        if action is None and action_masks is None and hasattr(self, "policy"):
-            self.policy.warn_of_missing_mask()
+        if action is None and hasattr(self, "policy"):
+            self.policy.require_mask(action_masks)
         return inspect_values(self, self._q_values, observation, action, action_masks)
 
     def value(self, observation: Any, action_masks: Any = None) -> Any:

@@ -1,6 +1,7 @@
 """What every algorithm shares: its settings, what it builds with, and the gradient step."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -108,6 +109,8 @@ class Algorithm(Learner):
         self._share_encoder: bool | None = None
         self._recorded: Metrics = {}
         self.dataset: Any = None
+        self.untouched_seed: int | None = None
+        """The seed that gave the weights, as long as nothing has changed them."""
         self.reward_scaler: RewardScaler | None = None
         self.sde_noise: PeriodicNoise | None = None
         self.own_critic_encoder: nn.Module | None = None
@@ -241,6 +244,11 @@ class Algorithm(Learner):
         assert isinstance(schedule, Schedule)
         return schedule
 
+    def drivers(self) -> dict[str, Schedule]:
+        """The schedules that stop all learning of a network where they are 0, by their settings."""
+        names = {"actor": "learning_rate", "critic": "critic_learning_rate"}
+        return {names[role]: self.rate(role) for role in self.rates}
+
     def _rate(self, name: str, value: ScheduleLike) -> Schedule:
         if not (isinstance(value, Mapping) and str(value.get("kind")).lower() == "adaptive"):
             return Schedule(f"model.{name}", value)
@@ -335,12 +343,27 @@ class Algorithm(Learner):
             rollout = rollout.with_reward(shaped.detach())
         if self.reward_scaler is not None:
             self.reward_scaler.update(rollout, summed, summed and self.ranks.gather)
-        self.learn(rollout)
+        with self.actor_held(self.steps - rollout.size * self.ranks.count):
+            self.learn(rollout)
         self.average_over_ranks()
         # Only now, so that an on-policy update sees observations as the actor saw them.
         if self.policy.spec.normalize_obs or self.policy.spec.normalize_images:
             seen = {name: x[:-1] for name, x in rollout.stored("obs").items()}
             self.policy.preprocessor.update(to_tensors(seen, self.device), summed)
+
+    @contextlib.contextmanager
+    def actor_held(self, step: int) -> Iterator[None]:
+        """In the critic's warm-up, undo what moves without a learning rate, as BatchNorm does."""
+        held = (
+            [*self.policy.actor.buffers(), *self.policy.encoder.buffers()]
+            if step < self.critic_warmup
+            else []
+        )
+        held += self.policy.actor.parameters() if held else ()
+        before = [x.detach().clone() for x in held]
+        yield
+        for x, old in zip(held, before, strict=True) if self.updater.warming else ():
+            x.detach().copy_(old)
 
     def average_over_ranks(self) -> None:
         """Have the ranks agree on the running statistics of batch normalization."""

@@ -76,6 +76,7 @@ class OffPolicyAlgorithm(Algorithm):
     """
 
     replay: Replay
+    goal_rules: GoalRules
 
     def __init__(
         self,
@@ -131,7 +132,7 @@ class OffPolicyAlgorithm(Algorithm):
         if self.dataset is not None and fraction:
             sampler = MixedSampler(sampler, self.dataset.replay.sample, fraction)
         self.replay = Replay(
-            envs.spec(),
+            self.policy.spec,
             envs.count,
             self.buffer_size,
             gamma=self.gamma,
@@ -139,7 +140,7 @@ class OffPolicyAlgorithm(Algorithm):
             sampler=sampler,
             device=self.device,
             to_env=self.policy.actions.to_env,
-            transforms=self._transforms(envs),
+            transforms=self._transforms(),
             from_tensors=envs.tensors is not None,
         )
 
@@ -152,19 +153,18 @@ class OffPolicyAlgorithm(Algorithm):
     def load_dataset(
         self, source: DatasetSource, envs: Environments | None, device: torch.device, speaks: bool
     ) -> Dataset:
-        assert envs is not None
         return Dataset(
             source,
             self.policy,
             device,
             gamma=self.gamma,
             return_steps=self.return_steps,
-            transforms=self._transforms(envs),
+            transforms=self._transforms(),
             speaks=speaks,
         )
 
-    def _transforms(self, envs: Environments) -> list[Transform]:
-        return [Hindsight(GoalRules(envs), **self.hindsight)] if self.hindsight else []
+    def _transforms(self) -> list[Transform]:
+        return [Hindsight(self.goal_rules, **self.hindsight)] if self.hindsight else []
 
     def learn(self, rollout: Rollout) -> None:
         """Store the rollout, and after the warm-up make a round of updates."""

@@ -71,9 +71,9 @@ class OfflineAlgorithm(Algorithm):
 
     def training_step(self, batch: LoggedSteps, batch_idx: int) -> None:  # type: ignore[override]
         self.updater.advance(self.steps - 1)
-        self.updater.run(
-            self._update_on_raw, self.steps, batch, self.steps % self.policy_delay == 0
-        )
+        with self.actor_held(self.steps - 1):
+            turn = self.steps % self.policy_delay == 0
+            self.updater.run(self._update_on_raw, self.steps, batch, turn)
         self.average_over_ranks()
 
     def prepared(self, raw: Any, shift: int = 0) -> LoggedSteps:

@@ -121,5 +121,8 @@ class PPO(OnPolicyAlgorithm):
         total = self.ranks.sum(np.array([metrics["approx_kl"]]))[0]
         return bool(total / self.ranks.count > 1.5 * self.target_kl)
 
+    def drivers(self) -> dict[str, Schedule]:
+        return {**super().drivers(), "clip_range": self.clip_range}
+
     def check_feasible(self, obs: Leaves, processes: int) -> None:
         self.require_whole_minibatch(self.batch_size, obs)

@@ -27,7 +27,8 @@ class SAC(OffPolicyActorCritic):
         n_critics: By default 2. The target takes the lowest of their values.
         policy_delay: Critic updates for each actor update. By default 1.
         use_sde: Explore by state-dependent noise (gSDE), which is smooth over time.
-        sde_sample_freq: Vector steps for which gSDE holds its noise. -1 is one `train_freq`.
+        sde_sample_freq: Vector steps for which gSDE holds its noise. -1 is one `train_freq`,
+            or 16 steps where that is 1.
         log_std_init: The logarithm of the first standard deviation of gSDE's weights.
         action_noise: Added to sampled actions: `{kind: gaussian | ou, sigma}`, as in DDPG.
     """

@@ -41,11 +41,11 @@ def run(words: list[str]) -> None:
     with blamed_on(assignments), contextlib.closing(data), using_threads(1):
         envs = data.open_evaluation()
         if not rule:
-            cli.model.policy.spec.require_fit(envs.spec())
+            envs.require_fit(cli.model.policy.spec)
         options = (episodes, seed, data.eval_deterministic, data.eval_cap)
         scores = record_episodes(policy, envs, *options, folder)
     if scores.cut:
-        notice(cut_notice(scores, data.eval_cap, "data.eval_max_steps"))
+        notice(cut_notice(scores, "data.eval_max_steps"))
     print(
         f"Wrote {episodes:,} episodes of {sum(scores.lengths):,} steps in all to {folder}. "
         f"Their mean return is {scores.mean_reward:.1f}."

@@ -13,7 +13,6 @@ Score a checkpoint, on other episodes than those that chose best.ckpt.
 """
 
 import json
-from pathlib import Path
 
 from lightning_rl.cli.flags import parse_flags
 from lightning_rl.errors import InputError
@@ -55,7 +54,9 @@ def run(words: list[str]) -> None:
             "rewards": scores.rewards,
             "lengths": scores.lengths,
         }
-        write_text(Path(output), json.dumps({**figures, **listed}, indent=2) + "\n")
+        write_text(
+            local_folder("--output", output), json.dumps({**figures, **listed}, indent=2) + "\n"
+        )
 
 
 def _shown(value: float) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from lightning_rl import __version__
 from lightning_rl.conversion.zoo import translate_entry
 from lightning_rl.errors import InputError, notice
+from lightning_rl.paths import user_path
 from lightning_rl.runs.atomic import write_text
 from lightning_rl.runs.run_folder import FORMAT, local_folder
 from lightning_rl.settings import layers, names
@@ -47,7 +48,7 @@ def convert(
         data: Further `data` settings, such as `wrappers`.
     """
     refuse_sb3_object(source)
-    path, target = local_folder("source", source).expanduser(), local_folder("--output", output)
+    path, target = local_folder("source", source), local_folder("--output", output)
     path = path if path.exists() or path.suffix else path.with_name(f"{path.name}.zip")
     if not path.is_file():
         raise InputError(f"There is no file at {path}. Give a model's .zip, or a Zoo .yml file.")
@@ -55,7 +56,7 @@ def convert(
     if path.suffix.lower() in _YAML:
         if vecnormalize is not None:
             raise InputError("--vecnormalize: belongs with a model, not with a settings file.")
-        return _convert_settings(path, target.expanduser(), model, env, settings)
+        return _convert_settings(path, target, model, env, settings)
     if not is_sb3_model(path):
         refuse_sb3_file(path)
         raise InputError(f"{path} is neither a whole model of Stable-Baselines3 nor a .yml file.")
@@ -69,11 +70,11 @@ def convert(
         )
     from lightning_rl.conversion.saved_model import SavedModel
 
-    saved = SavedModel(path, Path(vecnormalize).expanduser() if vecnormalize else None)
+    saved = SavedModel(path, user_path(vecnormalize) if vecnormalize else None)
     if model is not None and model.lower() != saved.algorithm.lower():
         raise InputError(f"--model: is {model}, but {path} holds a {saved.algorithm}.")
     settings += layers.from_mapping({"data.env": env}, folder=Path.cwd()) if env else []
-    return _convert_model(saved, target.expanduser(), settings)
+    return _convert_model(saved, target, settings)
 
 
 def _convert_settings(

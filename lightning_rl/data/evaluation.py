@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from torch.utils._pytree import tree_map
 
 from lightning_rl import checks
 from lightning_rl.data.rule import Chooser, Rule
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.spaces import Leaves
+from lightning_rl.envs.matching import in_space, require_fit
+from lightning_rl.envs.spaces import MASK, Layout, Leaves
 from lightning_rl.envs.step import Step
 from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError, RunError, notice
@@ -100,15 +102,9 @@ def evaluation_tags(log_info: Sequence[str], scenarios: Iterable[str]) -> list[s
     return [f"{prefix}/{name}" for prefix in prefixes for name in (*own, *log_info)]
 
 
-def episode_cap(config: EnvConfig, requested: int | None) -> int:
-    """The length at which evaluation cuts an episode."""
-    registered = getattr(config.source, "max_episode_steps", None)
-    limit = config.max_episode_steps or (registered if isinstance(registered, int) else 0)
-    return requested or max(DEFAULT_MAX_STEPS, limit)
-
-
-def cut_notice(scores: Scores, cap: int, setting: str) -> str:
+def cut_notice(scores: Scores, setting: str) -> str:
     """What to tell the user when episodes met the cap."""
+    cap = max(scores.lengths)
     return (
         f"Evaluation cut {scores.cut} of {len(scores.rewards)} episodes at {cap:,} steps. "
         f"Give the environment a time limit, or raise {setting}."
@@ -121,7 +117,7 @@ def play_episodes(
     episodes: range,
     seed: int,
     deterministic: bool,
-    cap: int,
+    cap: int | None,
     on_step: Callable[[int], bool] | None = None,
     watch: Callable[[Leaves, Any, Step], None] | None = None,
 ) -> Scores | None:
@@ -129,9 +125,25 @@ def play_episodes(
 
     So quick episodes cannot crowd out slow ones. `on_step` is given the number of finished
     episodes before each step, and ends the evaluation, with no result, by returning true.
-    `watch` is shown the observations, the actions and the result of each step.
+    `watch` is shown the observations, the actions and the result of each step. An episode is cut
+    at `cap`, by default its time limit or `DEFAULT_MAX_STEPS`, whichever is the longer.
     """
-    scores, choose = Scores(), _chooser(policy, envs)
+    with envs.counters_held():
+        return _play(policy, envs, episodes, seed, deterministic, cap, on_step, watch)
+
+
+def _play(
+    policy: Policy | Rule,
+    envs: Environments,
+    episodes: range,
+    seed: int,
+    deterministic: bool,
+    cap: int | None,
+    on_step: Callable[[int], bool] | None,
+    watch: Callable[[Leaves, Any, Step], None] | None,
+) -> Scores | None:
+    scores, cap = Scores(), cap or max(DEFAULT_MAX_STEPS, envs.time_limit)
+    envs.use_observed_mask(isinstance(policy, Rule) or policy.spec.mask_in_obs)
     for wave in episodes[:: envs.count]:
         rng = None if deterministic else np.random.default_rng(seed + wave)
         size = min(envs.count, episodes.stop - wave)
@@ -139,7 +151,7 @@ def play_episodes(
         returns, lengths = np.zeros(envs.count), np.zeros(envs.count, int)
         successes = np.full(envs.count, np.nan)
         totals = {key: np.zeros((2, envs.count)) for key in envs.log_info}  # sums and counts
-        obs = envs.reset(seed + wave)
+        obs, choose = envs.reset(seed + wave), _chooser(policy, envs)
         start = beside(np.ones(envs.count, bool), next(iter(obs.values())))
         for length in range(1, cap + 1):
             if on_step is not None and on_step(len(scores.rewards) + size - int(playing.sum())):
@@ -174,11 +186,25 @@ def play_episodes(
 
 
 def _chooser(policy: Policy | Rule, envs: Environments) -> Chooser:
-    envs.use_observed_mask(isinstance(policy, Rule) or policy.spec.mask_in_obs)
+    """For environments that have just been reset, so that their spaces and masks are known."""
     if isinstance(policy, Rule):
         return policy.chooser(envs)
+    require_fit(policy.spec, envs.spec(), "env")
+    if policy.spec.masked and MASK not in envs.obs:
+        raise InputError(
+            "env: the policy was trained with action masks, but this environment reports none. "
+            "Give it the action_masks() or the wrapper that it had in training."
+        )
     player, to_env = Player(policy), policy.actions.to_env
-    return lambda obs, start, rng: to_env(player.act(obs, start, rng))
+
+    def choose(obs: Leaves, start: Any, rng: np.random.Generator | None) -> Any:
+        action = player.act(obs, start, rng)
+        if not policy.spec.inferred_actions:
+            return to_env(action)
+        fitted = in_space(to_env(download(action)), envs.action_space)
+        return tree_map(lambda x: beside(x, start), fitted)
+
+    return choose
 
 
 def config_for(
@@ -189,14 +215,15 @@ def config_for(
 ) -> EnvConfig:
     """A config that gives `env` the frames, stacking and action repeat that `policy` learned on."""
     bare = EnvConfig.from_settings(env, env_kwargs, wrappers, atari=False)
-    if bare.is_instance:
-        space = getattr(env, "single_observation_space", None) or env.observation_space
-        if space.shape == policy.observation_space.shape and (
-            space.shape is not None or space == policy.observation_space
-        ):
-            return bare
-        return EnvConfig.from_settings(env, None, wrappers, frame_stack=policy.spec.frame_stack)
     settings = policy.spec.preprocessing
+    if bare.is_instance:  # it brings its own frames, and perhaps their stacks
+        space = getattr(env, "single_observation_space", None) or env.observation_space
+        shapes = [
+            {leaf.name: leaf.shape for leaf in Layout(one).leaves}
+            for one in (space, policy.observation_space)
+        ]
+        names = ["action_repeat", *["frame_stack", "stack_padding"] * (shapes[0] != shapes[1])]
+        settings = {name: settings[name] for name in names if name in settings}
     return EnvConfig.from_settings(
         env, env_kwargs, wrappers, **{**settings, "atari": settings.get("atari") or False}
     )
@@ -220,8 +247,6 @@ def opened_for(
     count = episodes if config.needs_count else count
     envs = Environments(config, count, log_info=log_info, single_episode=True)
     with contextlib.closing(envs):
-        if isinstance(policy, Policy):
-            policy.spec.require_fit(envs.spec(), "env")
         yield policy, envs
 
 
@@ -241,9 +266,10 @@ def evaluate(
 
     Args:
         policy: From `load_policy`, or a model's `policy`. As a baseline, also a function from one
-            observation to one action, or an object with the `predict` of Stable-Baselines3.
+            observation to one action, or an object with `__call__` or the `predict` of
+            Stable-Baselines3, or its class. Each episode has an object of its own.
         env: Any form of `data.env`. The policy's Atari pipeline, pixels, action repeat and frame
-            stacking are applied to it. An instance is stacked at most.
+            stacking are applied to it. An instance gets only the last two, if it lacks them.
         episodes: How many to play.
         deterministic: Take the best action instead of sampling.
         seed: Chooses the episodes.
@@ -256,9 +282,9 @@ def evaluate(
     first_seed = stream_seed("validation", checks.count("seed", seed, 0))
     keys = [log_info] if isinstance(log_info, str) else log_info
     with opened_for(policy, env, episodes, env_kwargs, wrappers, keys) as (acting, envs):
-        cap = episode_cap(envs.env_config, checks.optional_count("max_steps", max_steps))
+        cap = checks.optional_count("max_steps", max_steps)
         scores = play_episodes(acting, envs, range(episodes), first_seed, deterministic, cap)
     assert scores is not None
     if scores.cut:
-        notice(cut_notice(scores, cap, "max_steps"))
+        notice(cut_notice(scores, "max_steps"))
     return scores

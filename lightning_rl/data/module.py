@@ -5,28 +5,41 @@ import os
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import batch_space
 from lightning.pytorch import LightningDataModule
 
 from lightning_rl import checks
 from lightning_rl.data.curriculum import Curriculum
 from lightning_rl.data.datasets import DatasetSource, open_dataset
-from lightning_rl.data.datasets.fitting import require_same_spaces, spec_of
-from lightning_rl.data.evaluation import SIDE_BY_SIDE, episode_cap, evaluation_tags, stream_seed
+from lightning_rl.data.datasets.fitting import require_same_env, require_same_spaces, spec_of
+from lightning_rl.data.evaluation import SIDE_BY_SIDE, evaluation_tags, stream_seed
 from lightning_rl.data.stream import DatasetStream, TransitionStream
+from lightning_rl.envs.atari import STICKY
 from lightning_rl.envs.attributes import Request
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.groups import hidden_keys
+from lightning_rl.envs.matching import arranged_like
 from lightning_rl.envs.pooling import worker_count
-from lightning_rl.envs.spec import NORMALIZATIONS, EnvSpec
+from lightning_rl.envs.spaces import Layout, key_name, nest
+from lightning_rl.envs.spec import SCALING, EnvSpec
+from lightning_rl.envs.stacking import padding_frame
 from lightning_rl.envs.tensor_vector import TensorVector
 from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError, notice
 from lightning_rl.machine import usable_cores
 from lightning_rl.settings.arguments import RemembersArguments
 from lightning_rl.settings.imports import anchored_path
+
+
+class Earlier(NamedTuple):
+    """The spec of the checkpoint that a run starts from, and the setting that names it."""
+
+    spec: EnvSpec
+    setting: str
 
 
 class EnvDataModule(RemembersArguments, LightningDataModule):
@@ -37,7 +50,8 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             `Env` or a `VectorEnv`. A vector may take and return tensors. Offline algorithms only
             evaluate in it, and can do without.
         dataset: Recorded steps: an `.npz` file, or the folder or local id of a Minari dataset.
-        env_kwargs: Arguments of the environment.
+        check_dataset_env: Refuse a dataset that was recorded in another registered environment.
+        env_kwargs: Arguments of the environment. Each copy of it gets its own copy of them.
         wrappers: Gymnasium wrappers, innermost first: names or `{class_path, init_args}`.
         num_envs: Environments on each rank.
         vectorization: `sync` steps them in this process and `async` in workers. `auto` takes
@@ -48,7 +62,11 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         normalize_obs: Standardize vector observations with running statistics.
         normalize_images: The same for each pixel, which removes a background that stands still.
         normalize_reward: Scale rewards by the standard deviation of the discounted return.
+        clip_obs: The bound on a standardized observation.
+        norm_obs_keys: The only keys of a Dict observation that `normalize_obs` applies to.
         frame_stack: Frames in one observation. By default 4 for Atari and pixels, else 1.
+        stack_padding: What fills an episode's first stacks: its first frame (`reset`), `zero`, or
+            a frame's values, as a list or a list for each dotted key.
         action_repeat: How many times each action is applied.
         pixels: Observe rendered frames: true, or `{size: 84, grayscale: true}`.
         atari: Options of the Atari pipeline, which a game's id turns on. False turns it off.
@@ -73,6 +91,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         env: Any = None,
         *,
         dataset: str | Path | None = None,
+        check_dataset_env: bool = True,
         env_kwargs: dict[str, Any] | None = None,
         wrappers: list[Any] | None = None,
         num_envs: int = 1,
@@ -82,7 +101,10 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         normalize_obs: bool = False,
         normalize_images: bool = False,
         normalize_reward: bool = False,
+        clip_obs: float = 10.0,
+        norm_obs_keys: list[str] | None = None,
         frame_stack: int | None = None,
+        stack_padding: str | list[Any] | dict[str, Any] = "reset",
         action_repeat: int = 1,
         pixels: bool | dict[str, Any] = False,
         atari: bool | dict[str, Any] | None = None,
@@ -103,7 +125,15 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
     ) -> None:
         super().__init__()
         self._refuse_unknown("data", unknown)
-        shared = (wrappers, max_episode_steps, action_repeat, frame_stack, pixels, atari)
+        shared: tuple[Any, ...] = (
+            wrappers,
+            max_episode_steps,
+            action_repeat,
+            frame_stack,
+            pixels,
+            atari,
+        )
+        shared = (*shared, stack_padding)
         if dataset is None and env is None:
             _absent_environment()
         if not isinstance(dataset, str | os.PathLike | None):
@@ -111,17 +141,21 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self.dataset = dataset and anchored_path(os.fspath(dataset), Path.cwd())
         self.source: DatasetSource | None = None
         self.has_env = env is not None or eval_env is not None
-        self._frame_stack = frame_stack
+        self.check_dataset_env = checks.flag("data.check_dataset_env", check_dataset_env)
+        stacking = {"frame_stack": frame_stack, "stack_padding": stack_padding}
+        self._stacking = {k: v for k, v in stacking.items() if v not in (None, "reset")}
         env = _absent_environment if env is None else env
         self.env_config = EnvConfig.from_settings(env, env_kwargs, *shared)
         self.num_envs = checks.count("data.num_envs", num_envs)
         self.normalize_obs = checks.flag("data.normalize_obs", normalize_obs)
         self.normalize_images = checks.flag("data.normalize_images", normalize_images)
         self.normalize_reward = checks.flag("data.normalize_reward", normalize_reward)
-        self.critic_only, self.actor_only, self.log_info = (
-            [keys] if isinstance(keys, str) else list(keys or ())
-            for keys in (critic_only, actor_only, log_info)
+        self.clip_obs = checks.positive("data.clip_obs", clip_obs)
+        self.critic_only, self.actor_only, self.norm_obs_keys, logged = (
+            [keys] if isinstance(keys, str) else keys and list(map(key_name, keys))
+            for keys in (critic_only, actor_only, norm_obs_keys, log_info)
         )
+        self.log_info = logged or []
         self.curriculum = Curriculum(curriculum)
         self.step_timeout = checks.optional_positive("data.step_timeout", step_timeout)
         self.resume_env = resume_env
@@ -139,8 +173,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self._has_eval_kwargs = bool(eval_env_kwargs)
         self.scenarios = _scenarios(self.eval_env_config, eval_scenarios)
         self.eval_tags = evaluation_tags(self.log_info, self.scenarios)
-        requested_cap = checks.optional_count("data.eval_max_steps", eval_max_steps)
-        self.eval_cap = episode_cap(self.eval_env_config, requested_cap)
+        self.eval_cap = checks.optional_count("data.eval_max_steps", eval_max_steps)
         modes = ("auto", "sync", "async")
         self.vectorization = checks.choice("data.vectorization", vectorization, modes)
         self.num_workers = checks.optional_count("data.num_workers", num_workers)
@@ -150,6 +183,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self.eval_envs: Environments | None = None
         self.scenario_envs: dict[str, Environments] = {}
         self.stream: TransitionStream | DatasetStream | None = None
+        self._checks_wrappers = True
         self._last_assignments: dict[str, dict[str, Any]] = {}
 
     @property
@@ -157,36 +191,72 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         """The open training environments, if they take and return tensors."""
         return None if self.envs is None else self.envs.tensors
 
-    def arguments(self) -> dict[str, Any]:
-        """The dataset is saved by its whole path, so that a run resumes from any folder."""
-        return {**super().arguments(), "dataset": self.dataset}
+    @property
+    def restarts_episodes(self) -> bool:
+        """Whether evaluation borrows training's environments, which cannot go back afterwards."""
+        borrowed = self.tensors if self.eval_envs is self.envs else None
+        return borrowed is not None and not borrowed.can_restore
 
-    def open(self, seed: int, rank: int = 0, processes: int = 1, collects: bool = True) -> EnvSpec:
+    def arguments(self) -> dict[str, Any]:
+        """The dataset is saved by its whole path, and a game with its chance of a sticky action."""
+        found = {**super().arguments(), "dataset": self.dataset}
+        if game := self.env_config.atari or self.eval_env_config.atari:
+            given = found["atari"] if isinstance(found["atari"], dict) else {}
+            found["atari"] = {**given, STICKY: game[STICKY]}
+        return found
+
+    def unset(self, saved: dict[str, Any]) -> dict[str, Any]:
+        found, own, game = super().unset(saved), self._given.get("atari"), saved.get("atari")
+        found.pop("atari", None)
+        if isinstance(game, dict) and self.env_config.atari:
+            stated = {STICKY: game[STICKY], **(own if isinstance(own, dict) else {})}
+            found["atari"] = stated if "atari" in self._given else game
+        return found
+
+    def open(
+        self,
+        seed: int,
+        rank: int = 0,
+        processes: int = 1,
+        collects: bool = True,
+        earlier: Earlier | None = None,
+    ) -> EnvSpec:
         """Open the dataset and the environments: for training too, if the run `collects`."""
         self.close()
         self.workers = self._worker_count(processes)
         self.source = None if self.dataset is None else open_dataset(self.dataset)
-        spec = self._open_training(seed, rank) if collects else self._open_offline(seed)
+        resumed = earlier.spec if earlier and earlier.setting == "ckpt_path" else None
+        self._checks_wrappers = resumed is None or resumed.checks_wrappers
+        spec = self._open_training(seed, rank) if collects else self._open_offline(seed, earlier)
+        spec = self._completed(spec, earlier)
+        if self.eval_envs not in (None, self.envs) and collects:
+            self.open_evaluation().require_fit(spec, "data.eval_env_kwargs")
         for name in self.scenarios if self.eval_envs is not None else ():
-            spec.require_fit(self.open_evaluation(name).spec(), f"data.eval_scenarios.{name}")
+            self.open_evaluation(name).require_fit(spec, f"data.eval_scenarios.{name}")
+        for name in self.curriculum.schedules if collects else ():
+            self._require_unshared(name, f"data.curriculum.{name}")
         if self.source is not None:
+            if self.check_dataset_env:
+                require_same_env(self.source, spec)
             require_same_spaces(self.source, spec)
-        return spec
-
-    def _open_offline(self, seed: int) -> EnvSpec:
-        if self.source is not None and not self.has_env:
-            return self._completed(spec_of(self.source, self._frame_stack))
-        envs = self.open_evaluation()
-        envs.use_observed_mask(True)
-        envs.reset(stream_seed("training", seed, 0))
-        spec = self._completed(envs.spec())
-        if not self.eval_episodes:
+        if not (collects or self.eval_episodes):
             self.close()
         return spec
 
+    def _open_offline(self, seed: int, earlier: Earlier | None) -> EnvSpec:
+        if self.source is not None and not self.has_env:
+            # What is known of the spaces beats what a file's values suggest.
+            knows_more = earlier is not None and not self.source.declares_spaces
+            return earlier.spec if earlier and knows_more else spec_of(self.source, self._stacking)
+        envs = self.open_evaluation()
+        envs.use_observed_mask(True)
+        envs.reset(stream_seed("training", seed, 0))
+        return envs.spec()
+
     def _open_training(self, seed: int, rank: int) -> EnvSpec:
         options = (self.workers, self.step_timeout, self.resume_env, self.log_info)
-        self.envs = envs = Environments(self.env_config, self.num_envs, *options)
+        env_config = replace(self.env_config, checks_wrappers=self._checks_wrappers)
+        self.envs = envs = Environments(env_config, self.num_envs, *options)
         if envs.came_as_vector and self.num_envs not in (1, envs.count):
             raise InputError(
                 f"data.num_envs: is {self.num_envs}, but the VectorEnv has {envs.count}."
@@ -196,12 +266,6 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         envs.use_observed_mask(True)
         self.curriculum.begin(envs)
         envs.reset(stream_seed("training", seed, rank))
-        spec = self._completed(envs.spec())
-        if rank == 0 and self.env_config.has_wrapper(gym.wrappers.NormalizeObservation):
-            notice(
-                "Warning: the statistics of NormalizeObservation reach neither evaluation nor "
-                "predict. Use data.normalize_obs instead."
-            )
         same_source = self.eval_env_config.source is self.env_config.source
         if self.eval_episodes and self.tensors and same_source and not self._has_eval_kwargs:
             self.eval_envs = envs  # some simulators allow only one instance in a process
@@ -209,8 +273,8 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             if rank == 0:
                 notice("Evaluation is off: a lone instance is never copied. Pass eval_env= too.")
         elif self.eval_episodes:
-            spec.require_fit(self.open_evaluation().spec(), "data.eval_env_kwargs")
-        return spec
+            self.open_evaluation()
+        return envs.spec()
 
     def call(self, name: str, /, *args: Any, evaluation: bool = False, **kwargs: Any) -> list[Any]:
         """Call a method of every training environment of this rank, and list the results.
@@ -229,11 +293,12 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         """Set an attribute of every environment, as in `call`. A resumed run sets it again."""
         if name in self.curriculum.schedules and not evaluation:
             raise InputError(f"set_attr: data.curriculum already sets {name!r}. Use one of them.")
+        self._require_unshared(name, "set_attr")
         self._ask(Request("set", name, (value,)), evaluation)
 
     def assignments(self) -> dict[str, dict[str, Any]]:
         """The attributes that have been set, in each set of environments."""
-        found = {role: envs.assigned for role, envs in self._opened().items()}
+        found = {role: envs.assignments() for role, envs in self._opened().items()}
         return found or self._last_assignments
 
     def assign_again(self, saved: dict[str, dict[str, Any]], dropped: Collection[str]) -> None:
@@ -270,11 +335,18 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
 
     def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
         """One evaluation environment, wrapped and stacked as the policy expects."""
-        env = self.eval_env_config.build(render_mode)
+        env, depth = self.eval_env_config.build(render_mode), self.env_config.frame_stack
         if isinstance(env, VectorEnv):
             raise InputError("data.env: is a VectorEnv, so there is no single environment to make.")
-        depth = self.env_config.frame_stack
-        return gym.wrappers.FrameStackObservation(env, depth) if depth > 1 else env
+        if depth == 1:
+            return env
+        space = env.observation_space
+        padding = padding_frame(self.env_config.stack_padding, batch_space(space, depth))
+        frame: Any = "reset"
+        if padding is not None:
+            leaves = Layout(space).leaves
+            frame = nest(space, (padding[x.name].astype(x.space.dtype)[()] for x in leaves))
+        return gym.wrappers.FrameStackObservation(env, depth, padding_type=frame)
 
     def close(self) -> None:
         """Close every environment that was built here."""
@@ -315,6 +387,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         return [found for envs in asked if envs is not None for found in envs.ask(request)]
 
     def _build_for_evaluation(self, env_config: EnvConfig) -> Environments:
+        env_config = replace(env_config, checks_wrappers=self._checks_wrappers)
         many = SIDE_BY_SIDE if env_config.is_simulator else self.num_envs
         count = 1 if env_config.is_instance else min(self.eval_episodes or 1, many)
         shares = env_config.is_stock or self.num_workers
@@ -325,19 +398,31 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             env_config, count, workers, self.step_timeout, None, self.log_info, single_episode=True
         )
 
-    def _completed(self, spec: EnvSpec) -> EnvSpec:
-        normalizations = {name: getattr(self, name) for name in NORMALIZATIONS}
-        return replace(spec, **normalizations, **self._hidden_keys(spec))
+    def _completed(self, spec: EnvSpec, earlier: Earlier | None) -> EnvSpec:
+        """With the settings that the environments know nothing of, in a checkpoint's order."""
+        keys = {leaf.key: None for leaf in Layout(spec.observation_space).leaves if leaf.key}
+        checks.options("data.norm_obs_keys", dict.fromkeys(self.norm_obs_keys or ()), keys)
+        own: dict[str, Any] = {name: getattr(self, name) for name in SCALING}
+        if earlier is not None and earlier.setting == "ckpt_path":
+            kept = ("critic_only", "actor_only", "checks_wrappers")
+            own |= {name: getattr(earlier.spec, name) for name in kept}
+            if spec.mask_in_obs and not earlier.spec.mask_in_obs:  # it goes on without such masks
+                own |= {"masked": False, "mask_in_obs": False}
+        else:
+            is_simulator = any(envs.tensors for envs in self._opened().values())
+            own |= hidden_keys(spec, self.critic_only, self.actor_only, is_simulator)
+        spec = replace(spec, **own)
+        return spec if earlier is None else arranged_like(earlier.spec, spec, earlier.setting)
 
-    def _hidden_keys(self, spec: EnvSpec) -> dict[str, Any]:
-        """A simulator's own groups, `actor` or `policy` and `critic`, count unless keys are set."""
-        space = spec.observation_space
-        has_tensors = any(envs.tensors for envs in self._opened().values())
-        keys = list(space) if has_tensors and isinstance(space, gym.spaces.Dict) else []
-        for_actor = [key for key in keys if key in ("actor", "policy")]
-        if for_actor and "critic" in keys and not (self.critic_only or self.actor_only):
-            return {"critic_only": ["critic"], "actor_only": for_actor}
-        return {"critic_only": self.critic_only, "actor_only": self.actor_only}
+    def _require_unshared(self, name: str, setting: str) -> None:
+        """Refuse to set what a training and an evaluation environment hold in common."""
+        owners = [id(envs.owner_of(name) or envs) for envs in self._opened().values()]
+        if len(set(owners)) < len(owners):
+            raise InputError(
+                f"{setting}: training and evaluation share the object that holds {name!r}, so "
+                "setting it would change both. Have each environment copy it in __init__, or "
+                "pass it through data.env_kwargs."
+            )
 
     def _worker_count(self, processes: int = 1) -> int:
         """`processes` are the ranks that share this machine's cores."""

@@ -17,7 +17,7 @@ from lightning_rl.envs.tensor_vector import TensorVector
 from lightning_rl.errors import RunError, notice
 from lightning_rl.optim.metrics import diverged
 from lightning_rl.policy.actions import Constants
-from lightning_rl.transfers import upload
+from lightning_rl.transfers import download, upload
 
 _ACTION = "The policy's action is not finite"
 
@@ -83,7 +83,12 @@ class TensorCollector(Collector):
         counts = range(before, clock.steps + 1, self.steps_per_vector_step)[1:]
         outcomes = UnreadOutcomes(columns, logged, faults, counts, self._report)
         anew, self._anew = self._anew, False
+        self._vector_steps += vector_steps
         return TensorRollout(experience, outcomes, anew, not self._vector.skips_steps)
+
+    def all_have_ended(self) -> bool:
+        """Whether each environment has ended an episode since they all started anew."""
+        return bool((download(self._lengths) < self._vector_steps).all())
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "lengths": self._lengths, "anew": self._anew}

@@ -133,11 +133,16 @@ def _as_program(module: Deployed, example: Any, axes: Any, metadata: str) -> tup
 def _as_onnx(module: Deployed, example: Any, axes: Any, metadata: str) -> tuple[bytes, Runner]:
     import onnxruntime
 
-    names: dict[str, Any] = {"input_names": module.inputs, "output_names": module.outputs}
-    program = torch.onnx.export(
-        module, example, dynamic_shapes=axes, dynamo=True, verbose=False, **names
-    )
+    program = torch.onnx.export(module, example, dynamic_shapes=axes, dynamo=True, verbose=False)
     assert program is not None
+    graph, names = program.model.graph, [*module.inputs, *module.outputs]
+    # A key such as `linear` may also be the name of a value inside the graph.
+    inner = (*graph.initializers.values(), *(x for node in graph.all_nodes() for x in node.outputs))
+    for value in (*graph.inputs, *inner):
+        if value.name in names:
+            value.name = f"{value.name}:{METADATA}"
+    for value, name in zip((*graph.inputs, *graph.outputs), names, strict=True):
+        value.name = name
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this machine

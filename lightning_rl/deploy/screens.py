@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from lightning_rl.envs.rendering import has_display, prepare_rendering
-from lightning_rl.errors import InputError, require
-from lightning_rl.runs.atomic import atomic_write
+from lightning_rl.errors import InputError, RunError, require
+from lightning_rl.runs.atomic import atomic_write, writing
 
 Screen = Callable[[np.ndarray], bool]
 """Takes a `[height, width, 3]` frame, and returns true when the viewer has had enough."""
@@ -62,6 +62,16 @@ def _window(fps: float) -> Iterator[Screen]:
 @contextlib.contextmanager
 def _mp4(path: Path, fps: float) -> Iterator[Screen]:
     import imageio.v2
+    from imageio_ffmpeg import count_frames_and_secs
+
+    frames = 0
+
+    def write(frame: np.ndarray) -> bool:
+        nonlocal frames
+        with writing(path):
+            writer.append_data(frame)
+        frames += 1
+        return False
 
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder) / "draft.mp4"
@@ -69,7 +79,15 @@ def _mp4(path: Path, fps: float) -> Iterator[Screen]:
             draft, fps=fps, macro_block_size=2, ffmpeg_log_level="error"
         )
         with writer:
-            yield lambda frame: bool(writer.append_data(frame))
+            yield write
+        held = 0
+        with contextlib.suppress(RuntimeError):  # the writer does not say when ffmpeg has failed
+            held = count_frames_and_secs(draft)[0]
+        if held != frames:
+            raise RunError(
+                f"Cannot write {path}: ffmpeg kept {held:,} of its {frames:,} frames. Is there "
+                f"room in {tempfile.gettempdir()}, where it is made?"
+            )
         with atomic_write(path) as file:
             file.write(draft.read_bytes())
 

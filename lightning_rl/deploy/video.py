@@ -142,7 +142,7 @@ class _Camera:
             if not isinstance(env := self._envs.first, gym.Env):
                 raise InputError("data.env: a video needs a single environment, not a VectorEnv.")
             self._env = env
-            policy.spec.require_fit(self._envs.spec())
+            self._envs.require_fit(policy.spec)
             self._envs.reset(0)
             render_frame(env)
             rate = (
@@ -162,7 +162,7 @@ class _Camera:
     def __exit__(self, *error: Any) -> None:
         self._stack.__exit__(*error)
 
-    def film(self, episodes: range, seed: int, cap: int) -> Scores | None:
+    def film(self, episodes: range, seed: int, cap: int | None) -> Scores | None:
         """None if the viewer closed the window."""
         steps = itertools.count()
 

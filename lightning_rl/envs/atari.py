@@ -1,6 +1,7 @@
 """The Atari pipeline of Mnih et al. (2015), on ale-py."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ from lightning_rl.envs.step import LIFE_LOST
 from lightning_rl.errors import InputError, require
 from lightning_rl.machine import usable_cores
 
+STICKY = "repeat_action_probability"
 _DEFAULTS = {
     "noop_max": 30,
     "frame_skip": 4,
@@ -20,7 +22,7 @@ _DEFAULTS = {
     "fire_reset": True,
     "terminal_on_life_loss": True,
     "clip_reward": True,
-    "repeat_action_probability": 0.0,
+    STICKY: 0.25,  # as ale-py has it, for an id that does not say
     "native": False,
 }
 
@@ -36,14 +38,15 @@ def register_games() -> None:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
-def atari_options(value: Any) -> dict[str, Any]:
-    """Check and complete `data.atari`."""
-    found = checks.options("data.atari", {} if value in (None, True) else value, _DEFAULTS)
+def atari_options(value: Any, game: Mapping[str, Any]) -> dict[str, Any]:
+    """Check and complete `data.atari`. `game` holds the arguments that the id stands for."""
+    defaults = {**_DEFAULTS, STICKY: game.get(STICKY, _DEFAULTS[STICKY])}
+    found = checks.options("data.atari", {} if value in (None, True) else value, defaults)
     for key, item in found.items():
         name = f"data.atari.{key}"
         if isinstance(_DEFAULTS[key], bool):
             checks.flag(name, item)
-        elif key == "repeat_action_probability":
+        elif key == STICKY:
             found[key] = checks.number(name, item, 0, 1)
         else:
             found[key] = checks.count(name, item, 0 if key == "noop_max" else 1)

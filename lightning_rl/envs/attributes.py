@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from lightning_rl import checks
+from lightning_rl.envs.chain import layers
 from lightning_rl.errors import InputError
 
 
@@ -18,7 +19,8 @@ class Request(NamedTuple):
     """Something to do with an attribute. It can travel to a worker.
 
     Attributes:
-        verb: `has`, `get`, `set`, `call`, or `restore`, which sets a value from a checkpoint.
+        verb: `has`, `get`, `set`, `call`, `map`, which calls once for each row of the arguments,
+            or `restore`, which sets a value from a checkpoint.
         name: The attribute. Dots lead into it, as in `cfg.terrain.roughness`.
         args: The value to set, or the arguments of the call.
         kwargs: Those by name.
@@ -37,9 +39,8 @@ class Attribute:
 
     def __init__(self, env: Any, name: str) -> None:
         first, *rest = name.split(".")
-        layers = _layers(env)
-        self.owner = next((layer for layer in layers if _has(layer, first)), None)
-        self.key, names = first, [key for layer in layers for key in dir(layer)]
+        self.owner = next((layer for layer in layers(env) if _has(layer, first)), None)
+        self.key, names = first, list[Any]()
         for key in rest if self.owner is not None else ():
             inner = self.get()
             names = list(inner) if isinstance(inner, MutableMapping) else dir(inner)
@@ -48,6 +49,7 @@ class Attribute:
                 self.owner = None
                 break
         if self.owner is None:
+            names = names or [key for layer in layers(env) for key in dir(layer)]
             advice = checks.suggestion(self.key, [key for key in names if isinstance(key, str)])
             raise UnknownAttributeError(f"The environment has no attribute {name!r}.{advice}")
 
@@ -86,6 +88,8 @@ def answer(env: Any, request: Request) -> Any:
         if not callable(method := attribute.get()):
             raise InputError(f"The environment's {name!r} is no method. Use get_attr.")
         return method(*args, **(kwargs or {}))
+    if verb == "map":
+        return list(map(attribute.get(), *args))
     if verb == "set" or (verb == "restore" and may_restore(attribute.owner, attribute.key, *args)):
         attribute.set(*args)
     return True
@@ -109,12 +113,6 @@ def is_numeric(value: Any) -> bool:
     if isinstance(value, list | tuple | deque | dict):
         return all(map(is_numeric, value.values() if isinstance(value, dict) else value))
     return value is None or np.asarray(value).dtype.kind in "biuf"
-
-
-def _layers(env: Any) -> list[Any]:
-    inner = vars(env).get("env", vars(env).get("_env"))  # the second is ManiSkill's
-    is_wrapper = inner is not None and inner is not env and hasattr(inner, "step")
-    return [env, *_layers(inner)] if is_wrapper else [env]
 
 
 def _has(owner: Any, key: str) -> bool:

@@ -13,9 +13,12 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from lightning_rl import checks
-from lightning_rl.envs import atari, conformance, simulators
+from lightning_rl.copies import own_copy
+from lightning_rl.envs import atari, chain, conformance, simulators
 from lightning_rl.envs.registry import find_registered, is_id
 from lightning_rl.envs.rendering import MujocoView, prepare_rendering
+from lightning_rl.envs.spec import PREPROCESSING
+from lightning_rl.envs.stacking import checked_padding
 from lightning_rl.envs.wrappers import ActionRepeat, Pixels, pixel_options
 from lightning_rl.errors import InputError, summary
 from lightning_rl.limits import Need, require_memory
@@ -28,6 +31,10 @@ class EnvConfig:
     """All that is needed to build the environment, here or in a worker.
 
     Frame stacking is recorded here, and applied to a whole vector of environments.
+
+    Attributes:
+        resets_first: Reset the environment before it is wrapped, since its spaces change then.
+        checks_wrappers: Refuse those that learn statistics.
     """
 
     source: Any
@@ -38,6 +45,9 @@ class EnvConfig:
     frame_stack: int = 1
     pixels: dict[str, Any] | None = None
     atari: dict[str, Any] | None = None
+    stack_padding: Any = "reset"
+    resets_first: bool = False
+    checks_wrappers: bool = True
 
     @classmethod
     def from_settings(
@@ -50,6 +60,7 @@ class EnvConfig:
         frame_stack: int | None = None,
         pixels: Any = False,
         atari: Any = None,
+        stack_padding: Any = "reset",
     ) -> "EnvConfig":
         """Check the settings and complete them. No environment is built."""
         if not isinstance(env_kwargs or {}, Mapping):
@@ -72,13 +83,14 @@ class EnvConfig:
         stack = checks.optional_count("data.frame_stack", frame_stack)
         return cls(
             source,
-            dict(env_kwargs or {}),
+            own_copy(dict(env_kwargs or {})),
             tuple(wrappers or ()),
             checks.optional_count("data.max_episode_steps", max_episode_steps),
             checks.count("data.action_repeat", action_repeat),
             stack or (4 if game or frames else 1),
             frames,
             game,
+            checked_padding(stack_padding),
         )
 
     @property
@@ -119,14 +131,9 @@ class EnvConfig:
         count = _parameters(self._creator()).get("num_envs")
         return count is not None and count.default is count.empty
 
-    def has_wrapper(self, kind: type) -> bool:
-        """Whether `data.wrappers` names this class."""
-        return any(_wrapper(entry)[0] is kind for entry in self.wrappers)
-
     def preprocessing(self) -> dict[str, Any]:
         """The settings that a policy needs in order to see what it was trained on."""
-        names = ("action_repeat", "frame_stack", "pixels", "atari")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in PREPROCESSING}
 
     def with_kwargs(self, kwargs: Mapping[str, Any]) -> "EnvConfig":
         """This config with some of the environment's arguments replaced."""
@@ -140,10 +147,21 @@ class EnvConfig:
         if self.pixels or render_mode:
             render_mode = "rgb_array" if self.pixels else render_mode
             prepare_rendering()
-        env = simulators.as_vector(self._construct(render_mode, count))
-        if isinstance(env, VectorEnv):
-            return self._wrap_vector(env)
+        env = simulators.adapted(self._construct(render_mode, count))
+        wrapped = (
+            self._wrap_vector(env) if isinstance(env, VectorEnv) else self._wrap(env, render_mode)
+        )
+        if self.checks_wrappers:
+            chain.refuse_learned_statistics(wrapped)
+        return wrapped
+
+    def _wrap(self, env: Any, render_mode: str | None) -> gym.Env[Any, Any]:
         conformance.check_class(env)
+        if self.resets_first:
+            _attempt("data.env", env.reset, seed=0)
+        repeats = 1 if chain.has_layer(env, ActionRepeat) else self.action_repeat
+        if self.max_episode_steps:
+            chain.lift_time_limits(env, self.max_episode_steps * repeats, self.is_instance)
         wrapped: gym.Env[Any, Any] = env if self.is_simulator else conformance.FirstCalls(env)
         if render_mode == "rgb_array" and hasattr(env.unwrapped, "mujoco_renderer"):
             wrapped = MujocoView(wrapped, follow=not any("camera" in key for key in self.kwargs))
@@ -152,8 +170,8 @@ class EnvConfig:
             wrapped = atari.wrap_atari(wrapped, self.atari)
         if registered and not self.max_episode_steps:
             wrapped = gym.wrappers.TimeLimit(wrapped, registered)
-        if self.action_repeat > 1:
-            wrapped = ActionRepeat(wrapped, self.action_repeat)
+        if repeats > 1:
+            wrapped = ActionRepeat(wrapped, repeats)
         if self.max_episode_steps:
             wrapped = gym.wrappers.TimeLimit(wrapped, self.max_episode_steps)
         if self.pixels:
@@ -178,8 +196,9 @@ class EnvConfig:
     def _wrap_vector(self, env: VectorEnv) -> VectorEnv:
         wrappers = [_wrapper(entry) for entry in self.wrappers]
         fit = all(inspect.isclass(one) and issubclass(one, VectorWrapper) for one, _ in wrappers)
+        served = {"wrappers": fit, "action_repeat": chain.has_layer(env, ActionRepeat)}
         for name in ("max_episode_steps", "pixels", "atari", "action_repeat", "wrappers"):
-            if getattr(self, name) != getattr(EnvConfig, name) and not (name == "wrappers" and fit):
+            if getattr(self, name) != getattr(EnvConfig, name) and not served.get(name):
                 raise InputError(
                     f"data.{name}: cannot be applied to a VectorEnv. Do that inside "
                     "the vector, or give a function that returns one environment."
@@ -194,7 +213,7 @@ class EnvConfig:
         return resolve("data.env", self.source) if isinstance(self.source, str) else self.source
 
     def _construct(self, render_mode: str | None, count: int) -> Any:
-        kwargs = dict(self.kwargs)
+        kwargs = own_copy(self.kwargs)
         if self.is_instance:
             if kwargs:
                 raise InputError("data.env_kwargs: cannot apply to an environment that is built.")
@@ -233,7 +252,7 @@ def _source(env: Any) -> Any:
         found = resolve("data.env", env)
         # A name travels to a worker better than a file's class, but no worker runs the script.
         return env if callable(found) and not env.startswith("__main__") else found
-    env = simulators.as_vector(env)
+    env = simulators.adapted(env)
     if not callable(env) and not isinstance(env, VectorEnv | EnvSpec):
         if env is None or isinstance(env, int | float | list | dict):
             raise InputError(f"data.env: expected an id such as Pendulum-v1, got {env!r}.")
@@ -242,7 +261,8 @@ def _source(env: Any) -> Any:
 
 
 def _wrapper(entry: Any) -> tuple[Any, dict[str, Any]]:
-    return component("data.wrappers", entry, "gymnasium.wrappers")
+    wrap, arguments = component("data.wrappers", entry, "gymnasium.wrappers")
+    return wrap, own_copy(arguments)
 
 
 def _game_options(source: Any, value: Any, kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -253,7 +273,7 @@ def _game_options(source: Any, value: Any, kwargs: Mapping[str, Any]) -> dict[st
         raise InputError("data.atari: applies only when data.env is the id of an Atari game.")
     if kwargs.get("frameskip", 1) != 1:
         raise InputError("data.env_kwargs.frameskip: would skip twice. Use data.atari.frame_skip.")
-    return atari.atari_options(value)
+    return atari.atari_options(value, {**source.kwargs, **kwargs})
 
 
 def _require_room_for_frame(setting: str, size: int) -> None:
@@ -273,7 +293,7 @@ def _attempt(setting: str, create: Any, /, *args: Any, **kwargs: Any) -> Any:
         return create(*args, **kwargs)
     except InputError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         name = args[0].id if create is gym.make else getattr(create, "__name__", create)
         name = args[0] if create is load_env_creator else name
         raise InputError(f"{setting}: building {name} failed: {summary(error)}") from error

@@ -80,8 +80,7 @@ class ObservedMask:
         leaves = [
             leaf
             for leaf in Layout(observation_space).leaves
-            if leaf.path[:1] == (MASK_KEY,)
-            and isinstance(leaf.space, spaces.Box | spaces.MultiBinary)
+            if leaf.key == MASK_KEY and isinstance(leaf.space, spaces.Box | spaces.MultiBinary)
         ]
         fits = sum(math.prod(leaf.shape) for leaf in leaves) == frame_stack * sum(self.sizes)
         self.names = [leaf.name for leaf in leaves if fits]

@@ -1,14 +1,17 @@
-"""GPU simulators that step many environments without being a Gymnasium `VectorEnv`."""
+"""One adapter for each family of simulators, with all that is particular to it."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from lightning_rl import checks
+from lightning_rl.envs.chain import has_layer, layers
 from lightning_rl.errors import InputError
 from lightning_rl.settings.imports import import_source
 
@@ -22,15 +25,18 @@ def is_batched(env: Any) -> bool:
     return bool(env.action_space.shape == (getattr(inner, "num_envs", None), *single))
 
 
-def as_vector(env: Any) -> Any:
-    """A batched simulator as a `VectorEnv`. Anything else comes back as it is."""
-    if not is_batched(env):
+def adapted(env: Any) -> Any:
+    """A simulator's environment under its adapter. Anything else comes back as it is."""
+    is_built = isinstance(env, gym.Env | VectorEnv)
+    if not (is_built and any(is_maniskill(type(layer)) for layer in layers(env))):
+        return SimulatorVector(env) if is_batched(env) else env
+    if has_layer(env, ManiSkillVector) or has_layer(env, ManiSkillSingle):
         return env
-    if is_maniskill(type(env.unwrapped)):  # it resets nothing until it is wrapped
+    if is_batched(env):  # it resets nothing until it is wrapped
         from mani_skill.vector.wrappers.gymnasium import ManiSkillVectorEnv
 
-        return ManiSkillVectorEnv(env)
-    return SimulatorVector(env)
+        env = ManiSkillVectorEnv(env)
+    return ManiSkillVector(env) if isinstance(env, VectorEnv) else ManiSkillSingle(env)
 
 
 def is_maniskill(create: Any) -> bool:
@@ -39,31 +45,112 @@ def is_maniskill(create: Any) -> bool:
     return any(str(getattr(one, "__module__", "")).startswith("mani_skill.") for one in owners)
 
 
+def _as_cut(result: Any) -> Any:
+    """ManiSkill ends an episode at success, while its dense reward is at its highest.
+
+    Were that a termination, a policy would earn more by stopping short of success. Its own
+    baselines bootstrap at every end.
+    """
+    observation, reward, terminated, truncated, info = result
+    return observation, reward, terminated & False, terminated | truncated, info
+
+
+class ManiSkillVector(VectorWrapper):
+    """ManiSkill's own vector, which resets within the step."""
+
+    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
+        super().__init__(env)
+        self.metadata = {**env.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
+        _forward(self, env)
+
+    def step(self, actions: Any) -> Any:
+        return _as_cut(self.env.step(actions))
+
+
+class ManiSkillSingle(gym.Wrapper[Any, Any, Any, Any]):
+    """One of ManiSkill's environments, as its `CPUGymWrapper` gives it."""
+
+    def step(self, action: Any) -> Any:
+        return _as_cut(self.env.step(action))
+
+
 class SimulatorVector(VectorEnv[Any, Any, Any]):
-    """Isaac Lab's or mjlab's environment. With `cfg.auto_reset` off, it is reset by `env_ids`."""
+    """Isaac Lab's or mjlab's environment, as a vector that resets within the step."""
 
     def __init__(self, env: Any) -> None:
-        self.env, inner = env, env.unwrapped
+        self.env, self._inner = env, (inner := env.unwrapped)
         self.num_envs = inner.num_envs
         self.single_observation_space = _gymnasium_space(inner.single_observation_space)
         self.single_action_space = _gymnasium_space(inner.single_action_space)
-        automatic = getattr(getattr(inner, "cfg", None), "auto_reset", True)
-        mode = AutoresetMode.SAME_STEP if automatic else AutoresetMode.DISABLED
-        self.metadata = {"autoreset_mode": mode}
-        for name in ("state_dict", "load_state_dict", "action_masks"):
-            if hasattr(inner, name):
-                setattr(self, name, getattr(inner, name))
+        config = getattr(inner, "cfg", None)
+        self._resets_itself = getattr(config, "auto_reset", True)
+        self._limit_is_final = getattr(config, "is_finite_horizon", False)
+        self._held: dict[str, int] = {}
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        _forward(self, inner)
+
+    def counters(self) -> dict[str, int]:
+        """The step count that drives the simulator's own curricula, under its attribute's name."""
+        name = "common_step_counter"
+        return {name: int(getattr(self._inner, name))} if hasattr(self._inner, name) else {}
+
+    @contextlib.contextmanager
+    def counters_held(self) -> Iterator[None]:
+        """Steps in this block advance no curriculum."""
+        self._held = self.counters()
+        try:
+            yield
+        finally:
+            self._set_counters(0)
+            self._held = {}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        if options is None:
-            return self.env.reset(seed=seed)
-        return self.env.reset(env_ids=options["reset_mask"].nonzero()[:, 0])
+        return self.env.reset(seed=seed)
 
     def step(self, actions: Any) -> Any:
-        return self.env.step(actions)
+        self._set_counters(-1)  # the step adds one before its curricula read it
+        observation, reward, terminated, truncated, info = self.env.step(actions)
+        done = terminated | truncated
+        if self._limit_is_final:
+            terminated, truncated = done, done & False
+        if self._resets_itself:
+            return observation, reward, terminated, truncated, info
+        if not done.any():
+            return observation, reward, terminated, truncated, {**info, "final_obs": observation}
+        # A reset writes into the tensors and the `info` that the step has returned.
+        final, reward, terminated, truncated, last = _cloned(
+            (observation, reward, terminated, truncated, info)
+        )
+        observation, info = self.env.reset(env_ids=done.nonzero()[:, 0])
+        log = {**last.get("log", {}), **info.get("log", {})}  # it reports the episodes that ended
+        ends = {"log": log, "final_obs": final, "final_info": last}
+        return observation, reward, terminated, truncated, {**last, **info, **ends}
 
     def close_extras(self, **kwargs: Any) -> None:
         self.env.close()
+
+    def _set_counters(self, offset: int) -> None:
+        for name, value in self._held.items():
+            setattr(self._inner, name, value + offset)
+
+
+def simulator_in(env: Any) -> SimulatorVector | None:
+    """The adapter of Isaac Lab or mjlab in a chain of wrappers."""
+    return next((layer for layer in layers(env) if isinstance(layer, SimulatorVector)), None)
+
+
+def _forward(adapter: Any, inner: Any) -> None:
+    for name in ("state_dict", "load_state_dict", "action_masks"):
+        if hasattr(inner, name):
+            setattr(adapter, name, getattr(inner, name))
+
+
+def _cloned(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _cloned(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_cloned, value))
+    return value.clone() if hasattr(value, "clone") else value
 
 
 @dataclass(frozen=True)

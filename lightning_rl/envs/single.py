@@ -1,5 +1,6 @@
 """The adapter for one Gymnasium environment."""
 
+import copy
 import traceback
 from typing import Any
 
@@ -10,10 +11,11 @@ from lightning_rl.envs.action_rows import TakesRows
 from lightning_rl.envs.attributes import Request, answer
 from lightning_rl.envs.buffers import StepBuffers
 from lightning_rl.envs.masks import MASK_KEY, flat_mask, in_order
+from lightning_rl.envs.resolution import Resolution
 from lightning_rl.envs.restoring import CannotRestoreError, choose_restorer
 from lightning_rl.envs.spaces import MASK, Leaf
-from lightning_rl.envs.step import LIFE_LOST, SUCCESS
-from lightning_rl.envs.values import MisfitError, info_number, one_number
+from lightning_rl.envs.step import LIFE_LOST, SpacesChanged
+from lightning_rl.envs.values import MisfitError, info_number, one_number, success_in
 from lightning_rl.errors import InputError, RunError
 
 
@@ -58,6 +60,10 @@ class SingleEnv:
         asks = self._mask.size and env.has_wrapper_attr("action_masks")
         self._action_masks = env.get_wrapper_attr("action_masks") if asks else None
         self._masked = False
+        self._resolution = Resolution(buffers.layout.leaves)
+        self._bare = bare = env.unwrapped
+        self._actions = bare.action_space
+        self._as_built: Any = copy.deepcopy((bare.action_space, _shapes(bare.observation_space)))
 
     def reset(self, seed: int | None) -> bool:
         """Start an episode, and say whether the environment reported its legal actions."""
@@ -65,9 +71,11 @@ class SingleEnv:
         self._restorer.before_reset(seed)
         try:
             self._observation, info = self.env.reset(seed=seed, options=None)
+            if seed is not None or self._bare.action_space is not self._actions:
+                self._require_same_spaces()
             self._write(self._obs)
             return self._write_mask(self._mask, info)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise self._explained("reset", error) from error
 
     def step(self, action: Any) -> None:
@@ -88,13 +96,15 @@ class SingleEnv:
             if (terminated is False and truncated is False) or not self._end(terminated, truncated):
                 for leaf, row in self._obs:
                     row[...] = leaf.read(self._observation)
+                if self._resolution.looks_left:
+                    self._resolution.watch(self._observation)
                 if info or self._masked:
                     self._write_mask(self._mask, info)
                 return
-            buffers.success[index] = info_number(info.get(SUCCESS), SUCCESS) if info else np.nan
+            buffers.success[index] = success_in(info) if info else np.nan
             self._write(self._final_obs)
             self._write_mask(self._final_mask, info)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise self._explained("step", error) from error
         if self._single_episode:
             self._resting = True
@@ -125,6 +135,15 @@ class SingleEnv:
         """Close the environment."""
         self.env.close()
 
+    def _require_same_spaces(self) -> None:
+        self._actions, observed = self._bare.action_space, self._bare.observation_space
+        if (self._actions, _shapes(observed)) != self._as_built:
+            raise SpacesChanged(
+                f"data.env: after a reset, environment {self._index} acts in {self._actions} and "
+                f"observes {observed}, which are not the spaces that it had. Give every episode "
+                "the same spaces, and use an action mask for the choices that one lacks."
+            )
+
     def _end(self, terminated: Any, truncated: Any) -> bool:
         """Write the flags if one of them ends the episode, and say whether it does."""
         flags = (one_number(terminated, "terminated flag"), one_number(truncated, "truncated flag"))
@@ -135,6 +154,8 @@ class SingleEnv:
     def _write(self, rows: list[tuple[Leaf, np.ndarray]]) -> None:
         for leaf, row in rows:
             row[...] = leaf.read(self._observation)
+        if self._resolution.looks_left:
+            self._resolution.watch(self._observation)
 
     def _write_info(self, info: dict[str, Any]) -> None:
         if LIFE_LOST in info:
@@ -152,10 +173,18 @@ class SingleEnv:
         self._masked |= mask is not None
         return mask is not None
 
-    def _explained(self, method: str, error: Exception) -> Exception:
+    def _explained(self, method: str, error: BaseException) -> Exception:
         if isinstance(error, MisfitError):
             return MisfitError(error.value, error.place, error.reason, self._index)
         if isinstance(error, InputError):
-            return InputError(*error.args)
+            return (SpacesChanged if type(error) is SpacesChanged else InputError)(*error.args)
         trace = "".join(traceback.format_exception(error)).rstrip()
         return RunError(f"Environment {self._index} raised in {method}():\n{trace}")
+
+
+def _shapes(space: Any) -> Any:
+    """All of an observation space but the bounds of its Boxes, which no network depends on."""
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        parts = space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space)
+        return {key: _shapes(part) for key, part in parts}
+    return (space.shape, space.dtype) if isinstance(space, gym.spaces.Box) else repr(space)

@@ -1,7 +1,8 @@
 """Gymnasium spaces as plain data, and nested observations as flat dictionaries of arrays."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,16 @@ MASK = "<action mask>"
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
+def plain_key(key: Any) -> Any:
+    """A Dict's key as a checkpoint holds it: an Enum's member goes by its value."""
+    return key.value if isinstance(key, Enum) else key
+
+
+def key_name(key: Any) -> str:
+    """What a Dict's key is called in settings, files and messages."""
+    return str(plain_key(key))
+
+
 class Leaf:
     """One array of an observation space, and the checks of its values.
 
@@ -33,7 +44,9 @@ class Leaf:
     """
 
     def __init__(self, path: tuple[Any, ...], space: Any) -> None:
-        self.name = ".".join(map(str, path)) if path else SINGLE
+        self.name = ".".join(map(key_name, path)) if path else SINGLE
+        self.key = key_name(path[0]) if path else None
+        """Its key at the top of the observation."""
         self.path, self.space = path, space
         self.shape: tuple[int, ...] = space.shape
         self.dtype = storage_dtype(space)
@@ -48,6 +61,8 @@ class Leaf:
         value = observation
         try:
             for key in self.path:
+                if isinstance(value, dict) and key not in value:
+                    value, key = {plain_key(k): x for k, x in value.items()}, plain_key(key)
                 value = value[key]
         except (KeyError, IndexError, TypeError):
             reason = f"it has no {self.name!r}, so it does not fit observation_space"
@@ -104,11 +119,16 @@ class Leaf:
 
 
 class Layout:
-    """The leaves of an observation space. Nested keys are joined with dots."""
+    """The leaves of an observation space. Nested keys are joined with dots.
 
-    def __init__(self, space: spaces.Space[Any]) -> None:
+    Args:
+        space: Of an observation or an action.
+        only: The names of the leaves to take. The others may be of any kind.
+    """
+
+    def __init__(self, space: spaces.Space[Any], only: Collection[str] | None = None) -> None:
         self.nested = not isinstance(space, ARRAY_SPACES)
-        self.leaves = [Leaf(path, part) for path, part in _walk(space, ())]
+        self.leaves = [Leaf(path, part) for path, part in _walk(space, (), only)]
         self.spaces: dict[str, Any] = {}
         for leaf in self.leaves:
             if leaf.name in self.spaces:
@@ -184,7 +204,7 @@ def nest(space: spaces.Space[Any], leaves: Iterator[Any]) -> Any:
 def describe(space: spaces.Space[Any]) -> dict[str, Any]:
     """A space in the types of JSON."""
     if isinstance(space, spaces.Dict):
-        return {"kind": "Dict", "spaces": {key: describe(part) for key, part in space.items()}}
+        return {"kind": "Dict", "spaces": {plain_key(k): describe(x) for k, x in space.items()}}
     if isinstance(space, spaces.Tuple):
         return {"kind": "Tuple", "spaces": [describe(part) for part in space.spaces]}
     dtype = str(space.dtype)
@@ -228,13 +248,14 @@ def _compact(bound: np.ndarray) -> Any:
     return bound.flat[0].item() if bound.size and (bound == bound.flat[0]).all() else bound.tolist()
 
 
-def _walk(space: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    if isinstance(space, spaces.Dict):
-        for key, part in space.items():
-            yield from _walk(part, (*path, key))
-    elif isinstance(space, spaces.Tuple):
-        for index, part in enumerate(space.spaces):
-            yield from _walk(part, (*path, index))
+def _walk(
+    space: Any, path: tuple[Any, ...], only: Collection[str] | None = None
+) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _walk(part, (*path, key), only)
+    elif only is not None and path and ".".join(map(key_name, path)) not in only:
+        return
     elif isinstance(space, ARRAY_SPACES):
         yield path, space
     else:

@@ -4,16 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Dict
 
 from lightning_rl import checks
 from lightning_rl.envs import spaces
+from lightning_rl.envs.stacking import padding_frame
 from lightning_rl.errors import InputError
 
 NORMALIZATIONS = ("normalize_obs", "normalize_images", "normalize_reward")
 """The `data` settings that give a model running statistics."""
+
+SCALING = (*NORMALIZATIONS, "clip_obs", "norm_obs_keys")
+"""With those that say how they are applied."""
+
+PREPROCESSING = ("action_repeat", "frame_stack", "stack_padding", "pixels", "atari")
+"""The `data` settings that a policy needs in order to see what it was trained on."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,11 @@ class EnvSpec:
         actor_only: Those that the critic never sees.
         mask_in_obs: Whether the legal actions are read from the observation's `action_mask`.
         inferred_actions: Whether the action space is only what a dataset's values suggest.
+        clip_obs: The bound on a standardized observation.
+        norm_obs_keys: The only keys of a Dict observation that are standardized, or None for all.
+        env_id: The environment's registered id, if it has one.
+        wrappers: The names of those that change observations or actions, or None if unknown.
+        checks_wrappers: False in a stored run that may have begun under wrappers which learn.
     """
 
     observation_space: Space[Any]
@@ -45,6 +56,11 @@ class EnvSpec:
     actor_only: Sequence[str] = ()
     mask_in_obs: bool = False
     inferred_actions: bool = False
+    clip_obs: float = 10.0
+    norm_obs_keys: Sequence[str] | None = None
+    env_id: str | None = None
+    wrappers: Sequence[str] | None = None
+    checks_wrappers: bool = True
 
     @property
     def actor_space(self) -> Space[Any]:
@@ -62,6 +78,12 @@ class EnvSpec:
         return int(self.preprocessing.get("frame_stack", 1))
 
     @property
+    def padding(self) -> spaces.Leaves | None:
+        """The frame that fills a stack before its episode's start. None repeats the first."""
+        setting = self.preprocessing.get("stack_padding", "reset")
+        return padding_frame(setting, self.observation_space) if self.frame_stack > 1 else None
+
+    @property
     def has_images(self) -> bool:
         """Whether any part of the observation is an image."""
         return any(map(spaces.is_image, spaces.Layout(self.observation_space).spaces.values()))
@@ -75,41 +97,15 @@ class EnvSpec:
     def rebuild(cls, description: dict[str, Any]) -> "EnvSpec":
         """Undo `describe`."""
         both = ("observation_space", "action_space")
-        return cls(**{**description, **{key: spaces.rebuild(description[key]) for key in both}})
+        built: dict[str, Any] = {key: spaces.rebuild(description[key]) for key in both}
+        steps = description["preprocessing"]  # they are applied as settings, so no other may pass
+        built["preprocessing"] = {key: steps[key] for key in PREPROCESSING if key in steps}
+        return cls(**{**description, **built})
 
-    def require_fit(self, other: "EnvSpec", setting: str = "data.env") -> None:
-        """Refuse an environment on which networks made for this spec cannot act."""
-        if _shapes(self.observation_space) != _shapes(other.observation_space):
-            raise InputError(
-                f"{setting}: the policy observes {shortened(self.observation_space)}, but the "
-                f"environment gives {shortened(other.observation_space)}. Use the environment, "
-                "wrappers and preprocessing that it was trained with."
-            )
-        serves = self.inferred_actions and _lies_within(self.action_space, other.action_space)
-        if self.action_space != other.action_space and not serves:
-            raise InputError(
-                f"{setting}: the policy acts in {shortened(self.action_space)}, but the "
-                f"environment takes {shortened(other.action_space)}. Use an environment with the "
-                "same actions."
-            )
-
-    def require_same_layout(self, other: "EnvSpec", setting: str) -> None:
-        """Refuse a spec under which this one's weights would mean something else."""
-        advice = " It was trained without an environment: train it again with data.env."
-        advice = advice if self.inferred_actions else ""
-        if self.action_space != other.action_space and self.inferred_actions:
-            raise InputError(
-                f"{setting}: the policy took its actions to be {shortened(self.action_space)}, but "
-                f"here they are {shortened(other.action_space)}.{advice}"
-            )
-        self.require_fit(other, setting)
-        for name in ("actor_space", "action_space"):
-            own, new = (list(spaces.Layout(getattr(one, name)).spaces) for one in (self, other))
-            if own != new:
-                raise InputError(
-                    f"{setting}: the policy joins the parts {own} in that order, but here they are "
-                    f"{new}. Give both the same keys, order and data.critic_only.{advice}"
-                )
+    def normalizes(self, leaf: spaces.Leaf) -> bool:
+        """Whether `normalize_obs` applies to this part of the observation."""
+        keys = self.norm_obs_keys
+        return self.normalize_obs and (keys is None or leaf.key in keys)
 
     def _without(self, setting: str) -> Space[Any]:
         space, hidden = self.observation_space, getattr(self, setting)
@@ -117,34 +113,14 @@ class EnvSpec:
             return space
         if not isinstance(space, Dict):
             raise InputError(f"data.{setting}: needs a Dict observation, not {shortened(space)}.")
-        checks.options(f"data.{setting}", dict.fromkeys(hidden), dict(space))
-        if not (kept := [(key, part) for key, part in space.items() if key not in hidden]):
+        keys = {spaces.key_name(key): key for key in space}
+        hidden = dict.fromkeys(map(spaces.key_name, hidden))
+        checks.options(f"data.{setting}", hidden, keys)
+        if not (kept := [(key, space[key]) for name, key in keys.items() if name not in hidden]):
             raise InputError(
                 f"data.{setting}: hides every key. Leave at least one of {list(space)}."
             )
         return Dict(kept)
-
-
-def _shapes(space: Space[Any]) -> dict[str, Any]:
-    return {
-        name: (leaf.shape, spaces.action_choices(leaf), spaces.is_image(leaf))
-        for name, leaf in spaces.Layout(space).spaces.items()
-    }
-
-
-def _lies_within(inferred: Space[Any], true: Space[Any]) -> bool:
-    """Rounding up can nearly double an inferred bound."""
-    own, others = (spaces.Layout(space).spaces for space in (inferred, true))
-    kinds = [{n: (x.shape, isinstance(x, Box)) for n, x in one.items()} for one in (own, others)]
-    if kinds[0] != kinds[1]:
-        return False
-    for name, leaf in own.items():
-        (low, high), (least, most) = map(spaces.value_range, (leaf, others[name]))
-        if isinstance(leaf, Box):
-            least, most = np.minimum(2 * least, 0), np.maximum(2 * most, 0)
-        if (low < least).any() or (high > most).any():
-            return False
-    return True
 
 
 def shortened(space: Space[Any]) -> str:

@@ -6,15 +6,23 @@ from gymnasium import Space
 
 from lightning_rl.envs.attributes import Request
 from lightning_rl.envs.spaces import Leaves
+from lightning_rl.errors import InputError
 
 SUCCESS = "is_success"
 """The `info` key that says whether an episode reached its goal."""
+
+SUCCESS_KEYS = (SUCCESS, "success")
+"""With the name that ManiSkill, Meta-World and Gymnasium-Robotics' mazes give it."""
 
 LIFE_LOST = "<life lost>"
 """The `info` key that marks an end for learning, in a game that goes on."""
 
 FINAL_LOST = "<final observation lost>"
 """The `info` key that marks a time limit whose final observation a simulator did not give."""
+
+
+class SpacesChanged(InputError):
+    """An environment has other spaces after a reset than it had when it was built."""
 
 
 class Step(NamedTuple):

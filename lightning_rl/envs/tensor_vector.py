@@ -15,18 +15,10 @@ from torch.utils._pytree import tree_map
 
 from lightning_rl.envs.masks import MASK_KEY, in_order
 from lightning_rl.envs.spaces import MASK, Leaf, Leaves
-from lightning_rl.envs.step import FINAL_LOST, SUCCESS, Step
-from lightning_rl.envs.user_vector import UserVector, final_info
+from lightning_rl.envs.step import FINAL_LOST, SUCCESS_KEYS, Step
+from lightning_rl.envs.user_vector import FINAL_KEYS, UserVector, final_info
 from lightning_rl.envs.values import MisfitError, numbers
-from lightning_rl.errors import notice
 from lightning_rl.transfers import upload
-
-_FINAL_KEYS = ("final_obs", "final_observation")  # Gymnasium's and Isaac Lab's; ManiSkill's
-_UNDECLARED = (
-    "Warning: the environment declares no autoreset mode, so it is taken to spend a step on each "
-    "reset, as Gymnasium's do. If it resets within the step that ends an episode, set "
-    "metadata = {'autoreset_mode': gymnasium.vector.AutoresetMode.SAME_STEP}."
-)
 
 
 class TensorVector(UserVector):
@@ -43,8 +35,6 @@ class TensorVector(UserVector):
             leaf: torch.from_numpy(np.empty(0, leaf.dtype)).dtype for leaf in self._layout.leaves
         }
         self._takes_tensors: bool | None = None
-        # ManiSkill's wrapper says it by `auto_reset`, and gives a final observation at each end.
-        self._is_doubtful = not (self._declares_mode or hasattr(vector, "auto_reset"))
 
     @property
     def skips_steps(self) -> bool:
@@ -77,13 +67,11 @@ class TensorVector(UserVector):
         final_obs = dict(obs)
         done, valid, lost = terminated | truncated, self._every, self._none
         logged = {key: self._values(info, key) for key in self._log_info}
-        success = self._values(info, SUCCESS, "success")  # the second is ManiSkill's
-        given = next((info[key] for key in _FINAL_KEYS if info.get(key) is not None), None)
-        if given is not None and not self._declares_mode:
-            self._mode, self.resetting = AutoresetMode.SAME_STEP, None
-        elif self._is_doubtful:
-            notice(_UNDECLARED)
-        self._is_doubtful = False
+        success = self._values(info, *SUCCESS_KEYS)
+        given = next((info[key] for key in FINAL_KEYS if info.get(key) is not None), None)
+        if not self._declares_mode and (given is not None or done.any()):
+            self._learn_mode(given is not None)
+            self.resetting = None
         if self._mode is AutoresetMode.SAME_STEP:
             if given is None:
                 lost = truncated & ~terminated
@@ -103,9 +91,13 @@ class TensorVector(UserVector):
         ends = (terminated, truncated, done, self._none, valid, success)
         return Step(obs, reward, {**logged, FINAL_LOST: lost}, final_obs, True, *ends)
 
+    def moved(self, leaves: Leaves) -> Leaves:
+        """Arrays as tensors on the environment's device."""
+        return {name: upload(x, self.device) for name, x in leaves.items()}
+
     def take_back(self, obs: Leaves, stacked: bool) -> Leaves:
         """Continue from a saved observation, and return it on the environment's device."""
-        obs = {name: upload(x, self.device) for name, x in obs.items()}
+        obs = self.moved(obs)
         self.last = {name: x[:, -1] if stacked and name != MASK else x for name, x in obs.items()}
         if self.resetting is not None:
             self.resetting = upload(self.resetting, self.device)
@@ -130,6 +122,8 @@ class TensorVector(UserVector):
 
     def _observed(self, observation: Any, info: Mapping[str, Any]) -> Leaves:
         obs = {leaf.name: self._leaf(leaf, observation) for leaf in self._layout.leaves}
+        if self._resolution.looks_left:
+            self._resolution.watch(observation)
         if self._masked:
             obs[MASK] = self._mask(
                 self._action_masks() if self._action_masks else info.get(MASK_KEY)
@@ -141,7 +135,7 @@ class TensorVector(UserVector):
             last = {name: x.numpy(force=True) for name, x in self.last.items()}
             present = np.array([one is not None for one in given])
             found = self._final_obs(last, {"final_obs": given}, present)
-            return {name: upload(x, self.device) for name, x in found.items()}
+            return self.moved(found)
         try:
             final = {leaf.name: self._leaf(leaf, given) for leaf in self._layout.leaves}
         except MisfitError as error:

@@ -1,5 +1,6 @@
 """The adapter for an environment that comes as a Gymnasium `VectorEnv`."""
 
+import contextlib
 import traceback
 from collections.abc import Sequence
 from typing import Any
@@ -10,13 +11,17 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from lightning_rl.envs.attributes import Request, answer, is_numeric
 from lightning_rl.envs.masks import MASK_KEY, flat_mask, in_order
+from lightning_rl.envs.resolution import Resolution
 from lightning_rl.envs.spaces import MASK, Layout, Leaves, action_choices
-from lightning_rl.envs.step import LIFE_LOST, SUCCESS, Step
+from lightning_rl.envs.step import LIFE_LOST, SUCCESS, SUCCESS_KEYS, Step
 from lightning_rl.envs.values import MisfitError, info_number, is_tensor, numbers
-from lightning_rl.errors import first_line
+from lightning_rl.errors import InputError, first_line
 
 Info = dict[str, Any] | Sequence[dict[str, Any]]
 """Gymnasium's dictionary of arrays and their masks, or one dictionary for each environment."""
+
+
+FINAL_KEYS = ("final_obs", "final_observation")  # Gymnasium's; ManiSkill's and earlier Gymnasium's
 
 
 class ReturnsTensors(Exception):
@@ -43,6 +48,8 @@ class UserVector:
         mode = getattr(inner, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
         usual = AutoresetMode.SAME_STEP if self._is_older else AutoresetMode.NEXT_STEP
         self._mode, self._declares_mode = AutoresetMode(mode or usual), bool(mode)
+        self._declares_mode |= self._is_older
+        self._resolution = Resolution(self._layout.leaves)
         # Other vectors may ignore a reset mask, and restart every episode.
         self._resets_by_mask = self._mode is AutoresetMode.DISABLED or (
             type(vector) is SyncVectorEnv
@@ -58,10 +65,31 @@ class UserVector:
         observation, info = self._call(self._vector.reset, seed=seed)
         if is_tensor(self._layout.leaves[0].find(observation)) and not self._is_older:
             raise ReturnsTensors
+        if isinstance(inner := self._vector.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            self._require_members_actions(inner)
         reported = self._mask_size > 0 and self._column(info, MASK_KEY) is not None
         self._masked = reported or self._action_masks is not None
         self.resetting = None
         return self._obs(observation, info)
+
+    def _require_members_actions(self, inner: Any) -> None:
+        for space in inner.get_attr("action_space"):
+            if space != inner.single_action_space:
+                raise InputError(
+                    f"data.env: the vector's members act in {space} since their reset, but it "
+                    f"was made for {inner.single_action_space}. Pass the function that builds one."
+                )
+
+    def _learn_mode(self, gives_final: bool) -> None:
+        """At the first end of an episode, in a vector that does not say how it resets."""
+        if not gives_final:
+            raise InputError(
+                "data.env: the VectorEnv does not say when it resets, and gives no "
+                "info['final_obs']. Set its metadata['autoreset_mode'] to "
+                "gymnasium.vector.AutoresetMode.SAME_STEP if the step that ends an episode returns "
+                "the next one's first observation, or to NEXT_STEP if the following step does."
+            )
+        self._mode, self._declares_mode = AutoresetMode.SAME_STEP, True
 
     def _call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
         """Gymnasium's vectors stack observations themselves, and fail there on one that misfits."""
@@ -91,7 +119,9 @@ class UserVector:
             valid, terminated = ~self.resetting, terminated | self.resetting
             done, self.resetting = done | self.resetting, None
         if np.count_nonzero(ended):
-            success = self._numbers(info, SUCCESS, ended)
+            success = self._success(info, ended)
+            if not self._declares_mode:
+                self._learn_mode(any(self._column(info, key) for key in FINAL_KEYS))
             if self._mode is AutoresetMode.SAME_STEP:
                 final_obs = self._final_obs(obs, info, ended)
             else:
@@ -112,8 +142,15 @@ class UserVector:
                 inner.set_attr(name, [args[0]] * self.count)
             if verb in ("get", "call"):  # Gymnasium reads an attribute by calling it
                 return list(inner.call(name, *args, **(kwargs or {})))
+            if verb == "map":
+                return [[inner.call(name, *row)[0] for row in zip(*args, strict=True)]]
             return [True] * self.count
         return [answer(self._vector, request)]
+
+    @property
+    def can_restore(self) -> bool:
+        """Whether its episodes can be continued from a saved state."""
+        return self._resume_env != "reset" and hasattr(self._vector, "load_state_dict")
 
     def save(self) -> list[Any]:
         """The vector's own state, if it has one."""
@@ -121,7 +158,7 @@ class UserVector:
 
     def restore(self, episodes: list[Any]) -> str | None:
         """Continue the saved episodes, or give the reason why that is not possible."""
-        if self._resume_env == "reset" or not hasattr(self._vector, "load_state_dict"):
+        if not self.can_restore:
             return "a VectorEnv is restored only through its own state_dict()"
         if len(episodes) != 1:
             return "the checkpoint holds no state_dict of this VectorEnv"
@@ -144,6 +181,8 @@ class UserVector:
             leaf.name: leaf.read_batch(leaf.find(observation), self.count)
             for leaf in self._layout.leaves
         }
+        if self._resolution.looks_left:
+            self._resolution.watch(observation)
         if self._action_masks is not None:
             obs[MASK] = self._masks((self._action_masks(), self._all))
         elif self._masked:
@@ -168,7 +207,8 @@ class UserVector:
         final_obs = {name: x.copy() for name, x in obs.items()}
         if self._masked:
             final_obs[MASK] = self._masks(self._column(final_info(info), MASK_KEY))
-        column = self._column(info, "terminal_observation" if self._is_older else "final_obs")
+        keys = ["terminal_observation"] if self._is_older else FINAL_KEYS
+        column = next(filter(None, (self._column(info, key) for key in keys)), None)
         if column is None and self._is_older:  # an agent is out, and the game goes on
             return final_obs
         if column is None:
@@ -201,6 +241,12 @@ class UserVector:
                 obs[MASK][ended] = True
         return obs
 
+    def _success(self, info: Info, ended: np.ndarray) -> np.ndarray:
+        found = self._numbers(info, SUCCESS, ended)
+        with contextlib.suppress(MisfitError):  # under the other name, text means something else
+            found = np.where(np.isnan(found), self._numbers(info, SUCCESS_KEYS[1], ended), found)
+        return found
+
     def _numbers(self, info: Info, key: str, rows: np.ndarray | None = None) -> np.ndarray:
         """The values of one key from the step that was taken, with NaN where there are none."""
         values = self._absent
@@ -222,14 +268,16 @@ class UserVector:
             if info.get(key) is None:
                 return None
             return info[key], np.asarray(info.get(f"_{key}", self._all), bool)
-        given = [one.get(key) for one in info]
+        given = [(one or {}).get(key) for one in info]
         present = np.array([value is not None for value in given])
         return (given, present) if present.any() else None
 
 
 def final_info(info: Any) -> Any:
     """What a vector that resets in the same step reported for the step itself."""
-    return info.get("final_info", {}) if isinstance(info, dict) else {}
+    if isinstance(info, dict):
+        return info.get("final_info", {})
+    return [one.get("final_info") or {} for one in info]
 
 
 def _row_of(values: Any, env: int) -> Any:

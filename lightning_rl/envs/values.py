@@ -69,6 +69,16 @@ def info_number(value: Any, key: str) -> float:
     return float(array.mean()) if array.size else np.nan
 
 
+def success_in(info: Any) -> float:
+    """Whether an episode succeeded, or NaN. A `success` that is no number means something else."""
+    if info.get("is_success") is not None:
+        return info_number(info["is_success"], "is_success")
+    try:
+        return info_number(info.get("success"), "success")
+    except MisfitError:
+        return np.nan
+
+
 def refuse_entries(
     array: np.ndarray, wrong: np.ndarray, place: str, reason: str, batched: bool
 ) -> None:

@@ -1,31 +1,36 @@
 """The environments of a run, behind one interface, whatever form they were given in."""
 
+import contextlib
 import copy
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from lightning_rl.envs.attributes import Request
+from lightning_rl.envs import chain
+from lightning_rl.envs.attributes import Attribute, Request, UnknownAttributeError
 from lightning_rl.envs.buffers import StepBuffers
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.conformance import check_action_space
 from lightning_rl.envs.group import InProcess
 from lightning_rl.envs.masks import ObservedMask
+from lightning_rl.envs.matching import require_fit
 from lightning_rl.envs.restoring import is_plain
 from lightning_rl.envs.screening import NoLegalActionError, NotFiniteError, Screen
+from lightning_rl.envs.simulators import simulator_in
 from lightning_rl.envs.single import SingleEnv
 from lightning_rl.envs.spaces import MASK, Layout, Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.envs.stacking import first_stacks, stack_step
-from lightning_rl.envs.step import Step, Vector
+from lightning_rl.envs.step import SpacesChanged, Step, Vector
 from lightning_rl.envs.user_vector import ReturnsTensors, UserVector
 from lightning_rl.envs.values import MisfitError, is_tensor, numbers
 from lightning_rl.envs.workers import Workers
-from lightning_rl.errors import InputError, RunError
+from lightning_rl.errors import InputError, RunError, exit_refused
 from lightning_rl.limits import Need, require_memory
 
 if TYPE_CHECKING:
@@ -70,6 +75,16 @@ class Environments:
         self.env_config, self._evaluating = env_config, single_episode
         self.log_info, self._resume_env = log_info, resume_env
         self.tensors: TensorVector | None = None
+        self._asked_for = (count, workers, timeout, render_mode)
+        self._wants_observed_mask = self._mask_in_obs = self._stepped = False
+        self.obs: Leaves = {}
+        self.assigned: dict[str, Any] = {}
+        self._build()
+
+    def _build(self) -> None:
+        count, workers, timeout, render_mode = self._asked_for
+        env_config, log_info = self.env_config, self.log_info
+        resume_env, single_episode = self._resume_env, self._evaluating
         native = env_config.is_native and not single_episode
         if native:
             _require_room(env_config, count)
@@ -101,11 +116,9 @@ class Environments:
         self.count, self.action_space = self.vector.count, self.vector.action_space
         frame, self._depth = self.vector.observation_space, env_config.frame_stack
         self.observation_space = batch_space(frame, self._depth) if self._depth > 1 else frame
-        self._screen = Screen(frame, self.action_space, warn=not single_episode)
+        self._screen = Screen(frame, self.action_space)
         self._observed_mask = ObservedMask(self.observation_space, self.action_space, self._depth)
-        self._may_observe_mask = self._mask_in_obs = self._stepped = False
-        self.obs: Leaves = {}
-        self.assigned: dict[str, Any] = {}
+        self._simulator, self._padding = simulator_in(first), self.spec().padding
 
     def spec(self, **normalizations: Any) -> EnvSpec:
         """The spaces. Whether there are masks is known after the first reset."""
@@ -115,15 +128,41 @@ class Environments:
             MASK in self.obs,
             preprocessing=self.env_config.preprocessing(),
             mask_in_obs=self._mask_in_obs,
+            env_id=chain.registered_id(self.first),
+            wrappers=chain.transforms(self.first),
             **normalizations,
         )
 
+    def require_fit(self, trained: EnvSpec, setting: str = "data.env") -> None:
+        """Refuse a policy that cannot act here. Some spaces are known only after a reset."""
+        try:
+            return require_fit(trained, self.spec(), setting)
+        except InputError:
+            if self.obs or self.env_config.is_stock:
+                raise
+        self.reset(0)
+        return require_fit(trained, self.spec(), setting)
+
+    @property
+    def time_limit(self) -> int:
+        """The length at which its wrappers end an episode, or 0 if none is known."""
+        return min((one._max_episode_steps for one in chain.time_limits(self.first)), default=0)
+
+    def counters_held(self) -> contextlib.AbstractContextManager[None]:
+        """For an evaluation, which must not advance a simulator's own curricula."""
+        return self._simulator.counters_held() if self._simulator else contextlib.nullcontext()
+
+    def assignments(self) -> dict[str, Any]:
+        """The attributes that a resumed run must set again."""
+        return self.assigned | (self._simulator.counters() if self._simulator else {})
+
     def use_observed_mask(self, wanted: bool) -> None:
         """Whether to obey an observation's own `action_mask`, where no other mask is reported."""
-        self._may_observe_mask = wanted and bool(self._observed_mask.names)
+        self._wants_observed_mask = wanted
+        may_observe = wanted and bool(self._observed_mask.names)
         if self._mask_in_obs:
             del self.obs[MASK]
-        self._mask_in_obs = self._may_observe_mask and bool(self.obs) and MASK not in self.obs
+        self._mask_in_obs = may_observe and bool(self.obs) and MASK not in self.obs
         if self._mask_in_obs:
             self.obs[MASK] = self._observed_mask.read(self.obs)
 
@@ -134,9 +173,11 @@ class Environments:
             self._screen.check_obs({name: numbers(x, name) for name, x in frames.items()})
         except (MisfitError, NoLegalActionError) as error:
             raise self._explained(error, at) from None
-        self.obs = first_stacks(frames, self._depth) if self._depth > 1 else frames
+        except SystemExit as error:
+            raise exit_refused(error) from error
+        self.obs = first_stacks(frames, self._depth, self._padding) if self._depth > 1 else frames
         self._mask_in_obs = False
-        self.use_observed_mask(self._may_observe_mask)
+        self.use_observed_mask(self._wants_observed_mask)
         return self.obs
 
     def step(self, actions: Any, at: int, screened: bool = False) -> Step:
@@ -155,12 +196,14 @@ class Environments:
                 self._screen.check_obs(values, None if used is None else ~numbers(used, "done"))
         except (MisfitError, NoLegalActionError) as error:
             raise self._explained(error, at) from None
+        except SystemExit as error:
+            raise exit_refused(error) from error
         if step.any_ended and MASK in step.obs:
             masks = step.final_obs[MASK]
             # Where a game is over, nothing may be legal.
             step.final_obs[MASK] = masks | ~masks.any(1)[:, None]
         if self._depth > 1:
-            step = stack_step(self.obs, step)
+            step = stack_step(self.obs, step, self._padding)
         if self._mask_in_obs:
             step.obs[MASK] = self._observed_mask.read(step.obs)
             if step.any_ended:
@@ -177,6 +220,12 @@ class Environments:
                 self.assigned[request.name] = copy.deepcopy(value)
         return answers
 
+    def owner_of(self, name: str) -> Any:
+        """The object in this process that holds an attribute, or None."""
+        with contextlib.suppress(UnknownAttributeError):
+            return None if self.workers else Attribute(self.first, name).owner
+        return None
+
     def state_dict(self) -> dict[str, Any]:
         """The episodes in progress."""
         return {"obs": self.obs, "resetting": self.vector.resetting, "episodes": self.vector.save()}
@@ -185,9 +234,12 @@ class Environments:
         """Continue the saved episodes, or give the reason why that is not possible."""
         if self.env_config.is_native:
             return "ale-py's native vector cannot save its games"
+        if state["obs"].keys() != self.obs.keys():
+            return "the parts of the observation were saved under other names"
         if reason := self.vector.restore(state["episodes"]):
             return reason
-        self.obs, self.vector.resetting = state["obs"], state["resetting"]
+        self.obs = {name: state["obs"][name] for name in self.obs}
+        self.vector.resetting = state["resetting"]
         if self.tensors is not None:
             self.obs = self.tensors.take_back(self.obs, self._depth > 1)
         return None
@@ -200,11 +252,22 @@ class Environments:
     def _first_frames(self, seed: int) -> Leaves:
         try:
             return self.vector.reset(seed)
+        except SpacesChanged:
+            if self.obs or self.env_config.resets_first:
+                raise
+            self.close()
+            self.env_config = replace(self.env_config, resets_first=True)
+            self._build()
+            for name, value in self.assigned.items():
+                self.vector.ask(Request("set", name, (value,)), False)
+            return self.vector.reset(seed)
         except ReturnsTensors:
             from lightning_rl.envs.tensor_vector import TensorVector
 
             self.vector = self.tensors = TensorVector(self.first, self.log_info, self._resume_env)
-        return self.vector.reset(seed)
+        frames = self.tensors.reset(seed)
+        self._padding = self._padding and self.tensors.moved(self._padding)
+        return frames
 
     def _explained(self, error: MisfitError | NoLegalActionError, at: int) -> Exception:
         when = f"at step {at}" + (" of an evaluation episode" if self._evaluating else "")

@@ -23,9 +23,10 @@ from lightning_rl.envs.group import EnvGroup
 from lightning_rl.envs.step import Step
 from lightning_rl.envs.worker_process import STEP, pack_job, serve
 from lightning_rl.errors import RunError
+from lightning_rl.process_state import safe_path_for_children
 
 DEFAULT_TIMEOUT = 300.0
-_RESET_TIMEOUT = 30.0  # at least, since a first reset may load a scene
+_FIRST_RESET_TIMEOUT = 30.0  # at least, since it may load a scene
 _CLOSE_TIMEOUT = 2.0
 
 
@@ -67,10 +68,12 @@ class Workers(EnvGroup):
         super().__init__(StepBuffers(*spaces, count, log_info, shared))
         self._timeout = timeout or DEFAULT_TIMEOUT
         self._workers: list[_Process] = []
+        # A restore may repeat the actions of a long episode.
+        self._allowed_once = {"reset": _FIRST_RESET_TIMEOUT, "restore": DEFAULT_TIMEOUT}
         job = pack_job(config, (*spaces, count, log_info), options)
         bounds = [count * part // processes for part in range(processes + 1)]
         try:
-            with _main_hidden(), clear_mpi_env_vars():
+            with _main_hidden(), clear_mpi_env_vars(), safe_path_for_children():
                 for share in itertools.starmap(range, itertools.pairwise(bounds)):
                     (ours, theirs), busy_with = context.Pipe(), context.RawValue("q", share.start)
                     arguments = (share, theirs, self.buffers.memory, busy_with)
@@ -88,7 +91,7 @@ class Workers(EnvGroup):
             cloudpickle.dumps((method, *(column[share.start : share.stop] for column in columns)))
             for share, *_ in self._workers
         ]
-        timeout = max(self._timeout, _RESET_TIMEOUT if method == "reset" else DEFAULT_TIMEOUT)
+        timeout = max(self._timeout, self._allowed_once.pop(method, 0))
         return self._exchange(method, messages, timeout)
 
     def step(self, actions: np.ndarray) -> Step:

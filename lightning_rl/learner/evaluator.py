@@ -89,7 +89,7 @@ class Evaluator(LightningModule):
             return None
         scores = sum(whole, Scores())
         if scores.cut and not self._said_cut and trainer.is_global_zero:
-            notice(cut_notice(scores, data.eval_cap, "data.eval_max_steps"))
+            notice(cut_notice(scores, "data.eval_max_steps"))
             self._said_cut = True
         return scores
 

@@ -66,7 +66,7 @@ class Footprint:
             if is_image(leaf):
                 self._float64s += 3 * size * spec.normalize_images
                 if design.encoder is None:
-                    size = self._add_convolutions(Image(name, leaf, spec.frame_stack > 1, False))
+                    size = self._add_convolutions(Image(name, leaf, spec.frame_stack > 1, None))
             elif isinstance(leaf, spaces.Box):
                 self._float64s += 2 * size * spec.normalize_obs
             features += size

@@ -10,7 +10,8 @@ import torch
 
 from lightning_rl.clock import Clock
 from lightning_rl.data.collector import Collector
-from lightning_rl.envs.spec import NORMALIZATIONS, EnvSpec
+from lightning_rl.envs.matching import require_fit, require_same_inputs
+from lightning_rl.envs.spec import SCALING, EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.learner.evaluator import Evaluator
 from lightning_rl.learner.footprint import Footprint, require_room
@@ -24,6 +25,7 @@ from lightning_rl.policy.loading import load_weights, named_again
 from lightning_rl.policy.player import Player
 from lightning_rl.policy.policy import Policy
 from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
+from lightning_rl.runs.stated_sizes import sized_by
 from lightning_rl.settings.arguments import RemembersArguments, default_arguments
 from lightning_rl.settings.building import revived
 from lightning_rl.settings.imports import ComponentLike, name_of
@@ -66,6 +68,7 @@ class Learner(RemembersArguments, Evaluator):
         self.clock, self.updater = Clock(), Updater()
         self.inherited: dict[str, Any] | None = None
         self.inherited_changes: dict[str, Any] = {}
+        self._inherited_from: Path | None = None
 
     @property
     def steps(self) -> int:
@@ -85,10 +88,10 @@ class Learner(RemembersArguments, Evaluator):
         """Create `self.policy` and the other networks. It is called once."""
         raise NotImplementedError
 
-    def inherit(self, description: dict[str, Any]) -> None:
-        """Have the policy built like the one described, unless it has been built already."""
+    def inherit(self, description: dict[str, Any], path: Path) -> None:
+        """Have the policy built like the one in `path`, unless it has been built already."""
         if not hasattr(self, "policy"):
-            self.inherited = description
+            self.inherited, self._inherited_from = description, path
 
     def build_policy(
         self, spec: EnvSpec, design: PolicyDesign, critics: Sequence[NetworkChoice]
@@ -98,7 +101,8 @@ class Learner(RemembersArguments, Evaluator):
             spec, design, self.inherited_changes = built_like(self.inherited, spec, design)
         self.footprint = Footprint(spec, design, critics, getattr(self, "critic_outputs", 1))
         require_room(self.footprint.networks(2 + self.optimizer_factory.moments))
-        return Policy(spec, design)
+        with sized_by(self._inherited_from):
+            return Policy(spec, design)
 
     def ensure_built(self, spec: EnvSpec) -> None:
         """Build the networks, or check that those already built fit."""
@@ -107,18 +111,21 @@ class Learner(RemembersArguments, Evaluator):
             for target in [module for module in self.modules() if isinstance(module, Target)]:
                 target.renew_if_outdated()
             return
-        self.policy.spec.require_fit(spec)
+        require_fit(self.policy.spec, spec)
         if self.inherited is not None:
             spec = built_like(self.inherited, spec, self.policy.design)[0]
-        for name in (*NORMALIZATIONS, "critic_only", "actor_only"):
+        for name in (*SCALING, "critic_only", "actor_only"):
             if (getattr(self.policy.spec, name) or None) != (getattr(spec, name) or None):
                 raise InputError(f"data.{name}: must be as in the model's last run.")
 
     def restore_weights(self, checkpoint: Checkpoint, path: Path) -> None:
         """Build for the checkpoint's spaces, without an environment, and take its weights."""
         if checkpoint[SECTION].get("inherits"):
-            self.inherit(checkpoint[SECTION]["policy"])
-        self.ensure_built(EnvSpec.rebuild(checkpoint[SECTION]["policy"]["spec"]))
+            self.inherit(checkpoint[SECTION]["policy"], path)
+        spec = EnvSpec.rebuild(checkpoint[SECTION]["policy"]["spec"])
+        with sized_by(path):
+            self.ensure_built(spec)
+        require_same_inputs(spec, self.policy.spec, "ckpt_path", critic=True)
         load_weights(self, checkpoint["state_dict"], path)
 
     def settings(self) -> dict[str, Any]:
@@ -167,7 +174,7 @@ class Learner(RemembersArguments, Evaluator):
         given = {"model": overrides, "trust_checkpoint": trust_checkpoint}
         for key in overrides.keys() & {"encoder", "actor_network", "critic_network"}:
             overrides = {**overrides, key: named_again(saved["init_args"].get(key), overrides[key])}
-        with distrusting(path, {"model": arguments}, given):
+        with torch.random.fork_rng(devices=[]), distrusting(path, {"model": arguments}, given):
             vouch_for_names_in(cls)
             model = cls(**revived(cls, arguments), **overrides)
             model.restore_weights(checkpoint, path)

@@ -41,7 +41,7 @@ class Updater:
         critic_warmup: int = 0,
     ) -> None:
         self.steps = list(steps)
-        self._warmup, self._warming = critic_warmup, critic_warmup > 0
+        self._warmup, self.warming = critic_warmup, critic_warmup > 0
         self._adapted_rules: list[tuple[GroupRule, AdaptiveRate]] = []
         self.fast_path = FastPath()
         self._schedules = [schedule for schedule in schedules if schedule.start != schedule.end]
@@ -91,9 +91,9 @@ class Updater:
         """Move every schedule to its value at `step`."""
         for schedule in self._schedules:
             schedule.advance(step)
-        self._warming = step < self._warmup
+        self.warming = step < self._warmup
         if self._warmup and self._actor_moves is not None:
-            self._actor_moves.fill_(not self._warming)
+            self._actor_moves.fill_(not self.warming)
         for group, rate in self._rates:
             group["lr"] = self._unless_held(group, rate.at(step))
         if self.fast_path.compiled:
@@ -123,7 +123,7 @@ class Updater:
             group["lr"] = self._unless_held(group, float(rate.tensor))
 
     def _unless_held(self, group: dict[str, Any], rate: float) -> float:
-        return 0.0 if self._warming and group[ROLE] == "actor" else rate
+        return 0.0 if self.warming and group[ROLE] == "actor" else rate
 
     def step_of(self, optimizer: Optimizer) -> GradientStep:
         """The step of one of the optimizers from `configure_optimizers`."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.envs.spec import SCALING, EnvSpec
 from lightning_rl.networks.choice import NetworkChoice
 from lightning_rl.networks.convolutions import Stack
 from lightning_rl.settings.trust import is_stock
@@ -52,6 +52,8 @@ _SETTINGS = {
     "squash": "model.squash",
     "normalize_obs": "data.normalize_obs",
     "normalize_images": "data.normalize_images",
+    "clip_obs": "data.clip_obs",
+    "norm_obs_keys": "data.norm_obs_keys",
 }
 
 
@@ -71,7 +73,8 @@ def built_like(
     layers = {name: getattr(source, name) for name in names}
     if design.actor == "stochastic":
         layers["squash"] = source.squash or source.actor in ("deterministic", "squashed")
-    scaling = {name: description["spec"][name] for name in ("normalize_obs", "normalize_images")}
+    trained = EnvSpec.rebuild(description["spec"])
+    scaling = {name: getattr(trained, name) for name in SCALING if name != "normalize_reward"}
     before = plain(vars(design)) | vars(spec)
     changes = {
         _SETTINGS[name]: value

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 
 from lightning_rl.envs.spec import EnvSpec
-from lightning_rl.errors import InputError
+from lightning_rl.errors import InputError, summary
 from lightning_rl.networks.description import rebuild_layers
 from lightning_rl.policy.design import PolicyDesign
 from lightning_rl.policy.policy import Policy
 from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
+from lightning_rl.runs.stated_sizes import sized_by
 from lightning_rl.settings.imports import resolve
 from lightning_rl.settings.trust import distrusting
 
@@ -57,9 +58,15 @@ def restore_policy(
             learner = resolve("model", named.get("class_path") or saved)
             whole: Policy = learner.load_from_checkpoint(path, "cpu", trusted, **again).policy
             return whole.eval()
-        policy = Policy(EnvSpec.rebuild(description["spec"]), PolicyDesign(**design))
-        if "layers" in description and "actor_network" not in again:
-            policy.actor.network = rebuild_layers(description["layers"])
+        try:
+            with sized_by(path):
+                policy = Policy(EnvSpec.rebuild(description["spec"]), PolicyDesign(**design))
+                if "layers" in description and "actor_network" not in again:
+                    policy.actor.network = rebuild_layers(description["layers"])
+        except InputError:
+            raise
+        except (TypeError, ValueError, LookupError, RuntimeError, AssertionError) as error:
+            raise InputError(f"{path} describes no policy: {summary(error)}") from error
     weights = checkpoint["state_dict"]
     own = {k.removeprefix("policy."): v for k, v in weights.items() if k.startswith("policy.")}
     load_weights(policy, own, path)

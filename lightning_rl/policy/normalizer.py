@@ -25,9 +25,9 @@ class Normalizer(nn.Module):
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, shape: tuple[int, ...], center: bool = True) -> None:
+    def __init__(self, shape: tuple[int, ...], center: bool = True, clip: float = CLIP) -> None:
         super().__init__()
-        self.center = center
+        self.center, self.clip = center, clip
         self.register_buffer("count", torch.tensor(0.0, dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
@@ -35,7 +35,7 @@ class Normalizer(nn.Module):
         self.register_buffer("scale", torch.ones(shape))
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.shift) * self.scale).clamp(-CLIP, CLIP)
+        return ((x - self.shift) * self.scale).clamp(-self.clip, self.clip)
 
     def freeze(self) -> None:
         """Count so many samples that no new one moves the statistics, in this run or a resume."""

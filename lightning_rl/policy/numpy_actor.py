@@ -15,13 +15,12 @@ from lightning_rl.networks.lstm import CELL_WEIGHTS, Memory
 from lightning_rl.networks.perceptron import MLP
 from lightning_rl.policy import actors
 from lightning_rl.policy.encoders import Joined
-from lightning_rl.policy.normalizer import CLIP
 from lightning_rl.policy.observations import Preprocessor, Vector
 
 Stage = Callable[[np.ndarray], np.ndarray]
 
 # An array is a quicker operand than a Python number, which NumPy must convert on every call.
-_ZERO, _LOW, _HIGH = (np.array(x, np.float32) for x in (0, -CLIP, CLIP))
+_ZERO = np.array(0, np.float32)
 _ACTIVATIONS: dict[type, Stage] = {nn.Tanh: np.tanh, nn.ReLU: lambda x: np.maximum(x, _ZERO)}
 
 
@@ -40,7 +39,9 @@ class NumpyNetwork:
         ]
         self._statistics = None
         if (normalizer := (preprocessor.joined or preprocessor.parts[0]).normalizer) is not None:
+            clip: Any = normalizer.clip
             self._statistics = [self.view(normalizer, n).reshape(1, -1) for n in ("shift", "scale")]
+            self._statistics += [np.array(bound, np.float32) for bound in (-clip, clip)]
 
     @staticmethod
     def understands(preprocessor: Preprocessor, encoder: nn.Module, network: Any) -> bool:
@@ -65,8 +66,8 @@ class NumpyNetwork:
         flat = rows.astype(np.float32, copy=False).reshape(len(rows), -1)
         if self._statistics is None:
             return flat
-        shift, scale = self._statistics
-        return np.minimum(np.maximum((flat - shift) * scale, _LOW), _HIGH)
+        shift, scale, low, high = self._statistics
+        return np.minimum(np.maximum((flat - shift) * scale, low), high)
 
     def output(self, x: np.ndarray) -> np.ndarray:
         """The perceptron."""

@@ -9,10 +9,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lightning_rl.envs.spaces import SINGLE, Layout, is_image
+from lightning_rl.envs.spaces import SINGLE, Layout, Leaf, is_image
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
-from lightning_rl.policy.normalizer import CLIP, Normalizer, Summation
+from lightning_rl.policy.normalizer import Normalizer, Summation
 
 Observation = Tensor | dict[str, Tensor]
 """A batch as encoders take it: float32, and a dict by dotted key if the space is nested."""
@@ -22,12 +22,12 @@ _MANY_LEAVES = 8
 
 
 class Vector(nn.Module):
-    """Numbers, normalized if asked."""
+    """Numbers. With a `clip` they are standardized, up to that size."""
 
-    def __init__(self, space: Any, normalize: bool) -> None:
+    def __init__(self, space: Any, clip: float | None) -> None:
         super().__init__()
         self.shape = space.shape or (1,)
-        self.normalizer = Normalizer(self.shape) if normalize else None
+        self.normalizer = Normalizer(self.shape, clip=clip) if clip else None
         self.space = spaces.Box(-np.inf, np.inf, self.shape)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -42,11 +42,11 @@ class Vector(nn.Module):
 class JoinedVectors(nn.Module):
     """Many float leaves, normalized as one vector and handed back by key."""
 
-    def __init__(self, shapes: dict[str, tuple[int, ...]], normalize: bool) -> None:
+    def __init__(self, shapes: dict[str, tuple[int, ...]], clip: float | None) -> None:
         super().__init__()
         self.shapes, self.sizes = shapes, [math.prod(shape) for shape in shapes.values()]
         self._flat = all(len(shape) == 1 for shape in shapes.values())
-        self.normalizer = Normalizer((sum(self.sizes),)) if normalize else None
+        self.normalizer = Normalizer((sum(self.sizes),), clip=clip) if clip else None
 
     def forward(self, leaves: Mapping[str, Tensor]) -> dict[str, Tensor]:
         if self.normalizer is None:
@@ -91,7 +91,7 @@ class Categories(nn.Module):
 class Image(nn.Module):
     """Any layout to `[batch, channel, height, width]`. Bytes go from 0 to 1, unless normalized."""
 
-    def __init__(self, name: str, space: Any, stacked: bool, normalize: bool) -> None:
+    def __init__(self, name: str, space: Any, stacked: bool, clip: float | None) -> None:
         super().__init__()
         shape, self.is_bytes = space.shape, is_image(space)
         frame = shape[1:] if stacked or len(shape) == 4 else shape
@@ -100,10 +100,8 @@ class Image(nn.Module):
         self.channels = math.prod(shape) // (self.height * self.width)
         self.shape = (self.channels, self.height, self.width)
         # Channels come last in the statistics, as they lie in memory in a compiled update.
-        self.normalizer = Normalizer((*self.shape[1:], self.channels)) if normalize else None
-        low, high = (
-            (-CLIP, CLIP) if normalize else (0.0, 1.0) if self.is_bytes else (-np.inf, np.inf)
-        )
+        self.normalizer = Normalizer((*self.shape[1:], self.channels), clip=clip) if clip else None
+        low, high = (-clip, clip) if clip else (0.0, 1.0) if self.is_bytes else (-np.inf, np.inf)
         self.space = spaces.Box(low, high, self.shape)
 
     def forward(self, x: Tensor, shift: int = 0) -> Tensor:
@@ -169,7 +167,7 @@ class Preprocessor(nn.Module):
         self.nested = layout.nested
         self.names = list(layout.spaces)
         grids = grids and not spec.has_images
-        parts = [_converter(name, leaf, spec, grids) for name, leaf in layout.spaces.items()]
+        parts = [_converter(leaf, spec, grids) for leaf in layout.leaves]
         self.parts = nn.ModuleList(parts)
         by_name: dict[str, Any] = {n: part.space for n, part in zip(self.names, parts, strict=True)}
         self.space = spaces.Dict(list(by_name.items())) if self.nested else by_name[SINGLE]
@@ -179,11 +177,12 @@ class Preprocessor(nn.Module):
         vectors = {
             leaf.name: leaf.shape
             for leaf, part in zip(layout.leaves, parts, strict=True)
-            if isinstance(part, Vector) and leaf.dtype.kind == "f" and not hidden & {*leaf.path[:1]}
+            if isinstance(part, Vector) and leaf.dtype.kind == "f" and leaf.key not in hidden
+            if spec.normalizes(leaf) == spec.normalize_obs
         }
         self._unjoined = set(self.names)
         if len(vectors) >= _MANY_LEAVES:
-            self.joined = JoinedVectors(vectors, spec.normalize_obs)
+            self.joined = JoinedVectors(vectors, spec.clip_obs if spec.normalize_obs else None)
             self._unjoined -= vectors.keys()
         if self.joined is not None and spec.normalize_obs:
             for name, part in zip(self.names, parts, strict=True):
@@ -239,14 +238,17 @@ def _statistics_keys(module: Any, prefix: str) -> Iterator[tuple[str, str, list[
         yield field, f"{prefix}joined.normalizer.{field}", keys
 
 
-def _converter(name: str, leaf: Any, spec: EnvSpec, grids: bool) -> Vector | Categories | Image:
-    if is_image(leaf):
-        return Image(name, leaf, spec.frame_stack > 1, spec.normalize_images)
-    if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-        return Categories(leaf)
-    if grids and len(leaf.shape) - (spec.frame_stack > 1) in (2, 3):
-        return Image(name, leaf, spec.frame_stack > 1, spec.normalize_images or spec.normalize_obs)
-    return Vector(leaf, spec.normalize_obs and isinstance(leaf, spaces.Box))
+def _converter(leaf: Leaf, spec: EnvSpec, grids: bool) -> Vector | Categories | Image:
+    space, stacked = leaf.space, spec.frame_stack > 1
+    for_pixels = spec.clip_obs if spec.normalize_images else None
+    for_numbers = spec.clip_obs if spec.normalizes(leaf) else None
+    if is_image(space):
+        return Image(leaf.name, space, stacked, for_pixels)
+    if leaf.is_category:
+        return Categories(space)
+    if grids and len(leaf.shape) - stacked in (2, 3):
+        return Image(leaf.name, space, stacked, for_pixels or for_numbers)
+    return Vector(space, for_numbers if isinstance(space, spaces.Box) else None)
 
 
 def _has_channels_last(name: str, shape: tuple[int, ...]) -> bool:

@@ -13,7 +13,7 @@ from lightning_rl.envs.masks import ObservedMask, as_flags, in_order
 from lightning_rl.envs.spaces import MASK, Layout, Leaves, action_choices, nest
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.envs.values import MisfitError
-from lightning_rl.errors import InputError, notice
+from lightning_rl.errors import InputError
 from lightning_rl.networks.description import describe_layers
 from lightning_rl.networks.dueling import Dueling
 from lightning_rl.networks.lstm import Memory
@@ -62,7 +62,6 @@ class Policy(nn.Module):
         self.actions = make_actions(self.action_space, design.squash)
         self.actor = self._make_actor(design.lstm_size or self.feature_size)
         self._as_built = (self._outline(), repr(self.actor.network))
-        self._said_unmasked = False
 
     def act(
         self,
@@ -128,8 +127,7 @@ class Policy(nn.Module):
         """
         leaves, single = self.batch(observation, action_masks)
         count = len(next(iter(leaves.values())))
-        if action_masks is None:
-            self.warn_of_missing_mask()
+        self.require_mask(action_masks)
         start = np.zeros(count, bool) | np.asarray(episode_start, bool).reshape(-1)
         player = Player(self)
         player.state = self._state(state, count)
@@ -148,8 +146,7 @@ class Policy(nn.Module):
         if isinstance(self.actor, actors.DeterministicActor | actors.GreedyActor):
             raise InputError("log_prob: this policy is deterministic, so its actions have none.")
         leaves, single = self.batch(observation, action_masks)
-        if action_masks is None:
-            self.warn_of_missing_mask()
+        self.require_mask(action_masks)
         count, device = len(next(iter(leaves.values()))), next(self.parameters()).device
         obs, taken = to_tensors(leaves, device), self.from_env(action, count).to(device)
         before = self._state(state, count)
@@ -162,13 +159,12 @@ class Policy(nn.Module):
         values = values - self.actions.log_scale
         return values[0] if single else values
 
-    def warn_of_missing_mask(self) -> None:
-        """Say once that a call has no mask, if training had one that the observation lacks."""
-        if self.spec.masked and self.observed_mask is None and not self._said_unmasked:
-            self._said_unmasked = True
-            notice(
-                "Warning: this policy was trained with action masks, and without one it counts "
-                "illegal actions too. Pass action_masks=."
+    def require_mask(self, action_masks: Any) -> None:
+        """Refuse a call without a mask, if training had one that the observation lacks."""
+        if action_masks is None and self.spec.masked and self.observed_mask is None:
+            raise InputError(
+                "action_masks: this policy was trained with them, and has never learned to avoid "
+                "an illegal action. Pass action_masks=, with all ones if every action is legal."
             )
 
     def from_env(self, action: Any, count: int) -> Tensor:

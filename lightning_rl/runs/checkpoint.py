@@ -10,10 +10,12 @@ import torch
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError, first_line
+from lightning_rl.paths import user_path
 from lightning_rl.runs.atomic import atomic_write
 from lightning_rl.runs.migrations import migrate
 from lightning_rl.runs.packing import pack, unpack
 from lightning_rl.runs.run_folder import BEST, FORMAT, LAST, system_name
+from lightning_rl.runs.stated_sizes import require_plausible_spaces
 from lightning_rl.settings.foreign import refuse_sb3_file, refuse_sb3_object
 from lightning_rl.settings.values import plain
 
@@ -27,7 +29,7 @@ Checkpoint = dict[str, Any]
 def locate(path: str | os.PathLike[str], default: str = BEST) -> Path:
     """The checkpoint file that `path` means: itself, or `default` inside a run folder."""
     refuse_sb3_object(path)
-    found = Path(system_name(os.fspath(path))).expanduser()
+    found = user_path(system_name(os.fspath(path)))
     refuse_sb3_file(found)
     if found.is_dir():
         if not (found / default).is_file():
@@ -53,8 +55,11 @@ def read_checkpoint(path: Path) -> Checkpoint:
     """Load onto the CPU. A cut, altered, foreign or newer file is refused with the cause."""
     try:
         with path.open("rb") as file:
+            archive, size = zipfile.ZipFile(file), path.stat().st_size
+            if sum(member.file_size for member in archive.infolist()) > size:
+                raise zipfile.BadZipFile("its members are larger than the file")
             # torch.load does not verify the archive's checksums.
-            if (member := zipfile.ZipFile(file).testzip()) is not None:
+            if (member := archive.testzip()) is not None:
                 raise zipfile.BadZipFile(f"wrong checksum in {member}")
             file.seek(0)
             loaded = torch.load(file, map_location="cpu", weights_only=True)
@@ -93,6 +98,12 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if not all(isinstance(group, dict) for group in groups):
             raise TypeError("a group of settings is not a mapping")
         checks.count("trainer.max_steps", settings["trainer"]["max_steps"])
+        if not all(
+            isinstance(x, torch.Tensor) or "_extra_state" in k
+            for k, x in found["state_dict"].items()
+        ):
+            raise TypeError("a weight is not a tensor")
+        require_plausible_spaces(section["policy"]["spec"], size)
         migrate(found, section["format"])
     except (TypeError, LookupError, ValueError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({first_line(error)}).") from error

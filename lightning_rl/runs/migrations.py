@@ -1,10 +1,12 @@
-"""Bringing a checkpoint of an earlier format up to date, in memory. The file stays as it is."""
+"""Bringing what an earlier format stored up to date, in memory. The files stay as they are."""
 
 import copy
 import itertools
 import re
 from typing import Any
 
+_STICKY = "repeat_action_probability"
+_GAME = re.compile(r"ALE/|(NoFrameskip|Deterministic)-v\d")
 _CRITIC_LAYER = re.compile(r"((?:target_critics\.copy|critics)\.network\.(\d+))\.(.+)")
 
 
@@ -12,6 +14,36 @@ def migrate(checkpoint: dict[str, Any], version: int) -> None:
     """Rewrite `checkpoint`, which has the format `version`."""
     if version < 2:
         _separate_critic_activations(checkpoint)
+    section = checkpoint["lightning_rl"]
+    if version < 3:
+        data, spec = section["settings"]["data"], section["policy"]["spec"]
+        spec["checks_wrappers"] = False  # or a run under NormalizeReward could not go on
+        if spec["preprocessing"].get("atari") and data.get("env"):
+            data["atari"] = data.get("atari") or True  # whatever the game's id looks like
+    migrate_settings(section["settings"], version)
+
+
+def migrate_settings(settings: dict[str, Any], version: int) -> None:
+    """Rewrite a run's settings, so that they mean what they meant in the format `version`."""
+    if version < 3:
+        _state_former_defaults(settings["model"]["init_args"], settings["data"])
+
+
+def _state_former_defaults(model: dict[str, Any], data: dict[str, Any]) -> None:
+    """Until format 3, no game was sticky by default, and gSDE's -1 could mean a single step.
+
+    Nor was the environment of a dataset compared with the run's.
+    """
+    game, names = data.get("atari"), f"{data.get('env')} {data.get('eval_env')}"
+    is_ram = (data.get("env_kwargs") or {}).get("obs_type") == "ram"
+    if game or (game is None and _GAME.search(names) and not is_ram):
+        sticky = (data.get("env_kwargs") or {}).get(_STICKY, 0.0)
+        data["atari"] = {_STICKY: sticky, **(game if isinstance(game, dict) else {})}
+    rollout = model.get("train_freq", model.get("n_steps"))
+    if model.get("use_sde") and model.get("sde_sample_freq") == -1 and rollout == 1:
+        model["sde_sample_freq"] = 1
+    if data.get("dataset"):
+        data.setdefault("check_dataset_env", False)
 
 
 def _separate_critic_activations(checkpoint: dict[str, Any]) -> None:

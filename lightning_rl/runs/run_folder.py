@@ -6,21 +6,24 @@ import os
 import re
 import secrets
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from lightning_rl.errors import InputError
+from lightning_rl.errors import InputError, RunError
+from lightning_rl.paths import user_path
 from lightning_rl.runs import tables
-from lightning_rl.runs.atomic import PARTIAL_SUFFIX, atomic_write, retried, write_text, writing
+from lightning_rl.runs.atomic import PARTIAL_SUFFIX, atomic_write, retried, write_text
+from lightning_rl.runs.migrations import migrate_settings
 from lightning_rl.settings.config_file import dump_yaml, read_config
 from lightning_rl.settings.learning import learning_changes, refuse_changes, with_horizon
 from lightning_rl.settings.values import Settings
 
 URL = re.compile(r"[A-Za-z][\w+.-]+:[/\\:]")  # a Path keeps one slash, and C: is a drive
 
-FORMAT = 2
+FORMAT = 3
 """The version of checkpoints and run folders. A change to either raises it and adds a migration."""
 
 LAST = "last.ckpt"
@@ -31,7 +34,11 @@ CONFIG_EVENTS = "config.tfevents"
 RECORD = "run.json"
 TRACKERS = ("wandb", "mlflow")
 """The keys of `run.json` that hold the ids of the run in those services."""
+KEPT_BEST = ".best.kept"
+"""The `best.ckpt` that belongs with `last.ckpt`, once a later one has replaced it."""
 _LOCK = ".lock"
+_WRITTEN_THROUGH = ("*.replay", "checkpoints", "logs", "videos", "cell.log", "fit-*", _LOCK)
+"""Every other file of a run is replaced whole, which leaves a link's target alone."""
 _LIMITS = ("max_steps", "max_epochs", "max_episodes", "stop_reward")
 _RUN_FILES = (LAST, BEST, CONFIG, CONFIG_EVENTS, tables.EPISODES, tables.EVALUATIONS)
 
@@ -64,7 +71,25 @@ def local_folder(setting: str, folder: Any) -> Path:
             f"{setting}: {text} is a URL, and only local or mounted paths work. "
             "Give one, and copy the results afterwards."
         )
-    return Path(system_name(text))
+    return user_path(system_name(text))
+
+
+def links_out(path: Path, folder: Path) -> Iterator[Path]:
+    """The links at or below `path` that lead out of `folder`. A replay's files are only read."""
+    for entry in (path, *path.rglob("*")) if not path.is_symlink() else (path,):
+        is_out = not Path(os.path.realpath(entry)).is_relative_to(os.path.realpath(folder))
+        if entry.is_symlink() and is_out and not (entry.suffix == ".npz" and entry.is_file()):
+            yield entry
+
+
+def refuse_links_out(folder: Path) -> None:
+    """A stranger's folder may have links, which would lead writes and deletions anywhere."""
+    for path in (path for pattern in _WRITTEN_THROUGH for path in folder.glob(pattern)):
+        for link in links_out(path, folder):
+            raise InputError(
+                f"run_dir: {link} is a link out of the run's folder, and a run writes and deletes "
+                "there. Remove the link, or put a copy of what it leads to in its place."
+            )
 
 
 def lock_folder(folder: Path, setting: str, wait: float = 0) -> filelock.BaseFileLock:
@@ -92,6 +117,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock: filelock.BaseFileLock | None = None
+        self._locked_file: os.stat_result | None = None
 
     @classmethod
     def new_version(cls, parent: Path) -> "RunFolder":
@@ -116,13 +142,27 @@ class RunFolder:
 
         Where the file system has no `flock`, the lock is a file that outlives a killed holder.
         """
+        refuse_links_out(self.path)
         try:
             self._lock = self._lock or lock_folder(self.path, "run_dir")
+            self._locked_file = (self.path / _LOCK).stat()
         except InputError as error:
             if not (holder_is_dead and isinstance(error.__cause__, filelock.Timeout)):
                 raise
             (self.path / _LOCK).unlink(missing_ok=True)
             self.lock()
+
+    def require_held(self) -> None:
+        """Stop a run whose folder was moved or deleted, since its path may now be another run's."""
+        with contextlib.suppress(OSError):
+            if self._lock is None or self._locked_file is None:
+                return
+            if os.path.samestat(self._locked_file, (self.path / _LOCK).stat()):
+                return
+        raise RunError(
+            f"{self.path} was moved or deleted while the run was writing to it, so the run stops. "
+            "Resume it in its new place, from its last checkpoint."
+        )
 
     def unlock(self) -> None:
         """Let other processes in."""
@@ -149,6 +189,7 @@ class RunFolder:
 
     def update_record(self, **fields: Any) -> None:
         """Set fields of `run.json`."""
+        self.require_held()
         record = {"format": FORMAT, **self.record(), **fields}
         write_text(self.path / RECORD, json.dumps(record, indent=2) + "\n")
 
@@ -173,6 +214,29 @@ class RunFolder:
     def write_config(self, settings: dict[str, Any]) -> None:
         """Write the settings that rerun this run."""
         write_text(self.path / CONFIG, dump_yaml(settings))
+        self.update_record(format=FORMAT)
+
+    def settings(self) -> Settings:
+        """The contents of `config.yaml`, as they read in the present format."""
+        settings = read_config(self.path / CONFIG)
+        with contextlib.suppress(KeyError, TypeError, AttributeError):  # its reader says what lacks
+            migrate_settings(settings, self.record().get("format", FORMAT))
+        return settings
+
+    def keep_best(self) -> None:
+        """Before `best.ckpt` is replaced: a resume from `last.ckpt` will need the present one."""
+        if (self.path / LAST).exists() and not (self.path / KEPT_BEST).exists():
+            self.copy(self.path / BEST, KEPT_BEST)
+
+    def drop_kept_best(self) -> None:
+        """Once `last.ckpt` and `best.ckpt` belong together again."""
+        (self.path / KEPT_BEST).unlink(missing_ok=True)
+
+    def copy(self, source: Path, name: str) -> None:
+        """Put a copy of a file into the folder, if there is such a file."""
+        if source.is_file():
+            with source.open("rb") as original, atomic_write(self.path / name) as file:
+                shutil.copyfileobj(original, file)
 
     def check_free(self) -> None:
         """Refuse to start from step 0 where that would overwrite results."""
@@ -195,7 +259,7 @@ class RunFolder:
         record = self.record()
         if not record.get("saved_step") and record.get("status") != "finished":
             return False
-        saved, new = read_config(self.path / CONFIG), with_horizon(settings, record["horizon"])
+        saved, new = self.settings(), with_horizon(settings, record["horizon"])
         refuse_changes(learning_changes(saved, new), self.path)
         same = all(saved["trainer"].get(key) == new["trainer"].get(key) for key in _LIMITS)
         return record["status"] == "finished" and same
@@ -228,13 +292,10 @@ class RunFolder:
         for path in self.path.glob(f".*{PARTIAL_SUFFIX}"):
             path.unlink()
 
-    def inherit(self, source: Path, with_best: bool) -> None:
+    def inherit(self, source: Path) -> None:
         """Start a fork with the history of the run at `source`."""
-        names = [*tables.COLUMNS, *(path.name for path in source.glob(tables.EVENTS))]
-        for name in [*names, BEST] if with_best else names:
-            if (source / name).is_file():
-                with writing(self.path / name):
-                    shutil.copyfile(source / name, self.path / name)
+        for name in (*tables.COLUMNS, *(path.name for path in source.glob(tables.EVENTS))):
+            self.copy(source / name, name)
 
     def snapshot(self) -> dict[str, bytes]:
         """The files that a launch may rewrite before its first `last.ckpt`."""
@@ -255,6 +316,7 @@ class RunFolder:
 
     def discard(self) -> None:
         """Remove the files of a run that was refused before its first checkpoint."""
+        self.require_held()
         for name in (*_RUN_FILES, RECORD, _LOCK, *(p.name for p in self.path.glob(tables.EVENTS))):
             with contextlib.suppress(OSError):
                 (self.path / name).unlink()

@@ -15,7 +15,13 @@ from lightning_rl.text import open_text
 COUNTS = ("step", "length")
 """The columns that hold whole numbers."""
 
+_NOT_FINITE = ("", "nan", "inf", "-inf")
 _GROUP_MARKS = " '\u2019\u00a0\u202f"
+
+
+def column_name(title: str) -> str:
+    """A title on one line. What a reader would break at or strip is written as an escape."""
+    return re.sub(r"[^\S ]|[\0-\x1f]| $", lambda found: f"\\x{ord(found[0]):02x}", title)
 
 
 class Spreadsheet:
@@ -39,11 +45,12 @@ class Spreadsheet:
                 break
             self.has_notes |= bool(re.search(r"\w", line))
         try:
-            self._delimiter = csv.Sniffer().sniff(line, ",;\t| ").delimiter
+            usual = line.partition("eval/")[0].removesuffix('"')  # a tag may hold any character
+            self._delimiter = csv.Sniffer().sniff(usual or line, ",;\t| ").delimiter
         except csv.Error:
             self._delimiter = ","
-        titles = next(self._lines(self._header_line), (0, []))[1]
-        self._header = [cell if cell.startswith("eval/") else cell.lower() for cell in titles]
+        self._header_line, titles = next(self._lines(self._header_line), (0, []))
+        self._header = [column_name(x) if x.startswith("eval/") else x.lower() for x in titles]
         self.names = list(dict.fromkeys([*names, *filter(further.fullmatch, self._header)]))
         if any(self._header.count(name) != 1 for name in names):
             raise InputError(
@@ -87,7 +94,8 @@ class Spreadsheet:
         for number, cells in self._rows():
             for index, (name, cell) in enumerate(zip(self.names, cells, strict=True)):
                 value = float(cell.translate(plain)) if pattern.fullmatch(cell) else math.nan
-                is_absent = index >= self._needed and cell.lower() in ("", "nan")
+                if is_absent := index >= self._needed and cell.lower() in _NOT_FINITE:
+                    value = float(cell or "nan")
                 if not (
                     value.is_integer() if name in COUNTS else math.isfinite(value) or is_absent
                 ):
@@ -106,7 +114,15 @@ class Spreadsheet:
             self.has_notes |= sum(map(bool, row)) > sum(map(bool, cells))
             is_short = len(row) < len(self._header) and len(self.names) > self._needed
             is_cut_short = self._is_unfinished and (is_short or not cells[self._needed - 1])
-            is_cut_short |= self._is_unfinished and cells[-1] in ("n", "na")
+            is_cut_short |= self._is_unfinished and cells[-1] in (
+                "n",
+                "na",
+                "-",
+                "i",
+                "in",
+                "-i",
+                "-in",
+            )
             if any(cells) and not is_cut_short:
                 yield number, cells
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from lightning_rl.errors import InputError, notice
 from lightning_rl.runs.atomic import atomic_write, write_text, writing
-from lightning_rl.runs.spreadsheet import COUNTS, Spreadsheet
+from lightning_rl.runs.spreadsheet import COUNTS, Spreadsheet, column_name
 
 EPISODES = "episodes.csv"
 EVALUATIONS = "evaluations.csv"
@@ -33,7 +33,7 @@ EPISODE_TAGS = {
     "rollout/success_rate": "is_success",
 }
 EVENTS = "events.out.tfevents.*"
-_NUMERALS = b"0123456789.e+-,na\n\0"
+_NUMERALS = b"0123456789.e+-,naif\n\0"
 _FURTHER = re.compile(r"is_success|eval/[^\r]+")
 """The columns that follow the fixed ones, where a task reports more than rewards."""
 
@@ -43,7 +43,7 @@ def place_of(tag: str) -> tuple[str, str]:
     if tag in EPISODE_TAGS:
         return EPISODES, EPISODE_TAGS[tag]
     short = tag.removeprefix("eval/")
-    return EVALUATIONS, short if short in COLUMNS[EVALUATIONS][1:-1] else tag
+    return EVALUATIONS, short if short in COLUMNS[EVALUATIONS][1:-1] else column_name(tag)
 
 
 def append_rows(
@@ -145,7 +145,7 @@ def _columns_as_written(path: Path, data: bytes) -> dict[str, np.ndarray] | None
     if (
         count < 1
         or tuple(names[: len(fixed)]) != fixed
-        or not all(map(_FURTHER.fullmatch, names[len(fixed) :]))
+        or not all(_FURTHER.fullmatch(n) and column_name(n) == n for n in names[len(fixed) :])
         or body.translate(None, _NUMERALS)
         or unfinished.count(b",") >= len(names) - 1
         or b"\n\n" in data

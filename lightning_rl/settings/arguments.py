@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 from jsonargparse import ArgumentParser
 
 from lightning_rl.settings.names import refuse_unknown
+from lightning_rl.settings.unnamed import PLACEHOLDER
 from lightning_rl.settings.values import plain
 
 
@@ -90,6 +91,17 @@ class RemembersArguments:
         if unknown:
             known = default_arguments(type(self)).keys() - unknown
             refuse_unknown(group, unknown, known, type(self).__name__ if group == "model" else None)
+
+    def unset(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """Those of another object's saved arguments that this one was left to default."""
+        known = default_arguments(type(self)).keys() - self._given.keys()
+        return {k: v for k, v in saved.items() if k in known and not PLACEHOLDER.search(str(v))}
+
+    def rebuild_with(self, arguments: dict[str, Any]) -> None:
+        """Run the constructor again, with these arguments besides those that it was given."""
+        given = {**self._given, **arguments}
+        type(self).__init__(self, **given)
+        vars(self)["_given"] = given
 
     def arguments(self) -> dict[str, Any]:
         """All constructor arguments, defaults included, as plain data."""

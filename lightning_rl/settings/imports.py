@@ -7,12 +7,14 @@ import inspect
 import os
 import sys
 from collections.abc import Mapping
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError, summary
+from lightning_rl.paths import user_path
 from lightning_rl.settings.trust import permit_import
 from lightning_rl.settings.unnamed import PLACEHOLDER, placeholder_for
 
@@ -59,14 +61,19 @@ def import_source(setting: str, name: str) -> ModuleType:
     """Import the module or the file in front of a name. Every setting's import passes here."""
     permit_import(setting, name)
     source = name.rpartition(":" if ":" in name else ".")[0]
-    if source.endswith(".py") and not Path(source).expanduser().is_file():
+    if source.endswith(".py") and not user_path(source).is_file():
         raise InputError(f"{setting}: there is no file {source}.")
     try:
         if source.endswith(".py"):
-            return _import_file(Path(source).expanduser().resolve())
-        _search_also(Path.cwd())
+            return _import_file(user_path(source).resolve())
+        # The working folder may be a stranger's run, so it is searched only for what lies in it.
+        top = source.partition(".")[0]
+        if top not in sys.modules and importlib.util.find_spec(top) is None:
+            importlib.invalidate_caches()
+            if PathFinder.find_spec(top, [str(Path.cwd())]) is not None:
+                _search_also(Path.cwd())
         return importlib.import_module(source)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"{setting}: cannot import {source}: {summary(error)}") from error
 
 
@@ -118,14 +125,14 @@ def anchored(name: str, folder: Path) -> str:
         source += ".py"
     if not source.endswith(".py"):
         return name
-    path = Path(source).expanduser()
+    path = user_path(source)
     found = next((base / path for base in (folder, Path.cwd()) if (base / path).is_file()), None)
     return f"{found.resolve()}:{attribute}" if found else name
 
 
 def anchored_path(name: str, folder: Path) -> str:
     """Make a path absolute in the same way. A name that leads nowhere stays as it is."""
-    places = (base / Path(name).expanduser() for base in (folder, Path.cwd()))
+    places = (base / user_path(name) for base in (folder, Path.cwd()))
     return next((os.path.abspath(place) for place in places if place.exists()), name)
 
 

@@ -11,7 +11,7 @@ from lightning_rl.settings.values import Settings
 _SCORING_DATA = ("eval_env", "eval_env_kwargs", "eval_deterministic", "eval_max_steps")
 _OPERATIONAL_DATA = {
     *("vectorization", "log_info", "step_timeout", "resume_env", "eval_episodes", "eval_seed"),
-    *("num_workers", "eval_scenarios"),
+    *("num_workers", "eval_scenarios", "check_dataset_env"),
     *_SCORING_DATA,
 }
 _NAMES_CODE = {

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError
+from lightning_rl.paths import user_path
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the folder inside the package. A clone has it at the top.
@@ -13,7 +14,7 @@ STUDIES = FOLDER / "studies"
 
 def find_config(name: str | Path, beside: Path = Path(), presets: Path = FOLDER) -> Path:
     """The file `name`, relative to `beside` or the working folder, or else that preset."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     candidates = [beside / path, path]
     if len(path.parts) == 1:
         candidates.append(presets / f"{path.name.lower().removesuffix('.yaml')}.yaml")

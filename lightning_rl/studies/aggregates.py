@@ -22,6 +22,7 @@ Scores = Sequence[np.ndarray]
 Finals = dict[str, dict[str, np.ndarray]]
 """Each run's final score, by group and then by environment."""
 
+_AT_ONCE = 100
 IMPROVEMENT = "probability of improvement"
 
 
@@ -63,8 +64,12 @@ def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
 
 def improvement(ours: Scores, theirs: Scores) -> np.ndarray:
     """The chance that a run beats one of the other group, in a random environment. Ties halve."""
-    signs = (np.sign(x[..., None] - y[..., None, :]) for x, y in zip(ours, theirs, strict=True))
-    return np.mean([(1 + sign.mean((-2, -1))) / 2 for sign in signs], 0)
+    chances = []
+    for x, y in zip(ours, theirs, strict=True):  # Mann and Whitney's U, from the ranks
+        n, m = x.shape[-1], y.shape[-1]
+        ranks = stats.rankdata(np.concatenate([x, y], -1), axis=-1)[..., :n].sum(-1)
+        chances.append((ranks - n * (n + 1) / 2) / (n * m))
+    return np.mean(chances, 0)
 
 
 STATISTICS = {
@@ -80,8 +85,12 @@ def with_interval(statistic: Callable[..., np.ndarray], *groups: Scores) -> tupl
     rng, value = np.random.default_rng(0), statistic(*groups)
     if all(len(x) < 2 for scores in groups for x in scores):
         return value, value * np.nan, value * np.nan
-    redrawn = ([rng.choice(x, (RESAMPLES, len(x))) for x in scores] for scores in groups)
-    low, high = np.percentile(statistic(*redrawn), (2.5, 97.5), axis=0)
+    redrawn = [[rng.choice(x, (RESAMPLES, len(x))) for x in scores] for scores in groups]
+    values = [
+        statistic(*([x[first : first + _AT_ONCE] for x in scores] for scores in redrawn))
+        for first in range(0, RESAMPLES, _AT_ONCE)
+    ]
+    low, high = np.percentile(np.concatenate(values), (2.5, 97.5), axis=0)
     return value, low, high
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError, first_line
+from lightning_rl.paths import user_path
 from lightning_rl.runs.tables import EPISODE_TAGS
 from lightning_rl.text import open_text
 
@@ -29,7 +30,7 @@ def read_baselines(given: Any, tag: str, envs: Collection[str]) -> list[Baseline
     entries = [given] if isinstance(given, str | os.PathLike) else given
     pairs = given.items() if isinstance(given, Mapping) else map(_named, entries)
     key = _EVALUATED.get(tag, tag.removeprefix("eval/"))
-    return [_read(str(name), Path(path).expanduser(), key, envs) for name, path in pairs]
+    return [_read(str(name), user_path(path), key, envs) for name, path in pairs]
 
 
 def _named(entry: Any) -> tuple[str, str]:

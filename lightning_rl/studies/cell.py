@@ -12,8 +12,9 @@ from pathlib import Path
 import psutil
 
 from lightning_rl.errors import InputError, RunError
+from lightning_rl.process_state import safe_path_for_children
 from lightning_rl.runs.atomic import write_text, writing
-from lightning_rl.runs.run_folder import FORMAT, lock_folder
+from lightning_rl.runs.run_folder import FORMAT, RunFolder, lock_folder, refuse_links_out
 from lightning_rl.settings import layers
 from lightning_rl.settings.config_file import dump_yaml
 from lightning_rl.studies.plan import Cell
@@ -30,6 +31,7 @@ _INTERRUPTED = {status for n in (signal.SIGINT, signal.SIGTERM) for status in (1
 
 def write_cell(cell: Cell, folder: Path) -> None:
     """Put into a cell's folder all that a worker needs."""
+    refuse_links_out(folder)
     write_text(folder / SETTINGS, dump_yaml(layers.merge(cell.assignments)))
     write_variant(folder, cell.variant)
 
@@ -53,7 +55,8 @@ class CellProcess:
     """A running cell. It saves and stops when its standard input closes, so is never orphaned."""
 
     def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
-        self._folder, self._environment = folder, {**os.environ, **environment}
+        with safe_path_for_children():
+            self._folder, self._environment = folder, {**os.environ, **environment}
         self._restarts = 0
         self._process = self._start()
 
@@ -90,8 +93,15 @@ class CellProcess:
             )
 
 
+def has_failed(folder: Path, status: int) -> bool:
+    """Whether a cell's process ended in any way but at the run's end or its `max_time`."""
+    return bool(status) or RunFolder(folder).record().get("status") not in ("finished", "stopped")
+
+
 def failure_of(folder: Path, status: int) -> str:
-    """Why a cell ended with a status other than 0."""
+    """Why a cell `has_failed`."""
+    if not status:
+        return f"Its process ended before the run did, as after os._exit(0). See {folder / LOG}"
     log = folder / LOG
     lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
     cause = lines[-1] if lines and status > 0 else f"killed (status {status})"

@@ -2,14 +2,18 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from lightning_rl.errors import InputError
+from lightning_rl.paths import user_path
+from lightning_rl.process_state import left_as_found
 from lightning_rl.settings import layers, presets
 from lightning_rl.settings.config_file import read_config
-from lightning_rl.settings.values import Settings
+from lightning_rl.settings.unnamed import PLACEHOLDER
+from lightning_rl.settings.values import Settings, plain
 from lightning_rl.studies.plan import Cell
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
@@ -18,9 +22,20 @@ ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
 def read_plan(config: ConfigLike) -> tuple[dict[str, Any], Path]:
     """A study's or a search's settings, from a file, a preset or a mapping, and their path."""
     if isinstance(config, Mapping):
-        return dict(config), Path("config")
+        return _named(config), Path("config")
     path = presets.find_config(Path(config), presets=presets.STUDIES)
     return read_config(path), path
+
+
+def _named(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Cells run in processes of their own, which get every class by its name."""
+    found: dict[str, Any] = plain(config)
+    if unreachable := re.search(rf"{PLACEHOLDER.pattern}|__main__[:.][\w.]+", str(found)):
+        raise InputError(
+            f"config: a cell's process cannot import {unreachable[0]}, which exists only in this "
+            "one. Put it into a file, and name it as file.py:Name."
+        )
+    return found
 
 
 def in_file(path: Path, error: InputError) -> InputError:
@@ -33,7 +48,7 @@ def checking(processes: int = 1) -> Iterator["Checker"]:
     """A checker, with torch on one thread: for small networks, more would only wait."""
     from lightning_rl.training.hardware import using_threads
 
-    with using_threads(1):
+    with using_threads(1), left_as_found():
         yield Checker(processes)
 
 
@@ -53,15 +68,20 @@ class Checker:
     def check(self, cell: Cell) -> Settings:
         """Refuse a cell that cannot run, or return all its settings."""
         from lightning_rl.algorithms.offline import OfflineAlgorithm
+        from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
         from lightning_rl.training.command_line import Job
         from lightning_rl.training.feasibility import check_feasible, open_data
+        from lightning_rl.training.unset_settings import take_preprocessing
 
         with layers.blamed_on(cell.assignments):
             model, data, trainer = map(repr, map(layers.merge(cell.assignments).get, layers.GROUPS))
         job = Job(cell.assignments, trainer=self._trainers.get(trainer))
         self._trainers[trainer] = job.trainer
         with layers.blamed_on(cell.assignments):
-            key = f"{data} {isinstance(job.model, OfflineAlgorithm)}"
+            if job.init_from and user_path(job.init_from).exists():  # or another cell will write it
+                source = read_checkpoint(locate(job.init_from))[SECTION]["policy"]["spec"]
+                take_preprocessing(job.data, source["preprocessing"])
+            key = f"{data} {job.init_from} {isinstance(job.model, OfflineAlgorithm)}"
             if key not in self._opened:
                 job.data.eval_episodes = min(job.data.eval_episodes, 1)  # one copy shows a fault
                 with contextlib.closing(job.data):

@@ -151,6 +151,8 @@ def _run_on_worker(folder: Path, threads: int) -> int:
 def open_executor(jobs: int | None, ray: str | None) -> Iterator[Executor]:
     """An executor whose cells are stopped and saved however the block ends, SIGTERM included."""
     jobs = checks.optional_count("--jobs", jobs)
+    if ray is not None and ray.strip().lower() == "local":  # Ray would start a cluster, open to all
+        raise InputError("--ray: joins a cluster by its address. On one machine, use --jobs.")
     executor = OnRay(ray, jobs) if ray else Local(jobs or 1)
     on_main = threading.current_thread() is threading.main_thread()
     # A script's background job starts with SIGINT ignored. Like `fit`, this obeys it all the same.

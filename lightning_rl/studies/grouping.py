@@ -12,9 +12,9 @@ import numpy as np
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError
+from lightning_rl.paths import user_path
 from lightning_rl.runs import tables
 from lightning_rl.runs.run_folder import CONFIG, RunFolder
-from lightning_rl.settings.config_file import read_config
 from lightning_rl.settings.learning import learning_settings, scoring_settings
 from lightning_rl.studies.cell import read_variant
 from lightning_rl.studies.defaults import fill_missing
@@ -60,7 +60,7 @@ class Group:
 def find_runs(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
     """Every run folder at or below the given paths, once each."""
     found: dict[Path, Path] = {}
-    for path in map(Path, paths):
+    for path in map(user_path, paths):
         below = list(_run_folders(path)) if path.is_dir() else []
         if not below:
             problem = "holds no run" if path.is_dir() else "is not a folder"
@@ -76,7 +76,7 @@ def read_run(path: Path, metric: str) -> Run:
     values = columns.get(column, np.full(len(columns["step"]), np.nan))
     given = ~np.isnan(values)
     try:
-        config = read_config(path / CONFIG)
+        config = RunFolder(path).settings()
         settings = learning_settings(config) | scoring_settings(config)
     except AttributeError as error:
         raise InputError(f"{path / CONFIG} is damaged: it is not a run's settings.") from error

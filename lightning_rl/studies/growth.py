@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from lightning_rl.errors import InputError
 from lightning_rl.runs.atomic import atomic_write
 from lightning_rl.runs.run_folder import CONFIG, RunFolder
-from lightning_rl.settings.config_file import read_config
 from lightning_rl.settings.learning import learning_settings, scoring_settings, with_horizon
 from lightning_rl.settings.values import Settings
 from lightning_rl.studies.cell import NAMES, read_variant, write_variant
@@ -50,7 +49,7 @@ def find_earlier_runs(
     for folder in sorted(spare) if new else ():
         with contextlib.suppress(InputError, KeyError):  # a damaged run is no cell's run
             horizon = RunFolder(root / folder).record()["horizon"]
-            saved = _comparable(read_config(root / folder / CONFIG), horizon)
+            saved = _comparable(RunFolder(root / folder).settings(), horizon)
             runs.append(_SpareRun(folder, read_variant(root / folder), horizon, saved))
     for cell in new:
         wanted = functools.cache(functools.partial(_comparable, settings[cell.folder]))

@@ -65,7 +65,8 @@ def plan_study(config: Mapping[str, Any], path: Path) -> list[Cell]:
             if not isinstance(values, list) or not values:
                 raise InputError(f"grid.{key}: expected a list of values, got {values!r}.")
         seeds = checked_seeds(top["seeds"] if own["seeds"] is None else own["seeds"])
-        if len(cells) + len(seeds) * math.prod(map(len, grid.values())) > MAX_CELLS:
+        count = len(seeds) * math.prod(map(len, grid.values()))
+        if len(cells) + count * (len(bases) if isinstance(bases, list) else 1) > MAX_CELLS:
             raise InputError(f"grid: a study may have at most {MAX_CELLS:,} cells.")
         label = None if name is None else str(name)
         several = isinstance(bases, list) or isinstance(variants[name], list)

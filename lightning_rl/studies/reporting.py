@@ -11,6 +11,7 @@ import numpy as np
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError, notice, require
+from lightning_rl.paths import user_path
 from lightning_rl.progress import progress_bar
 from lightning_rl.runs import tables
 from lightning_rl.runs.atomic import write_text
@@ -85,7 +86,7 @@ def report(
     table += [_baseline_row(one, table[0]) for one in baselines]
     cautions, across = _cautions(groups, empty), ""
     if aggregate and output is not None:
-        ends = None if normalize is None else Path(normalize).expanduser()
+        ends = None if normalize is None else user_path(normalize)
         finals = _finals(groups, baselines, window)
         across = _aggregate(finals, ends, mode, local_folder("--output", output), cautions)
     for caution in cautions:
@@ -146,11 +147,11 @@ def _baseline_row(baseline: Baseline, like: dict[str, Any]) -> dict[str, Any]:
 
 
 def _finals(groups: list[Group], baselines: list[Baseline], window: int) -> Any:
-    from lightning_rl.studies.statistics import smoothed
+    from lightning_rl.studies.statistics import compared_curves
 
     finals: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     for group in groups:
-        scores = [smoothed(run.y, window)[-1] for run in group.counted]
+        scores = [curve[-1] for curve in compared_curves(group, window)]
         finals[group.label][group.env] = np.array(scores)
     for one in baselines:
         if one.env in finals[one.label]:
@@ -201,7 +202,8 @@ def _method(metric: str, window: int, name: str, mode: str) -> str:
     point = point if window == 1 else f"mean of {window} {point}s"
     return (
         f"A run's final {name} is its last {point}, and its best {name} is its "
-        f"{'highest' if mode == 'max' else 'lowest'}. The table "
+        f"{'highest' if mode == 'max' else 'lowest'}, up to the last step that all runs of its "
+        "group reached. The table "
         "gives their means over seeds, and the interquartile mean (IQM). Intervals and bands are "
         "95% percentile bootstrap intervals of the mean over seeds; with few seeds they are too "
         "narrow. The band of a single run's return is one standard deviation of its evaluation "

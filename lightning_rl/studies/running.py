@@ -10,7 +10,7 @@ from lightning_rl.errors import InputError, notice
 from lightning_rl.progress import progress_bar
 from lightning_rl.runs.run_folder import RunFolder, local_folder, lock_folder
 from lightning_rl.settings.values import Settings
-from lightning_rl.studies.cell import failure_of, run_cell, write_cell
+from lightning_rl.studies.cell import failure_of, has_failed, run_cell, write_cell
 from lightning_rl.studies.checking import ConfigLike, checking, in_file, read_plan
 from lightning_rl.studies.executors import Executor, open_executor
 from lightning_rl.studies.growth import find_earlier_runs, keep_earlier_runs
@@ -52,7 +52,7 @@ def study(
         index: Run only this cell, counted from 0, in this process.
         dry_run: Check the cells, and write nothing.
     """
-    root = local_folder("--output", output).expanduser()
+    root = local_folder("--output", output)
     contents, path = read_plan(config)
     try:
         cells = plan_study(contents, path)
@@ -139,7 +139,7 @@ def _run_all(
 
 
 def _note_end(result: StudyResult, folder: Path, status: int) -> None:
-    if status:
+    if has_failed(folder, status):
         result.failed[folder] = failure_of(folder, status)
         notice(f"{folder} failed: {result.failed[folder]}")
     elif RunFolder(folder).record().get("status") == "finished":  # and not stopped by max_time

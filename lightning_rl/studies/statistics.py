@@ -75,10 +75,18 @@ def group_curve(group: Group, axis: str, window: int) -> Curve:
     return Curve(x, mean, low, high, present.sum(0))
 
 
+def compared_curves(group: Group, window: int) -> list[np.ndarray]:
+    """Each counted run's curve, up to the last step that all of them reached."""
+    runs = group.counted
+    common = min(run.steps[-1] for run in runs)
+    ends = (max(1, run.steps.searchsorted(common, "right")) for run in runs)
+    return [smoothed(run.y, window)[:end] for run, end in zip(runs, ends, strict=True)]
+
+
 def summary_row(group: Group, window: int, mode: str = "max") -> dict[str, Any]:
     """One row of the table. `mode` says which end is the best."""
     counted = group.counted
-    curves = [smoothed(run.y, window) for run in counted]
+    curves = compared_curves(group, window)
     finals = np.array([curve[-1] for curve in curves])
     low, high = interval(finals)
     best = np.max if mode == "max" else np.min

@@ -24,7 +24,7 @@ def markdown_table(table: Table, quantity: str = "return") -> str:
         "|---|---|--:|--:|--:|--:|--:|--:|--:|",
     ]
     for row in table:
-        steps = " to ".join(f"{n:,}" for n in sorted({row["min_steps"], row["max_steps"]}))
+        steps = f"{row['min_steps']:,}"
         mean, iqm, low, high, best = (format(row[key], digits) for key in _FIGURES)
         spread = "" if row["seeds"] < 2 else f"{low} to {high}"
         seeds = f"{row['seeds']}" + (
@@ -52,7 +52,8 @@ def markdown_estimates(rows: Iterable[Sequence[Any]]) -> str:
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     """NaN becomes an empty cell."""
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *(map(_cell, row) for row in rows)])
+    # Only a character that ends the file's lines is quoted, so they end in both kinds.
+    csv.writer(text).writerows([header, *(map(_cell, row) for row in rows)])
     write_text(path, text.getvalue())
 
 

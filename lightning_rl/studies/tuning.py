@@ -17,7 +17,7 @@ from lightning_rl.runs.atomic import write_text
 from lightning_rl.runs.run_folder import RunFolder, local_folder, lock_folder
 from lightning_rl.settings import layers
 from lightning_rl.settings.config_file import dump_yaml
-from lightning_rl.studies.cell import failure_of, write_cell
+from lightning_rl.studies.cell import failure_of, has_failed, write_cell
 from lightning_rl.studies.checking import ConfigLike, checking, in_file, read_plan
 from lightning_rl.studies.executors import Executor, open_executor
 from lightning_rl.studies.plan import Cell
@@ -83,7 +83,7 @@ def tune(
         checks.choice("metric", space.metric, evaluation_tags(keys, data["eval_scenarios"] or ()))
     except InputError as error:
         raise in_file(path, error) from error.__cause__
-    root = local_folder("--output", output).expanduser()
+    root = local_folder("--output", output)
     lock = lock_folder(root, "--output")
     try:
         search = _Search(optuna, space, root, checked[0]["trainer"]["threads"])
@@ -183,7 +183,7 @@ class _Search:
                 return True
         if status is None:
             return False
-        if status:
+        if has_failed(folder, status):
             notice(f"Trial {trial.handle.number} failed: {failure_of(folder, status)}")
             self.study.tell(trial.handle, state=self.states.FAIL)
             return True

@@ -34,6 +34,7 @@ class TrainerBase(RemembersArguments, pl.Trainer):
     Attributes:
         optional_gpu: The GPU that `accelerator: auto` has found, if a run may leave it aside.
         run_dir: The run's folder. Unless it was given, it is None until `fit` has chosen one.
+        has_seed: Whether the seed was given, so that a resumed run's own does not replace it.
         run_name: Names the folder in which new runs are numbered.
         saves: Whether `last.ckpt` and `best.ckpt` are written.
         eval_interval: `val_check_interval`, in steps.
@@ -48,6 +49,7 @@ class TrainerBase(RemembersArguments, pl.Trainer):
     datamodule: EnvDataModule
     optional_gpu: tuple[Accelerator, torch.device] | None
     seed: int
+    has_seed: bool
     compile: bool | str
     threads: int | None
     run_dir: Any
@@ -76,7 +78,7 @@ class TrainerBase(RemembersArguments, pl.Trainer):
     checkpoint_interval: Any = Assignable("_checkpoint_interval", checks.optional_count)
     max_time: Any = Assignable("time_limit", options.seconds_in)
     default_root_dir: Any = Assignable(
-        "_default_root_dir", lambda *given: os.path.expanduser(local_folder(*given))
+        "_default_root_dir", lambda *given: os.fspath(local_folder(*given))
     )
 
     @staticmethod
@@ -102,8 +104,10 @@ class TrainerBase(RemembersArguments, pl.Trainer):
             "data": data.arguments(),
             "trainer": own,
         }
-        if init_from is not None:
-            source = local_folder("init_from", init_from).expanduser().resolve()
+        if PLACEHOLDER.fullmatch(str(init_from)):
+            groups["init_from"] = init_from
+        elif init_from is not None:
+            source = local_folder("init_from", init_from).resolve()
             is_file = source.suffix == ".ckpt" or source.is_file()
             groups["init_from"] = readable_name(str(source if is_file else source / BEST))
         return {"seed_everything": self.seed, **groups}

@@ -11,7 +11,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.runs.checkpoint import SECTION, read_checkpoint
-from lightning_rl.runs.run_folder import BEST, RunFolder, safe_name
+from lightning_rl.runs.run_folder import BEST, KEPT_BEST, RunFolder, safe_name
 from lightning_rl.settings.trust import foreign_names
 from lightning_rl.training import provenance
 from lightning_rl.training.cluster import slurm_job, slurm_restarts
@@ -52,24 +52,23 @@ class Claim:
                 refuse_other_run(folder, settings())
         return origin
 
-    def check_history(self) -> bool:
-        """Read the tables and the `best.ckpt` that a resume builds on. True if it keeps that."""
+    def check_history(self) -> Path | None:
+        """Read the tables that a resume builds on, and find the best policy up to its step."""
         launch, resume = self.launch, self.launch.resume
         source = resume and (resume.path.parent if launch.in_place else resume.source_folder())
-        if not source:
-            return False
+        if not resume or not source:
+            return None
         launch.parent_record = {} if launch.in_place else RunFolder(source).record()
         RunFolder(source).read_tables()
-        if not (source / BEST).exists():
-            return False
-        try:
-            step = read_checkpoint(source / BEST)[SECTION]["steps"]
-        except InputError as error:
-            if not launch.in_place:
-                raise InputError(f"{error} To fork without {BEST}, delete it.") from error
-            launch.say(f"{source / BEST} is damaged, so the choice of the best starts again.")
-            return False
-        return launch.in_place or step <= launch.first_step
+        for path in filter(Path.exists, (source / BEST, source / KEPT_BEST)):
+            try:
+                if read_checkpoint(path)[SECTION]["steps"] <= resume.evaluated:
+                    return path
+            except InputError as error:
+                if not launch.in_place:
+                    raise InputError(f"{error} To fork without {path.name}, delete it.") from error
+                launch.say(f"{path} is damaged, so the choice of the best starts again.")
+        return None
 
     def is_finished(self, origin: ResumeSource) -> bool:
         """Whether the resumed run has nothing left to do under the present limits."""
@@ -103,17 +102,18 @@ class Claim:
             named = RunFolder(origin.folder) if origin.folder else None
             folder = self._lock(named or RunFolder.new_version(self._parent_folder()))
             folder.check_free()
-        step, evaluated = (resume.steps, resume.evaluated) if resume else (0, 0)
+        step, evaluated = (resume.steps, resume.evaluated) if resume else (0, -1)
         self._before = folder.snapshot() if origin.in_place else None
         launch.parent_record = folder.identify() or launch.parent_record
-        entry = provenance.describe_launch(step)
+        entry, settings = provenance.describe_launch(step), launch.settings()
+        reads_files = bool(resume or "init_from" in settings or launch.data.dataset)
         if resume is not None:
             changes = {key: {"from": old, "to": new} for key, (old, new) in resume.changes.items()}
             entry |= {"changes": changes}
             if not origin.in_place:
                 entry["forked_from"] = str(resume.path.resolve())
         folder.update_record(
-            **provenance.describe_machine(self.trainer.strategy.root_device),
+            **provenance.describe_machine(self.trainer.strategy.root_device, reads_files),
             status="running",
             error=None,
             step=step,
@@ -122,9 +122,13 @@ class Claim:
             restarts=slurm_restarts(),
             launches=[*folder.record().get("launches", []), entry],
         )
-        folder.write_config(launch.settings())
+        folder.write_config(settings)
         if resume is not None and not origin.in_place and (source := resume.source_folder()):
-            folder.inherit(source, launch.has_best)
+            folder.inherit(source)
+        if (best := launch.earlier_best) is not None and (best.name != BEST or not origin.in_place):
+            folder.copy(best, BEST)
+        if best is None or best.name == BEST:
+            folder.drop_kept_best()
         folder.rewind(step, evaluated)
         self._taken = True
         return folder.path, folder.record()["id"]
@@ -151,7 +155,8 @@ class Claim:
             folder.update_record(status="stopped", step=steps)
             how = f"Resume with: fit --ckpt_path {shlex.quote(str(folder.path))}"
             how += " --trust_checkpoint" if foreign_names(launch.settings()) else ""
-            launch.say(f"Stopped at step {steps:,}. {how if self.trainer.saves else 'Not saved.'}")
+            is_saved = self.trainer.saves and steps
+            launch.say(f"Stopped at step {steps:,}. {how if is_saved else 'Not saved.'}")
         else:
             folder.update_record(status="finished", step=steps)
             score = best and f" Best {launch.monitor.shown(best[1])}, at step {best[0]:,}."

@@ -13,13 +13,17 @@ from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.data.module import EnvDataModule
 from lightning_rl.data.rule import Rule
+from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError, notice
 from lightning_rl.learner.evaluator import Evaluator
+from lightning_rl.paths import user_path
 from lightning_rl.policy.loading import restore_policy
+from lightning_rl.process_state import left_as_found
 from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
 from lightning_rl.settings import layers, names, trust
 from lightning_rl.settings.arguments import default_arguments
 from lightning_rl.settings.building import Builder
+from lightning_rl.settings.config_file import parse_yaml
 from lightning_rl.settings.foreign import refuse_sb3_file, refuse_sb3_object
 from lightning_rl.settings.imports import resolve
 from lightning_rl.settings.layers import Assignment, blamed_on
@@ -52,7 +56,7 @@ class CommandLine(LightningCLI):
         trainer: Trainer | None = None,
     ) -> None:
         self._describes, self._ready = isinstance(settings, list), trainer
-        with quiet_lightning():
+        with quiet_lightning(), left_as_found():  # the trainer is given the seed, and seeds its run
             super().__init__(
                 model_class,
                 EnvDataModule,
@@ -83,6 +87,8 @@ class CommandLine(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parser.parse_args(args) if self._describes else {**args}
         seed = self.config.setdefault("seed_everything", 0)
+        seed = parse_yaml(seed, "seed_everything") if isinstance(seed, str) else seed
+        self.config["seed_everything"] = seed
         if seed is not True:
             self.config["seed_everything"] = checks.count("seed_everything", seed, 0)
             if seed >= 2**32:
@@ -135,6 +141,7 @@ class Job:
             settings = given = layers.merge(assignments)
             paths = [given.get(key) for key in ("ckpt_path", "init_from", "run_dir")]
             self.ckpt_path, self.init_from, run_dir = (p if p is None else str(p) for p in paths)
+            self._trusted = given.get("trust_checkpoint") is True
             origin = ResumeSource.find(self.ckpt_path, run_dir)
             base = origin.checkpoint
             if base is None and self.init_from and given["model"]["class_path"] is None:
@@ -154,7 +161,7 @@ class Job:
         assert isinstance(cli.model, Algorithm)
         self.model = cli.model
         self.data, self.trainer = cli.datamodule, cli.trainer
-        self.trainer.run_dir = run_dir and Path(run_dir)
+        self.trainer.run_dir = run_dir and user_path(run_dir)
         self.trainer.run_name = name
         root = self.trainer.as_written.get("default_root_dir", "checkpoints")
         if origin.folder is None and root != "checkpoints":
@@ -170,7 +177,7 @@ class Job:
     def fit(self) -> None:
         """Train."""
         with blamed_on(self.assignments):
-            self.trainer.fit(self.model, self.data, self.ckpt_path, self.init_from)
+            self.trainer.fit(self.model, self.data, self.ckpt_path, self.init_from, self._trusted)
 
 
 def load_for_evaluation(assignments: Sequence[Assignment]) -> CommandLine:
@@ -184,7 +191,7 @@ def load_for_evaluation(assignments: Sequence[Assignment]) -> CommandLine:
         saved = checkpoint[SECTION]["settings"]
         data = {**saved["data"], "eval_episodes": saved["data"].get("eval_episodes") or 10}
         if data.get("env") is None:  # it learned from a dataset, which says how that was recorded
-            recorded = checkpoint[SECTION]["policy"]["spec"]["preprocessing"]
+            recorded = EnvSpec.rebuild(checkpoint[SECTION]["policy"]["spec"]).preprocessing
             data |= {key: value for key, value in recorded.items() if value is not None}
         kept = {"seed_everything": saved.get("seed_everything", 0), "data": data}
         settings = layers.as_evaluated(layers.over_saved(kept, assignments))

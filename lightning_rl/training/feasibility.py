@@ -8,7 +8,8 @@ from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
 from lightning_rl.algorithms.offline import OfflineAlgorithm
 from lightning_rl.data.datasets import DatasetSource
-from lightning_rl.data.module import EnvDataModule
+from lightning_rl.data.datasets.dataset import stored_spec
+from lightning_rl.data.module import Earlier, EnvDataModule
 from lightning_rl.data.replay import Replay
 from lightning_rl.envs.spaces import Layout, Leaves
 from lightning_rl.envs.spec import EnvSpec
@@ -35,12 +36,17 @@ class OpenedData(NamedTuple):
 
 
 def open_data(
-    model: Algorithm, data: EnvDataModule, seed: int, rank: int = 0, processes: int = 1
+    model: Algorithm,
+    data: EnvDataModule,
+    seed: int,
+    rank: int = 0,
+    processes: int = 1,
+    earlier: Earlier | None = None,
 ) -> OpenedData:
     """Open the environments and the dataset, as far as the model uses them."""
     if data.dataset is None:
         model.check_dataset(None)
-    spec = data.open(seed, rank, processes, collects=not isinstance(model, OfflineAlgorithm))
+    spec = data.open(seed, rank, processes, not isinstance(model, OfflineAlgorithm), earlier)
     if data.envs is None:
         sizes = {x.name: ((1, *x.shape), x.dtype) for x in Layout(spec.observation_space).leaves}
     else:
@@ -60,7 +66,8 @@ def check_feasible(model: Algorithm, data: OpenedData, processes: int) -> None:
     footprint, steps = model.footprint, model.steps_per_rollout
     needs = footprint.networks(1 + model.optimizer_factory.moments)  # the weights exist already
     if (source := data.source) is not None:
-        size = source.steps * Replay.bytes_per_step(spec) + source.reading_bytes
+        size = source.steps * Replay.bytes_per_step(stored_spec(source, spec))
+        size += source.reading_bytes
         what = f"holding the {source.steps:,} steps of {source.path}"
         needs.append(Need("data.dataset", what, size, advice="Use fewer steps."))
     if isinstance(model, OffPolicyAlgorithm):

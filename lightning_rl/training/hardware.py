@@ -79,10 +79,10 @@ def detours(launch: LaunchState) -> Iterator[str]:
             f"The environments are on {tensors.device} and the networks on {model.device}, so "
             "every step is copied between the two."
         )
-    if data.eval_envs is data.envs and not tensors.save():
+    if data.restarts_episodes:
         yield (
             "Evaluation borrows the training environments. They have no state_dict(), so their "
-            "episodes start anew after each evaluation."
+            "episodes start anew after each evaluation, which therefore waits until each has ended."
         )
     vector_steps = launch.epoch_steps // model.collector.steps_per_vector_step
     if vector_steps < _FEW_VECTOR_STEPS and launch.epoch_steps * 2 < launch.trainer.max_steps:

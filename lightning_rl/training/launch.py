@@ -2,18 +2,24 @@
 
 import contextlib
 import functools
-from dataclasses import replace
+import zlib
 from pathlib import Path
 from typing import Any
 
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
 from lightning_rl.data.goals import GoalRules
+from lightning_rl.data.module import Earlier
+from lightning_rl.envs.matching import require_same_inputs
 from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.errors import InputError
 from lightning_rl.optim.cuda_graph import CudaGraphs
 from lightning_rl.policy.loading import load_weights
 from lightning_rl.runs.atomic import writing
 from lightning_rl.runs.checkpoint import SECTION, read_checkpoint
+from lightning_rl.runs.stated_sizes import sized_by
 from lightning_rl.settings.learning import learning_changes
+from lightning_rl.settings.unnamed import PLACEHOLDER
 from lightning_rl.training import hardware, parts, places
 from lightning_rl.training.base import TrainerBase
 from lightning_rl.training.callbacks import corrected
@@ -29,6 +35,7 @@ from lightning_rl.training.saving import Saver
 from lightning_rl.training.state import LaunchState
 from lightning_rl.training.storage import RunFolderLogger
 from lightning_rl.training.transfer import Transfer
+from lightning_rl.training.unset_settings import take_preprocessing, take_run_settings
 from lightning_rl.training.unused import unused_settings
 from lightning_rl.training.wiring import Wiring
 from lightning_rl.transfers import is_host
@@ -48,21 +55,22 @@ class Launch(LaunchState):
         self.run_logger, self.saver = run_logger, Saver(self, run_logger)
         self.claim = Claim(self, self.saver, run_logger)
 
-    def prepare(self, ckpt_path: Any, init_from: Any) -> bool:
+    def prepare(self, ckpt_path: Any, init_from: Any, trusted: bool) -> bool:
         """Check, build and claim the folder. False if the run is already finished."""
         trainer, model, ranks = self.trainer, self.model, self.trainer.ranks
-        self._init_from = init_from
+        self._init_from = init_from or _own_weights(model, trainer.seed)
         places.check_folders(trainer)
         origin = ranks.from_first(lambda: self.claim.find_origin(ckpt_path))
         self.in_place = origin.in_place
         with ranks.refusing_together():
             checkpoint = origin.checkpoint and read_checkpoint(origin.checkpoint)
-            if checkpoint:
+            if checkpoint and origin.checkpoint:
+                take_run_settings(trainer, model, checkpoint[SECTION], origin.checkpoint, trusted)
                 self.horizon = checkpoint[SECTION]["horizon"]
                 earlier = checkpoint[SECTION]["settings"].get("init_from")
                 self._init_from = init_from or earlier
                 self.resume = Resume.check(origin, checkpoint, self.given_settings())
-        self.has_best = ranks.from_first(self.claim.check_history)
+        self.earlier_best = ranks.from_first(self.claim.check_history)
         if checkpoint and origin.checkpoint and self.claim.is_finished(origin):
             model.restore_weights(checkpoint, origin.checkpoint)  # for a script that goes on
             return False
@@ -70,10 +78,9 @@ class Launch(LaunchState):
             self.say(f"The run in {origin.folder} is already finished. It kept no checkpoint.")
             return False
         with ranks.refusing_together():
-            self.cleanup.callback(self.data.close)
-            seed_streams(trainer.seed + ranks.rank)
-            opened = open_data(model, self.data, trainer.seed, ranks.rank, trainer.num_devices)
-            self._build(opened, checkpoint, origin.checkpoint, init_from)
+            if self.resume is not None:
+                self.resume.refuse_standstill(model.drivers(), trainer.max_steps)
+            opened = self._open_and_build(checkpoint, origin.checkpoint, init_from)
         steps = model.steps_per_rollout * opened.envs * ranks.count
         self.batch_steps = 1 if self.data.envs is None else steps
         self.epoch_steps = self.whole_batches(trainer.eval_interval)
@@ -81,6 +88,9 @@ class Launch(LaunchState):
         with ranks.refusing_together():
             place = (self.data.envs, trainer.strategy.root_device, trainer.is_global_zero)
             model.dataset = opened.source and model.load_dataset(opened.source, *place)
+            if self.resume is not None:
+                checksum = model.dataset and model.dataset.checksum
+                self.resume.refuse_other_steps(checksum, origin.requested)
         self._compare_ranks()
         trainer.run_dir, self.run_id = ranks.from_first(lambda: self.claim.take(origin))
         self.run_logger.begin(self)
@@ -89,33 +99,43 @@ class Launch(LaunchState):
             trainer.loggers = [RunFolderLogger(trainer.run_dir)]
         return True
 
-    def _build(
-        self, opened: OpenedData, checkpoint: Any, path: Path | None, init_from: Any
-    ) -> None:
+    def _open_and_build(self, checkpoint: Any, path: Path | None, init_from: Any) -> OpenedData:
         """Make the networks, check them against the data, and give them their first weights."""
-        trainer, model, envs, spec = self.trainer, self.model, self.data.envs, opened.spec
-        transfer = Transfer(init_from, model) if init_from is not None and not checkpoint else None
-        if checkpoint and checkpoint[SECTION].get("inherits"):
-            model.inherit(checkpoint[SECTION]["policy"])
-        if checkpoint and spec.mask_in_obs:  # a run that began without such masks goes on so
-            obeyed = checkpoint[SECTION]["policy"]["spec"].get("mask_in_obs", False)
-            spec = replace(spec, masked=obeyed, mask_in_obs=obeyed)
+        trainer, model, rank = self.trainer, self.model, self.trainer.ranks.rank
+        transfer = earlier = None
+        if checkpoint and path:
+            earlier = Earlier(EnvSpec.rebuild(checkpoint[SECTION]["policy"]["spec"]), "ckpt_path")
+            if checkpoint[SECTION].get("inherits"):
+                model.inherit(checkpoint[SECTION]["policy"], path)
+        elif init_from is not None:
+            transfer = Transfer(init_from, model)
+            earlier = Earlier(transfer.spec, "init_from")
+            take_preprocessing(self.data, transfer.spec.preprocessing)
+        elif self._init_from is not None:
+            take_preprocessing(self.data, model.policy.spec.preprocessing)
+        self.cleanup.callback(self.data.close)
+        seed_streams(trainer.seed + rank)
+        opened = open_data(model, self.data, trainer.seed, rank, trainer.num_devices, earlier)
+        envs = self.data.envs
         seed_streams(trainer.seed)
-        with hardware.using_threads(1):  # an orthogonal matrix's rounding depends on threads
-            model.ensure_built(spec)
+        # An orthogonal matrix's rounding depends on the threads.
+        with hardware.using_threads(1), sized_by(path):
+            model.ensure_built(opened.spec)
+        model.untouched_seed = None if self._init_from or checkpoint else trainer.seed
         check_feasible(model, opened, trainer.num_devices)
         if envs is not None:
             envs.use_observed_mask(model.policy.spec.mask_in_obs)
-            if getattr(model, "hindsight", None):
-                GoalRules(envs)
+            if isinstance(model, OffPolicyAlgorithm) and model.hindsight:
+                model.goal_rules = GoalRules(envs)
         self.monitor = trainer.monitor.for_run(self.data, model.held_out_tags)
         parts.check_callbacks(trainer.callbacks, model)
         if checkpoint and path:
-            if (saved := checkpoint[SECTION]["policy"]["spec"]).get("inferred_actions"):
-                EnvSpec.rebuild(saved).require_same_layout(spec, "ckpt_path")
+            assert earlier is not None
+            require_same_inputs(earlier.spec, model.policy.spec, "ckpt_path", critic=True)
             load_weights(model, checkpoint["state_dict"], path)
         for message in transfer.apply() if transfer else ():
             self.say(message)
+        return opened
 
     def open_parts(self) -> None:
         """Fit Lightning's callbacks, loggers and profiler to this run, before any of them runs."""
@@ -136,15 +156,16 @@ class Launch(LaunchState):
     def start(self) -> None:
         """Connect the learner and restore its progress. Lightning has restored the rest."""
         trainer, model = self.trainer, self.model
-        had_replay = len(getattr(model, "replay", ())) > 0
+        model.untouched_seed = None
         run = (trainer.clock, trainer.ranks, trainer.seed, self.horizon, self.epoch_steps)
         self.saver.wiring = Wiring(model, self.data, *run, trainer.scaler)
         for warning in (*unused_settings(model, self.data), *hardware.detours(self)):
             self.say(warning)
-        if had_replay and self.resume is None:
+        if self.resume is None and PLACEHOLDER.fullmatch(str(self._init_from)):
             self.say(
-                "This is a new run from the model's weights: its replay starts empty, and it warms "
-                "up again. To keep the replay, give fit the earlier run's folder as ckpt_path."
+                "This is a new run from the weights that the model already has, and any replay "
+                "starts empty. For a run from the seed alone, make a new model. To go on with the "
+                "earlier run, give fit its folder as ckpt_path."
             )
         self.started = True
         if self.resume is not None:
@@ -177,10 +198,11 @@ class Launch(LaunchState):
 
     def _compare_ranks(self) -> None:
         first, *others = self.trainer.ranks.gather(self.given_settings())
-        if changes := [key for other in others for key in learning_changes(first, other)]:
-            self.say(
-                f"Warning: {changes[0]} differs between processes that train one agent together. "
-                "For separate runs, set trainer.devices: 1."
+        changes = {key for other in others for key in learning_changes(first, other)}
+        for key in sorted(changes - {"data.env_kwargs"}):  # which may name each rank's device
+            raise InputError(
+                f"{key}: differs between processes that train one agent together. For separate "
+                "runs, set trainer.devices: 1."
             )
 
     def _choose_hardware(self, envs: int) -> None:
@@ -203,3 +225,13 @@ class Launch(LaunchState):
         self._obstacle = hardware.compile_obstacle(trainer, model)
         hardware.keep_freed_memory()
         self.cleanup.enter_context(hardware.using_threads(self.threads))
+
+
+def _own_weights(model: Algorithm, seed: int) -> str | None:
+    """What `init_from` records for a model with weights that the seed does not give."""
+    if not hasattr(model, "policy") or model.untouched_seed == seed:
+        return None
+    checksum = 0
+    for weight in model.parameters():
+        checksum = zlib.crc32(weight.detach().float().numpy(force=True).tobytes(), checksum)
+    return f"<python object weights {checksum:08x}>"

@@ -54,7 +54,11 @@ class EpochLoop(_TrainingEpochLoop):
             # The run was saved between an epoch's last batch and its end.
             self.reset()
             super().on_advance_end(data_fetcher)
-        else:
+            return
+        super().run(data_fetcher)
+        run_logger = self.launch.run_logger
+        while run_logger.postponed_at == self.global_step and not run_logger.is_closing_due:
+            self.batch_progress.reset_on_run()
             super().run(data_fetcher)
 
     def reset(self) -> None:
@@ -109,6 +113,11 @@ class FitLoop(_FitLoop):
     def on_run_start(self) -> None:
         self._set_epoch()
         super().on_run_start()
+        if self.launch.scores_start:
+            self.trainer.validating = True
+            self.epoch_loop.val_loop.run()
+            self.trainer.training = True
+            self.launch.run_logger.judge()
         self.launch.saver.set_random_streams()  # last, because earlier hooks may draw
 
     def on_advance_end(self) -> None:

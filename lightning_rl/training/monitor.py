@@ -45,8 +45,8 @@ class Monitor(NamedTuple):
         return Monitor(HELD_OUT_LOSS, "min") if has_only_loss else self
 
     def beats(self, score: float, best: float) -> bool:
-        """Whether `score` is the better one."""
-        return score > best if self.mode == "max" else score < best
+        """Whether a later `score` is at least as good. Of equals, the most trained is kept."""
+        return score >= best if self.mode == "max" else score <= best
 
     def shown(self, score: float) -> str:
         """A score with its name."""

@@ -1,16 +1,17 @@
 """Where a run and its parts write."""
 
+import glob
 import os
 from pathlib import Path, PurePath
 from typing import Any
 
 from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
-from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
+from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from lightning.pytorch.profilers import Profiler
 
 from lightning_rl.errors import InputError
-from lightning_rl.runs.run_folder import CONFIG, URL, local_folder
+from lightning_rl.runs.run_folder import CONFIG, URL, links_out, local_folder
 from lightning_rl.training.base import TrainerBase
 
 
@@ -46,7 +47,9 @@ def settle(trainer: TrainerBase) -> str | None:
         elif part in trainer.confined and not _stays_inside(part, given, run_dir):
             _move(part, _moved_along(given, run_dir) or run_dir / default)
             overruled.append(f"{type(part).__name__} ({given})")
-        if part in trainer.confined and not _stays_inside(part, _folder_of(part), run_dir):
+        if part in trainer.confined and (
+            not _stays_inside(part, _folder_of(part), run_dir) or _has_link_out(part, run_dir)
+        ):
             raise InputError(
                 f"ckpt_path: {type(part).__name__} would write outside {run_dir}, through a link "
                 f"in {_folder_of(part)}. Remove the link, or pass --trust_checkpoint."
@@ -72,6 +75,15 @@ def _stays_inside(part: Any, folder: Any, run_dir: Path) -> bool:
         text = os.path.join(text, part.name)
     expanded = os.path.expanduser(os.path.expandvars(text))  # as some parts read it
     return is_inside(text, run_dir) and is_inside(expanded, run_dir)
+
+
+def _has_link_out(part: Any, run_dir: Path) -> bool:
+    """At the top of the run's folder, its own check has looked."""
+    folder = Path(_folder_of(part), part.name if isinstance(part, Logger) and part.name else "")
+    if folder.resolve() == run_dir.resolve():
+        named = run_dir.glob(f"*{glob.escape(str(getattr(part, 'filename', None) or 'version_'))}*")
+        return any(any(links_out(path, run_dir)) for path in named)
+    return any(links_out(folder, run_dir))
 
 
 def _moved_along(saved: Any, run_dir: Path) -> Path | None:

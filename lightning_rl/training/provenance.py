@@ -16,10 +16,14 @@ from lightning_rl import __version__
 _PACKAGES = ("torch", "lightning", "gymnasium", "numpy", "mujoco", "ale-py")
 
 
-def describe_machine(device: torch.device) -> dict[str, Any]:
-    """Package versions, the device, and the commit of the working folder."""
+def describe_machine(device: torch.device, reads_files: bool) -> dict[str, Any]:
+    """Package versions, the device, and the commit of the working folder.
+
+    To look for changes, git runs programs that a repository names. A run that `reads_files` may
+    have been started in a stranger's folder, so it records the commit alone.
+    """
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    return {"versions": _versions(), "device": name, "commit": _commit()}
+    return {"versions": _versions(), "device": name, "commit": _commit(not reads_files)}
 
 
 @functools.cache
@@ -43,9 +47,10 @@ def describe_launch(step: int) -> dict[str, Any]:
     }
 
 
-def _commit() -> str | None:
+def _commit(with_changes: bool) -> str | None:
     try:
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        described = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        command = described if with_changes else ["git", "rev-parse", "--verify", "HEAD"]
         done = subprocess.run(command, capture_output=True, text=True, timeout=5, check=True)
     except (OSError, subprocess.SubprocessError):
         return None

@@ -1,15 +1,16 @@
 """Where a launch starts: which folder, from which checkpoint, and whether its settings allow it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lightning_rl.envs.spec import NORMALIZATIONS
+from lightning_rl.envs.spec import SCALING
 from lightning_rl.errors import InputError
+from lightning_rl.optim.schedules import Schedule
 from lightning_rl.runs.checkpoint import RUN_LOGGER, SECTION, Checkpoint, locate
 from lightning_rl.runs.run_folder import CONFIG, LAST, RECORD, RunFolder, local_folder
 from lightning_rl.runs.tables import HELD_OUT_LOSS
-from lightning_rl.settings.config_file import read_config
 from lightning_rl.settings.learning import (
     learning_changes,
     learning_settings,
@@ -28,12 +29,12 @@ _FIXED_MODEL = (
     *("actor_network", "critic_network", "n_critics", "share_encoder"),
     *("n_quantiles", "n_bins", "noisy", "use_sde", "image_features", "critic_warmup"),
 )
-_FIXED_DATA = ("num_envs", "frame_stack", "pixels", "critic_only", "actor_only", *NORMALIZATIONS)
+_FIXED_DATA = ("num_envs", "frame_stack", "pixels", "critic_only", "actor_only", *SCALING)
 _FIXED = {
     "seed_everything",
     "init_from",
     *(f"model.{k}" for k in _FIXED_MODEL),
-    *(f"data.{k}" for k in _FIXED_DATA),
+    *(f"data.{k}" for k in (*_FIXED_DATA, "stack_padding")),
 }
 
 
@@ -58,7 +59,7 @@ class ResumeSource:
     @classmethod
     def find(cls, ckpt_path: Any, run_dir: Any) -> "ResumeSource":
         """Only `last.ckpt` resumes in place. An earlier file forks, so no later result is lost."""
-        folder = None if run_dir is None else local_folder("run_dir", run_dir).expanduser()
+        folder = None if run_dir is None else local_folder("run_dir", run_dir)
         if ckpt_path is not None:
             checkpoint = locate(local_folder("ckpt_path", ckpt_path), LAST)
             if folder is not None and (folder / LAST).is_file():
@@ -79,7 +80,7 @@ def requeued_folder(parent: Path, settings: Settings) -> Path | None:
     for path in sorted(parent.glob("version_*")):
         record = RunFolder(path).record()
         if record.get("slurm_job") == job and not learning_changes(
-            read_config(path / CONFIG), with_horizon(settings, record["horizon"])
+            RunFolder(path).settings(), with_horizon(settings, record["horizon"])
         ):
             return path
     return None
@@ -115,6 +116,29 @@ class Resume:
         """The run that wrote it. A ModelCheckpoint's files lie one folder down."""
         parents = self.path.resolve().parents[:2]
         return next((path for path in parents if (path / RECORD).exists()), None)
+
+    def refuse_standstill(self, drivers: Mapping[str, Schedule], max_steps: int) -> None:
+        """Refuse to extend a run past the step from which one of its `drivers` is 0."""
+        if max_steps <= self.section["settings"]["trainer"]["max_steps"]:
+            return
+        for name, schedule in drivers.items():
+            length = schedule.steps or self.section["horizon"]
+            if schedule.start > schedule.end == 0 and length < max_steps:
+                raise InputError(
+                    f"model.{name}: falls to 0 at step {length:,}, so a longer run would learn "
+                    f"nothing more. Resume with --ckpt_path and a value for the rest, such as "
+                    f"--model.{name} {schedule.start / 10:.3g}"
+                )
+
+    def refuse_other_steps(self, checksum: int | None, requested: bool) -> None:
+        """A dataset whose steps have changed counts as a changed setting."""
+        saved = self.progress["ranks"][0]["learner"].get("dataset")
+        if saved != checksum and "data.dataset" not in self.changes:
+            change = {"data.dataset": (f"the checksum {saved}", f"the checksum {checksum}")}
+            if not requested:
+                folder = self.path.parent
+                refuse_changes(change, folder, f", or change that run with --ckpt_path {folder}")
+            self.changes |= change
 
     @classmethod
     def check(cls, origin: ResumeSource, checkpoint: Checkpoint, settings: Settings) -> "Resume":
@@ -181,4 +205,4 @@ def refuse_other_run(folder: RunFolder, settings: Settings) -> None:
     folder.check_free()
     if folder.has_results():
         new = with_horizon(settings, folder.record()["horizon"])
-        refuse_changes(learning_changes(read_config(folder.path / CONFIG), new), folder.path)
+        refuse_changes(learning_changes(folder.settings(), new), folder.path)

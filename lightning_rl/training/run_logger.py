@@ -1,5 +1,6 @@
 """The record of a run: episodes, evaluations, periodic metrics and the best checkpoint."""
 
+import contextlib
 import time
 from collections import deque
 from statistics import fmean
@@ -11,8 +12,9 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_rl.data.datasets import LoggedSteps
 from lightning_rl.data.rollout import Episode, Outcomes, Rollout
+from lightning_rl.data.tensor_collector import TensorCollector
 from lightning_rl.envs.step import SUCCESS
-from lightning_rl.errors import InputError, notice
+from lightning_rl.errors import InputError, RunError, notice
 from lightning_rl.runs import tables
 from lightning_rl.runs.checkpoint import RUN_LOGGER
 from lightning_rl.runs.run_folder import BEST
@@ -31,6 +33,7 @@ class RunLogger(Callback):
     Attributes:
         learned_at: The step count after the last batch that was learned from.
         closed_at: The step count at the last evaluation, or the last epoch's end without one.
+        postponed_at: The step count at which an evaluation was last put off.
         best: The step and the score of `best.ckpt`.
     """
 
@@ -46,6 +49,7 @@ class RunLogger(Callback):
         self._launch = launch
         self.recent: deque[Episode] = deque(maxlen=WINDOW)
         self.episodes = self.learned_at = self.closed_at = self.logged_at = 0
+        self.postponed_at = -1
         self.best: tuple[int, float] | None = None
         self._info: dict[str, list[float]] = {}
         self._metrics: dict[str, float] = {}
@@ -71,7 +75,7 @@ class RunLogger(Callback):
         ends = step >= trainer.max_steps or (
             trainer.should_stop and trainer.fit_loop._can_stop_early
         )
-        on_boundary = step % launch.epoch_steps < launch.batch_steps
+        on_boundary = step % launch.epoch_steps < launch.batch_steps and step != self.postponed_at
         return (ends or on_boundary) and self.closed_at < step
 
     @property
@@ -108,12 +112,25 @@ class RunLogger(Callback):
         if isinstance(batch, LoggedSteps):  # an offline update has no episodes
             return self._log() if self.launch.is_log_due or self.is_closing_due else None
         self._unread.append(batch.outcomes)
+        if self.is_closing_due and self._would_cut_first_episodes():
+            self.postponed_at = self.learned_at
         own, due = self.launch.trainer, self.launch.is_log_due or self.is_closing_due
         has_goal = own.max_episodes is not None or own.stop_reward is not None
         can_wait = batch.outcomes is not batch and own.world_size == 1 and not has_goal
         if due or not can_wait or self.learned_at - self._read_at > _MOST_UNREAD:
             self._read_outcomes()
         return self._log() if due or (has_goal and self.is_closing_due) else None
+
+    def _would_cut_first_episodes(self) -> bool:
+        """An evaluation that restarts training's episodes waits until each has been played once."""
+        launch, trainer = self.launch, self.launch.trainer
+        is_last = 0 < trainer.max_epochs <= trainer.steps // launch.epoch_steps
+        collector = launch.model.collector
+        if is_last or not (
+            isinstance(collector, TensorCollector) and launch.data.restarts_episodes
+        ):
+            return False
+        return not trainer.ranks.all(collector.all_have_ended())
 
     def catch_up(self) -> None:
         """Read all that still lies on the device, and raise for any fault in it."""
@@ -142,9 +159,18 @@ class RunLogger(Callback):
             self._info[key] = [total + sum(values), count + len(values)]
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        trainer, model = self.launch.trainer, self.launch.model
-        step = self.closed_at = trainer.global_step
+        self.closed_at = trainer.global_step
         self._log()
+        self.judge()
+
+    def on_validation_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        if trainer.state.fn == "fit":
+            self.launch.require_folder()  # Lightning is about to log the scores
+
+    def judge(self) -> None:
+        """Record the latest evaluation, and save its policy if that is the best."""
+        trainer, model = self.launch.trainer, self.launch.model
+        step = trainer.global_step
         figures = model.eval_metrics() if trainer.enable_validation else {}
         if figures and trainer.is_global_zero:
             row = {tables.place_of(tag)[1]: value for tag, value in figures.items()}
@@ -157,17 +183,21 @@ class RunLogger(Callback):
         ):
             self.best = (step, score)
         if trainer.saves and (self.best is None or self.best[0] == step):
+            if self.launch.folder is not None:
+                self.launch.folder.keep_best()
             trainer.save_checkpoint(trainer.run_dir / BEST, weights_only=True)
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
-        if not isinstance(exception.__cause__, OSError):
-            self.flush()
+        if self._launch is not None and not isinstance(exception.__cause__, OSError):
+            with contextlib.suppress(RunError):  # the first failure is the one to tell of
+                self.flush()
 
     def flush(self, sync: bool = False) -> None:
         """Write the episodes that are not in `episodes.csv` yet."""
         rows, self._rows = self._rows, []
+        self.launch.require_folder()
         if (rows or sync) and self.launch.trainer.is_global_zero:
             path = self.launch.trainer.run_dir / tables.EPISODES
             tables.append_rows(path, rows, sync, (*tables.COLUMNS[path.name], SUCCESS))

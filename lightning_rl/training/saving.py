@@ -7,7 +7,7 @@ import numpy as np
 
 from lightning_rl.data.evaluation import stream_seed
 from lightning_rl.errors import RunError, notice
-from lightning_rl.runs.atomic import atomic_write, writing
+from lightning_rl.runs.atomic import writing
 from lightning_rl.runs.chunks import folder_beside
 from lightning_rl.runs.run_folder import BEST, LAST
 from lightning_rl.training.random_streams import restore_streams, seed_streams, stream_states
@@ -46,6 +46,7 @@ class Saver:
     def save(self) -> None:
         """Write `last.ckpt`, after the logs that lead up to it."""
         trainer, launch = self.trainer, self.launch
+        launch.require_folder()
         self.run_logger.catch_up()
         self.run_logger.flush(sync=True)
         with writing(trainer.run_dir):
@@ -54,10 +55,11 @@ class Saver:
         self.saved_at = self.model.steps
         if self._finished or launch.paused_by is not None:  # for a save_checkpoint() after fit()
             self._last_episodes = self._episodes()
-        if trainer.saves:
+        if trainer.saves and self.saved_at:  # at step 0, the same command starts as it did
             trainer.save_checkpoint(trainer.run_dir / LAST, weights_only=False)
             if launch.folder is not None:
                 launch.folder.update_record(saved_step=self.saved_at)
+                launch.folder.drop_kept_best()
 
     def progress(self, path: Path) -> dict[str, Any]:
         """All that an exact resume needs. Replay goes into files beside `path`."""
@@ -85,8 +87,6 @@ class Saver:
         trainer, model, collector = self.trainer, self.model, self.wiring.collector
         step = trainer.clock.steps = self.saved_at = resume.steps
         self._review_best(resume)
-        if model.rate("actor").at(step) == 0 and step < trainer.max_steps:
-            self.launch.say("Warning: model.learning_rate has decayed to 0. Give a new one.")
         saved, rank = resume.progress["ranks"], trainer.global_rank
         own = saved[rank % len(saved)]
         dropped = resume.changes.get("data.curriculum", (None,))[0] or ()
@@ -119,12 +119,11 @@ class Saver:
 
     def _review_best(self, resume: Resume) -> None:
         """Forget the best score if its checkpoint is lost, or if new ones are not comparable."""
-        trainer, best = self.trainer, self.trainer.run_dir / BEST
-        if resume.rescored or not self.launch.has_best:
+        best, folder = self.trainer.run_dir / BEST, self.launch.folder
+        if resume.rescored or self.launch.earlier_best is None:
             self.run_logger.best = None
-        if resume.rescored and self.launch.has_best and trainer.is_global_zero:
+        if resume.rescored and self.launch.earlier_best and folder is not None:
             kept = best.with_name(f"best_until_{self.model.steps}.ckpt")
             if not kept.exists():  # or else a launch from this step has replaced best.ckpt
-                with atomic_write(kept) as file:
-                    file.write(best.read_bytes())
+                folder.copy(best, kept.name)
             notice(f"Scores are now measured differently. The best so far stays as {kept.name}.")

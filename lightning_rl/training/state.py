@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ class LaunchState:
         paused_by: The signal that stopped the launch, 0 for `max_time`, or None.
         deadline: When the launch pauses, on the clock of `time.monotonic`.
         in_place: Whether it resumes the latest checkpoint of its own folder.
-        has_best: Whether the resumed run has a `best.ckpt` that loads.
+        earlier_best: The file that holds the resumed run's best policy up to its checkpoint.
         run_id: Marks the files that the run writes outside its folder.
         parent_record: The `run.json` of the run that this one is a fork or a copy of.
     """
@@ -47,7 +48,8 @@ class LaunchState:
         self.deadline: float = time.monotonic() + (
             math.inf if trainer.max_time is None else trainer.max_time
         )
-        self.started = self.in_place = self.has_best = False
+        self.started = self.in_place = False
+        self.earlier_best: Path | None = None
         self.run_id = ""
         self.parent_record: dict[str, Any] = {}
         self._init_from: Any = None
@@ -61,6 +63,17 @@ class LaunchState:
     def first_step(self) -> int:
         """Where this launch begins."""
         return self.resume.steps if self.resume else 0
+
+    @property
+    def scores_start(self) -> bool:
+        """Whether step 0 is evaluated: a policy that is already trained competes for the best."""
+        is_trained = self.resume is None and self._init_from is not None
+        return is_trained and self.data.eval_envs is not None
+
+    def require_folder(self) -> None:
+        """Call it before a write into the run's folder."""
+        if self.folder is not None:
+            self.folder.require_held()
 
     def is_comparable(self, tag: str | None) -> bool:
         """Whether a metric's values from earlier launches can be ranked with new ones."""

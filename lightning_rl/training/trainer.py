@@ -1,6 +1,7 @@
 """Lightning's Trainer, in environment steps, with a run folder and exact resume."""
 
 import contextlib
+import gc
 import os
 import signal
 from datetime import timedelta
@@ -21,10 +22,12 @@ from lightning_rl import __version__, checks
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.clock import Clock
 from lightning_rl.data.module import EnvDataModule
-from lightning_rl.errors import InputError, first_line
+from lightning_rl.data.replay.buffer import replays_in_memory
+from lightning_rl.errors import InputError, exit_refused, first_line
 from lightning_rl.learner.evaluator import Evaluator
+from lightning_rl.process_state import left_as_found
 from lightning_rl.runs.atomic import full_disk_explained
-from lightning_rl.runs.checkpoint import locate, read_checkpoint
+from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
 from lightning_rl.runs.chunks import folder_beside
 from lightning_rl.runs.run_folder import BEST, FORMAT, LAST, local_folder
 from lightning_rl.settings.foreign import refuse_sb3_object
@@ -42,6 +45,7 @@ from lightning_rl.training.ranks import Ranks, lost_ranks_explained
 from lightning_rl.training.run_logger import RunLogger
 from lightning_rl.training.signals import Interrupted, Signals, exit_for
 from lightning_rl.training.storage import AtomicCheckpointIO
+from lightning_rl.training.unset_settings import take_model_settings, take_preprocessing
 
 PathLike = str | os.PathLike[str]
 
@@ -127,6 +131,7 @@ class Trainer(TrainerBase):
         self.compile = {"true": True, "false": False}.get(str(compile), compile)
         self.threads = checks.optional_count("trainer.threads", threads)
         checks.number("trainer.threads", self.threads or 1, 1, 4096)
+        self.has_seed = seed is not None or "PL_GLOBAL_SEED" in os.environ
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         self.seed = checks.count("seed_everything", seed, 0)
         self.run_dir = None if run_dir is None else local_folder("run_dir", run_dir)
@@ -139,7 +144,7 @@ class Trainer(TrainerBase):
         self.ranks, self.signals, self.run_logger = Ranks(), Signals(), RunLogger()
         self.clock = Clock()
         self.launch: Launch | None = None
-        self._init_from: PathLike | None = None
+        self._start: tuple[PathLike | None, bool] = (None, False)
         self._saving: tuple[Path, bool] = (Path(), False)
         given = parts.checked("callbacks", callbacks)
         if not isinstance(profiler, str):
@@ -213,6 +218,7 @@ class Trainer(TrainerBase):
         datamodule: EnvDataModule,
         ckpt_path: PathLike | None = None,
         init_from: PathLike | None = None,
+        trust_checkpoint: bool = False,
     ) -> None:
         """Train. After Ctrl-C or SIGTERM it saves, then raises KeyboardInterrupt or SystemExit.
 
@@ -220,14 +226,20 @@ class Trainer(TrainerBase):
             model: An algorithm.
             datamodule: Its environments.
             ckpt_path: A run folder or checkpoint to resume: in place, or as a fork into `run_dir`.
+                The seed and the settings that were left to default are then the run's own.
             init_from: A run folder or checkpoint whose weights and normalizers start a new run.
                 From another algorithm, the run takes those that fit.
+            trust_checkpoint: Import the code that such settings name.
         """
         for given in (model, ckpt_path, init_from):
             refuse_sb3_object(given)
         if not isinstance(model, Algorithm) or not isinstance(datamodule, EnvDataModule):
             raise InputError("fit() takes an algorithm, such as SAC(), and an EnvDataModule.")
-        self._init_from, self.launch = init_from, None
+        self._start, self.launch = (init_from, trust_checkpoint), None
+        if (
+            replays_in_memory()
+        ):  # a trainer and its model refer to each other, so they wait for this
+            gc.collect()
         try:
             self._call(super().fit, model, datamodule=datamodule, ckpt_path=self._named(ckpt_path))
         except Interrupted:
@@ -258,11 +270,14 @@ class Trainer(TrainerBase):
             raise InputError("data.eval_episodes: must be at least 1 to validate, got 0.")
         if ckpt_path is not None and isinstance(model, Algorithm):
             path = locate(self._named(ckpt_path))
-            model.restore_weights(read_checkpoint(path), path)
+            take_model_settings(model, (checkpoint := read_checkpoint(path))[SECTION], path, False)
+            model.restore_weights(checkpoint, path)
         if not hasattr(model, "policy") and model.baseline is None:
             raise InputError(
                 "ckpt_path: the model is untrained. Give a checkpoint or a run folder."
             )
+        if model.baseline is None:
+            take_preprocessing(data, model.policy.spec.preprocessing)
         self.limit_val_batches = 1.0
         return self._call(super().validate, model, datamodule=data, verbose=verbose)
 
@@ -276,6 +291,7 @@ class Trainer(TrainerBase):
         path = local_folder("save_checkpoint()", filepath)
         if launch is not None and launch.started:
             self.run_logger.catch_up()
+            launch.require_folder()
         whole = not weights_only and self.run_logger.learned_at == self.steps > 0
         self._saving = (path, whole)
         # Lightning puts averaged weights into a checkpoint only if it is whole.
@@ -334,7 +350,7 @@ class Trainer(TrainerBase):
         self.signals = Signals()
         on_ctrl_c = signal.getsignal(signal.SIGINT)
         try:
-            with quiet_lightning(), lost_ranks_explained(), full_disk_explained():
+            with left_as_found(), quiet_lightning(), lost_ranks_explained(), full_disk_explained():
                 return method(*args, **kwargs)
         except (MisconfigurationException, RuntimeError) as error:
             if isinstance(error, RuntimeError) and not str(error).startswith("Early stopping"):
@@ -363,9 +379,9 @@ class Trainer(TrainerBase):
                 cleanup.callback(data.close)
                 cleanup.enter_context(using_threads(self.threads or 1))
                 for scenario in (None, *data.scenarios):
-                    spec = data.open_evaluation(scenario).spec()
+                    envs = data.open_evaluation(scenario)
                     if model.baseline is None:
-                        model.policy.spec.require_fit(spec)
+                        envs.require_fit(model.policy.spec)
                 self.loggers = [] if self.logs_to_run_dir else self.loggers
                 return super()._run(model)
             self.fit_loop._combined_loader = None  # a second fit makes a new stream
@@ -374,9 +390,12 @@ class Trainer(TrainerBase):
             launch = self.launch = Launch(self, model, self.run_logger, cleanup)
             loops.hand_over(self, launch)
             try:
-                if launch.prepare(ckpt_path, self._init_from):
+                if launch.prepare(ckpt_path, *self._start):
                     with self.signals.caught(self.requeuing.signal if slurm_job() else None):
                         super()._run(model, launch.resume.path if launch.resume else None, True)
+            except SystemExit as error:
+                launch.claim.close(failure := exit_refused(error))
+                raise failure from error
             except BaseException as error:
                 launch.claim.close(error)
                 raise

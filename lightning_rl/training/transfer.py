@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.envs.matching import require_same_inputs
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.networks.target import Target
@@ -53,13 +54,13 @@ class Transfer:
         is_other = self._name != code_name(model.settings()["class_path"])
         self.is_foreign = is_other or "converted_from" in section or "inherits" in section
         if self.is_foreign:
-            model.inherit(self._policy)
+            model.inherit(self._policy, self.path)
+        self.spec = EnvSpec.rebuild(self._policy["spec"])
 
     def apply(self) -> list[str]:
         """Give the built model the weights, and return what to tell the user."""
-        model, said, spec = self.model, [], EnvSpec.rebuild(self._policy["spec"])
-        if self.is_foreign or spec.inferred_actions:
-            spec.require_same_layout(model.policy.spec, "init_from")
+        model, said = self.model, []
+        require_same_inputs(self.spec, model.policy.spec, "init_from", critic=not self.is_foreign)
         if self.is_foreign:
             said = self._take_what_fits()
         else:
@@ -129,12 +130,7 @@ class Transfer:
         if model.inherited_changes:
             changes = ", ".join(f"{key} {value}" for key, value in model.inherited_changes.items())
             remarks.append(f"The policy keeps what it was trained with: {changes}.")
-        design, before = model.policy.design, self._policy["spec"]["preprocessing"]
-        repeat = model.policy.spec.preprocessing.get("action_repeat")
-        if repeat and before.get("action_repeat", repeat) != repeat:
-            remarks.append(
-                f"Warning: it learned with data.action_repeat {before['action_repeat']}."
-            )
+        design = model.policy.design
         clipped = saved["actor"] == "stochastic" and not saved.get("squash")
         if clipped and design.actor in ("squashed", "deterministic"):
             remarks.append(

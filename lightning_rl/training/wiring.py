@@ -111,6 +111,8 @@ class Wiring:
             state["dataset"] = model.dataset.checksum
         if isinstance(model, OffPolicyAlgorithm) and self._replay_files is not None:
             state |= {"updates": model.updates, "warm_up_from": model.warm_up_from}
+            if model.hindsight:
+                state["goals_seen"] = model.goal_rules.seen
             state["replay"] = self._replay_files.save(replay_folder)
         return state
 
@@ -123,8 +125,6 @@ class Wiring:
             setattr(module, name, state["carried"].get(key))
         if isinstance(model, OffPolicyAlgorithm):
             self._load_replay(model, state, replay_folder)
-        if state.get("dataset") != (model.dataset and model.dataset.checksum):
-            notice("Warning: data.dataset holds other steps than earlier in this run.")
         model.load_progress_state(state, replay_folder)
 
     def _load_replay(
@@ -132,6 +132,8 @@ class Wiring:
     ) -> None:
         assert self._replay_files is not None
         model.updates, model.warm_up_from = state["updates"], state["warm_up_from"]
+        if model.hindsight:
+            model.goal_rules.seen = state.get("goals_seen", model.goal_rules.seen)
         problem = None
         try:
             self._replay_files.load(replay_folder, state["replay"])

@@ -7,7 +7,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from lightning_rl import SAC, InputError, evaluating, export, functional, load_policy
+from lightning_rl import SAC, InputError, evaluating, export, functional
 from tests.parts import SignalAt
 from tests.runs import ALL, SMALL, assert_same_run, built, classic, small, table, train
 from tests.toys import Counter, Masked, Noise, Peak
@@ -100,7 +100,7 @@ def test_discrete_probabilities_sum_to_one_over_the_legal_actions():
     probabilities = np.exp(policy.log_prob(obs, [-1, 0, 1, 2], action_masks=masks))
     assert probabilities[1] == 0 and probabilities.sum() == pytest.approx(1)
     with pytest.raises(InputError, match="is not in Discrete"):
-        policy.log_prob(obs[0], 3)
+        policy.log_prob(obs[0], 3, action_masks=masks[0])
     with pytest.raises(InputError, match="deterministic"):
         built(small("TD3"), Noise).policy.log_prob(obs[0], [0])
 
@@ -123,16 +123,17 @@ def test_a_second_fit_says_that_its_replay_starts_empty(capsys):
     train(model, "Pendulum-v1", 5)
     assert "replay" not in capsys.readouterr().err
     train(model, "Pendulum-v1", 3)
-    assert "its replay starts empty" in capsys.readouterr().err and len(model.replay) == 3
+    assert "replay starts empty" in capsys.readouterr().err and len(model.replay) == 3
 
 
-def test_predict_without_the_mask_that_training_had_warns_once(capsys):
-    policy = load_policy(train(small("PPO"), Masked, 16).run_dir)
-    policy.predict(np.zeros(3), action_masks=[True] * 4)
-    assert "Warning" not in capsys.readouterr().err
-    for _ in range(2):
-        policy.predict(np.zeros(3))
-    assert capsys.readouterr().err.count("trained with action masks") == 1
+@pytest.mark.parametrize("name", ["PPO", "DQN"])
+def test_a_call_without_the_mask_that_training_had_is_refused(name):
+    model, obs = built(small(name), Masked), np.zeros(3)
+    assert model.policy.predict(obs, action_masks=[False, False, True, False])[0] == 1
+    other = model.value if name == "DQN" else lambda obs: model.policy.log_prob(obs, 1)
+    for call in (model.policy.predict, other):
+        with pytest.raises(InputError, match="Pass action_masks="):
+            call(obs)
 
 
 def test_predict_takes_one_mask_for_each_part_of_an_action():

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +51,8 @@ def test_nested_observations_train_validate_and_export(name, actions):
         ("BC", None, False),
         ("ReBRAC", Noise, False),
         ("SAC", Noise, False),
-        *(pytest.param(n, Noise, True, marks=pytest.mark.slow) for n in (*OFFLINE, "SAC")),
+        ("BC", Noise, True),
+        *(pytest.param(n, Noise, True, marks=pytest.mark.slow) for n in ("ReBRAC", "SAC")),
     ],
 )
 def test_a_stopped_run_resumes_exactly_and_compiled_equals_eager(name, env, compile):
@@ -164,25 +166,30 @@ def test_a_run_without_an_environment_from_the_command_line(capsys):
     random_demos("Pendulum-v1", 2)
     words = ("--data.dataset=demos", "--model.batch_size=4", "--trainer.max_steps=3")
     assert cli("fit", "--model=SAC", *words) == 2
-    assert cli("fit", "--model=BC", *words) == 0
+    assert cli("fit", "--model=BC", "--model.learning_rate=1e-3", *words) == 0
     os.chdir("checkpoints")
     assert cli("fit", "--ckpt_path=bc_demos/version_0", "--trainer.max_steps=5") == 0
-    assert "other steps" not in capsys.readouterr().err
+    assert "checksum" not in capsys.readouterr().err
     Path("../demos").rename("../moved")
     assert cli("validate", "--ckpt_path=bc_demos/version_0") == 2
     assert "data.env: is required" in capsys.readouterr().err
     scored = ("--data.env=Pendulum-v1", "--data.eval_episodes=1")
     assert cli("validate", "--ckpt_path=bc_demos/version_0", *scored) == 0
     random_demos("Pendulum-v1", 3)
-    assert cli("fit", "--ckpt_path=bc_demos/version_0", *words[:1], "--trainer.max_steps=7") == 0
-    assert "other steps than earlier" in capsys.readouterr().err
+    longer = (*words[:1], "--trainer.max_steps=7")
+    assert cli("fit", "--ckpt_path=bc_demos/version_0", *longer) == 0
+    assert "data.dataset changes from" in capsys.readouterr().err
+    shutil.rmtree("demos")
+    random_demos("Pendulum-v1", 1)
+    assert cli("fit", "--run_dir=bc_demos/version_0", "--trainer.max_steps=9") == 2
+    assert "data.dataset: is 'the checksum" in capsys.readouterr().err
 
 
 def test_a_study_checks_each_cells_dataset_before_any_starts():
     random_demos("Pendulum-v1", 1)
     settings = {"model": "BC", "data.dataset": "demos"}
     plan = {"set": settings, "grid": {"data.env": ["Pendulum-v1", "CartPole-v1"]}, "seeds": [0]}
-    with pytest.raises(InputError, match="its observations are"):
+    with pytest.raises(InputError, match="was recorded in Pendulum-v1"):
         study(plan, "out")
 
 

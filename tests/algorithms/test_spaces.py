@@ -7,6 +7,7 @@ import pytest
 from gymnasium import spaces
 
 from lightning_rl import InputError, RunError, evaluate, load_policy
+from lightning_rl.envs.spaces import action_choices
 from tests.runs import ALL, GREEDY, ON_POLICY, small, train
 from tests.toys import Masked, Noise
 
@@ -43,10 +44,11 @@ def check(name, env, **data):
     trainer = train(model, env, 48, {"eval_episodes": 1, "normalize_obs": True, **data})
     policy = load_policy(trainer.run_dir)
     obs = policy.observation_space.sample()
+    masks = np.ones(sum(action_choices(policy.action_space))) if policy.spec.masked else None
     for deterministic in (False, True):
-        action, _ = policy.predict(obs, deterministic=deterministic)
+        action, _ = policy.predict(obs, deterministic=deterministic, action_masks=masks)
         assert policy.action_space.contains(np.asarray(action))
-    np.testing.assert_array_equal(action, model.policy.predict(obs)[0])
+    np.testing.assert_array_equal(action, model.policy.predict(obs, action_masks=masks)[0])
     assert policy.observation_space == model.policy.observation_space
     return policy
 

@@ -40,7 +40,7 @@ def test_the_main_job_writes_its_files_and_says_nothing_else(capsys):
         *("episodes.csv", "evaluations.csv", "events", "config.tfevents"),
     }
     for path in folder.glob("*.ckpt"):
-        assert torch.load(path, weights_only=True)["lightning_rl"]["format"] == 2
+        assert torch.load(path, weights_only=True)["lightning_rl"]["format"] == 3
     record = json.loads((folder / "run.json").read_text())
     assert "--config sac_hopper.yaml" in record["launches"][0]["command"]
     assert (record["device"], record["versions"]["torch"]) == ("cpu", torch.__version__)

@@ -60,8 +60,10 @@ def test_every_preset_runs_resumes_and_validates(name, capsys):
             "--model.n_steps",
             4,
         ]
-    assert cli("fit", "--config", name, *words, "--trainer.max_steps", 16, "--run_dir", "run") == 0
-    assert cli("fit", "--ckpt_path", "run", "--trainer.max_steps", 24) == 0
+    words += ["--trainer.max_steps", 24, "--trainer.max_time", 1e-6, "--run_dir", "run"]
+    assert cli("fit", "--config", name, *words) == 0
+    assert "Stopped at step 8" in capsys.readouterr().err
+    assert cli("fit", "--ckpt_path", "run", "--trainer.max_time", "null") == 0
     assert cli("validate", "--ckpt_path", "run") == 0
     printed = capsys.readouterr().err
     assert "Finished at step 24" in printed and ("not exactly" in printed) == (

@@ -100,7 +100,7 @@ def test_a_value_survives_a_resume_with_new_episodes_and_a_dropped_schedule_does
     change = At(2, lambda data: data.set_attr("level", np.float32(5)))
     train(small("SAC"), Levels, 4, data, run_dir="run", callbacks=[change])
     look = At(5, lambda data: seen.extend(data.get_attr("level") + data.get_attr("limit")))
-    train(small("SAC"), Levels, 8, ckpt_path="run", callbacks=[look])
+    train(small("SAC"), Levels, 8, {"curriculum": None}, ckpt_path="run", callbacks=[look])
     assert seen == [5, Levels.limit]
 
 

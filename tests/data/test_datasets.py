@@ -167,7 +167,7 @@ def test_rows_out_of_order_keep_their_own_next_observations(capsys):
     order = [1, 0, 4, 2, 3]
     steps = loaded(saved(**{k: np.asarray(v)[order] for k, v in COLUMNS.items()})).replay[:]
     np.testing.assert_array_equal(steps.next_obs, COLUMNS["next_observations"][order])
-    assert "Are the rows in the order of time?" in capsys.readouterr().err
+    assert "the next row does not go on" in capsys.readouterr().err
 
 
 def test_the_parts_of_nested_spaces_are_columns_and_the_spaces_are_inferred():

@@ -21,8 +21,11 @@ GAMMA, OWN_GOAL = 0.9, 10**6
 class Rules:
     """A goal is the number of a state. Its reward tells which two were compared."""
 
-    def __init__(self, ends):
-        self.ends = ends
+    def __init__(self, ends, depth):
+        self.ends, self.depth = ends, depth
+
+    def compare(self, steps):
+        """These goals are judged by no environment."""
 
     def reward(self, achieved, desired):
         return ((achieved + 2 * desired) % 7).float().flatten()
@@ -119,7 +122,7 @@ class Episodes:
 def test_relabelling_equals_a_list_of_episodes_through_wraps_restarts_and_saves(case, tmp_path):
     rng, strategy = np.random.default_rng(case), ("future", "final", "episode")[case % 3]
     envs, depth, steps, capacity = (int(rng.integers(1, top)) for top in (4, 3, 4, 25))
-    world = Episodes(rng, envs, depth, Rules(ends=case % 2))
+    world = Episodes(rng, envs, depth, Rules(case % 2, depth))
     goal = spaces.Box(0, 10**7, (depth, 1) if depth > 1 else (1,), np.int64)
     space = spaces.Dict(achieved_goal=goal, desired_goal=goal)
     spec = EnvSpec(space, spaces.Discrete(2), preprocessing={"frame_stack": depth})
@@ -211,7 +214,7 @@ def with_method(**methods):
             "compute_reward failed on a batch",
         ),
         (
-            with_method(compute_terminated=lambda self, a, b, info: bool((a == b).all())),
+            with_method(compute_terminated=lambda self, a, b, info: (a == b).all(0)),
             "compute_terminated must take batches",
         ),
     ],
@@ -223,6 +226,10 @@ def test_an_environment_that_cannot_be_relabelled_is_refused_at_once(env, messag
 
 
 def test_a_task_that_no_goal_ends_may_say_so_with_one_false():
+    def step(self, action):
+        obs, reward, _, *rest = Bits.step(self, action)
+        return obs, reward, False, *rest
+
     model = small("DQN", hindsight=True)
-    train(model, with_method(compute_terminated=lambda *_: False), 40)
+    train(model, with_method(step=step, compute_terminated=lambda *_: False), 200)
     assert model.replay.transforms[0].rules.terminated(torch.ones(2, 4), torch.ones(2, 4)) is None

@@ -71,7 +71,7 @@ def test_one_step_is_four_frames(name):
 @pytest.mark.parametrize("fire", [False, True])
 def test_frames_equal_gymnasiums_but_for_the_press_of_fire(fire):
     theirs = gym.wrappers.AtariPreprocessing(gym.make("PongNoFrameskip-v4"))
-    ours = Environments(EnvConfig.from_settings("ALE/Pong-v5", atari={"fire_reset": fire}))
+    ours = Environments(EnvConfig.from_settings("PongNoFrameskip-v4", atari={"fire_reset": fire}))
     frame, _ = theirs.reset(seed=5)
     frames = [theirs.step(1)[0] if fire else frame] * 4
     np.testing.assert_array_equal(ours.reset(5)["obs"][0], frames)

@@ -96,10 +96,11 @@ def test_every_algorithm_trains_and_is_evaluated_on_the_one_simulator(name):
 
 def test_episodes_that_an_evaluation_interrupts_are_stored_as_truncated(capsys):
     model = small("SAC")
-    train(model, Ticks, 12, {**TWO, "eval_episodes": 1}, val_check_interval=4)
+    train(model, Ticks, 16, {**TWO, "eval_episodes": 1}, val_check_interval=8)
     found = model.replay[:]
-    assert (found.next_obs == found.obs + 1).all() and found.obs.max() == 1
-    assert found.truncated.tolist() == ([False] * 2 + [True] * 2) * 2 + [False, False, True, False]
+    assert (found.next_obs == found.obs + 1).all()
+    assert found.obs[:, 0].tolist() == [0, 0, 1, 1, 0, 2, 1, 0] * 2
+    assert np.flatnonzero(found.truncated).tolist() == [2, 5, 6, 7, 10, 13, 14]
     assert "episodes start anew after each evaluation" in capsys.readouterr().err
 
 
@@ -259,14 +260,14 @@ def test_evaluation_refuses_an_observation_that_is_not_finite():
         evaluate(policy, lambda: Ticks(8, spoil=spoil), 8)
 
 
-def test_a_vector_that_declares_no_autoreset_mode_is_told_once_how_it_is_taken(capsys):
+def test_a_vector_that_shows_no_autoreset_mode_is_refused():
     def undeclared():
         env = Ticks(2, final=None)
         env.metadata = {}
         return env
 
-    train(small("A2C"), undeclared, 20)
-    assert capsys.readouterr().err.count("declares no autoreset mode") == 1
+    with pytest.raises(InputError, match="does not say when it resets"):
+        train(small("A2C"), undeclared, 20)
 
 
 def test_an_error_in_the_first_step_is_not_hidden_by_the_try_with_numpy_actions():

@@ -9,10 +9,10 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from lightning_rl import EnvDataModule, InputError, RunError
+from lightning_rl import InputError, RunError
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.vector import Environments
-from tests.runs import built, scalars, small, train
+from tests.runs import built, small, train
 from tests.toys import Toy
 
 BYTES, FLOATS = spaces.Box(0, 255, (3,), np.uint8), spaces.Box(-1, 1, (3,))
@@ -164,59 +164,38 @@ def test_predict_refuses_what_training_would(space, value, message):
         policy.predict(value)
 
 
-def test_an_entry_too_large_for_float32_is_named_once(capsys):
-    space = spaces.Dict(clock=spaces.Box(0, np.inf, (2,), np.float64))
-    last_step(5, space, at=2, obs={"clock": np.array([1e6, 1.7e9 + 10])})
-    (warning,) = capsys.readouterr().err.splitlines()
-    assert "entry [1] of the observation 'clock' is 1.7e+09" in warning and "below 128" in warning
+class Clock(Toy):
+    limit = 50
+
+    def __init__(self, first=1.7e9, tick=1, dtype=np.float64):
+        self.first, self.tick = first, tick
+        self.observation_space = spaces.Dict(clock=spaces.Box(0, 2**40, (2,), dtype))
+
+    def observe(self):
+        values = [self.t, self.first + self.tick * self.t]
+        return {"clock": np.array(values, self.observation_space["clock"].dtype)}
 
 
-class TwoGoals(Toy):
-    limit = 4
-
-    def pay(self, action):
-        return np.array([1.0, 10.0])
-
-
-@pytest.mark.parametrize("action_repeat", [1, 2])
-def test_a_wrapper_may_make_one_reward_of_several(action_repeat):
-    def weighed(env):
-        return gym.wrappers.TransformReward(env, lambda rewards: rewards @ [1, 0.5])
-
-    data = {"wrappers": [weighed], "action_repeat": action_repeat}
-    assert train(small("A2C"), TwoGoals, 10, data).run_logger.mean_reward == 4 * 6
-
-
-class Undecided(Toy):
-    def info(self):
-        return {"is_success": True if self.t == 3 else None, "cost": 4 if self.t == 2 else None}
+@pytest.mark.parametrize(
+    "env",
+    [
+        Clock,
+        lambda: Clock(dtype=np.int64),
+        lambda: Clock(tick=60),
+        lambda: Clock(first=1e7, tick=0.1),
+        lambda: gym.vector.SyncVectorEnv([Clock] * 2),
+    ],
+)
+def test_an_entry_whose_changes_float32_loses_is_refused_by_name(env, tmp_path):
+    with pytest.raises(InputError, match=r"entry \[1\] of the observation 'clock' is 1"):
+        train(small("PPO"), env, 64, run_dir="run")
+    assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("as_vector", [False, True])
-def test_none_in_info_means_that_there_is_no_value_yet(as_vector):
-    env = (lambda: SyncVectorEnv([Undecided] * 2)) if as_vector else Undecided
-    data = {"log_info": ["cost"], "eval_episodes": 1}
-    curves = scalars(train(small("A2C"), env, 20, data).run_dir)
-    tags = ("rollout/success_rate", "eval/success_rate", "info/cost")
-    assert [curves[tag] for tag in tags] == [[(20, 1)], [(20, 1)], [(20, 4)]]
-
-
-def test_environments_with_different_spaces_are_refused():
-    sizes = iter([2, 3])
-    data = EnvDataModule(lambda: Scripted(spaces.Discrete(next(sizes))), num_envs=2)
-    with pytest.raises(InputError, match=r"observation_space of environment 1 is Discrete\(3\)"):
-        data.open(0)
-
-
-def test_a_whole_number_too_large_for_float32_is_named_too(capsys):
-    class Clock(Toy):
-        observation_space = spaces.Box(0, 2**40, (1,), np.int64)
-
-        def observe(self):
-            return [1_700_000_000 + self.t]
-
-    train(small("A2C"), Clock, 10)
-    assert capsys.readouterr().err.count("loses changes below 128") == 1
+@pytest.mark.parametrize("clock", [{"tick": 0}, {"tick": 86_400}, {"first": 1, "tick": 1e-12}])
+def test_nothing_is_said_of_an_entry_that_float32_holds_well_enough(clock, capsys):
+    train(small("PPO"), Clock, 64, {"env_kwargs": clock, "resume_env": "replay"})
+    assert "float32" not in capsys.readouterr().err
 
 
 def test_a_value_that_gymnasiums_own_vector_cannot_stack_is_explained():

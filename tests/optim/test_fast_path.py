@@ -57,13 +57,17 @@ def run(case, **trainer):
     return model
 
 
+ONE_OF_EACH_FAMILY = ("PPO", "SAC", "DQN")  # test_offline.py has the fourth
+
+
 @pytest.mark.parametrize(
-    ("case", "through_cpp"),
-    [("PPO", False), *(pytest.param(name, True, marks=pytest.mark.slow) for name in CASES)],
+    "case",
+    [
+        pytest.param(name, marks=() if name in ONE_OF_EACH_FAMILY else pytest.mark.slow)
+        for name in CASES
+    ],
 )
-def test_compiled_equals_eager_and_resumes_exactly(case, through_cpp, capsys, monkeypatch):
-    if not through_cpp:  # the traced graph runs as it is, which saves most of a minute
-        monkeypatch.setattr(torch._inductor, "compile", lambda graph, *_: graph)
+def test_compiled_equals_eager_and_resumes_exactly(case, capsys):
     eager = run(case, compile=False, run_dir="eager")
     compiled = run(case, compile=True, run_dir="compiled")
     printed = capsys.readouterr().err

@@ -13,9 +13,16 @@ from pathlib import Path
 import psutil
 import pytest
 
-from lightning_rl import study
-from tests.runs import ROOT, as_background_job, assert_same_run, finish, spawn, table, wait_until
+from lightning_rl import InputError, study
+from tests.runs import ROOT, as_background_job, assert_same_run, finish, table, wait_until
 from tests.studies.plans import cell_processes, record, written
+
+ON_A_NEW_CLUSTER = """
+import logging, sys, ray
+from lightning_rl.cli.main import main
+ray.init("local", logging_level=logging.ERROR, log_to_driver=False)
+sys.exit(main())
+"""
 
 
 @pytest.fixture
@@ -94,14 +101,28 @@ def test_the_guard_refuses_and_records_all_but_loopback(on_loopback):
     assert outside(["127.0.0.1", "::1", "::ffff:127.0.0.1", *hosts[:3]]) == set(hosts[:3])
 
 
+def test_no_cluster_is_started_on_this_machine(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)  # so that a fault here cannot start one
+    written()
+    with pytest.raises(InputError, match="use --jobs"):
+        study("study.yaml", "out", ray="local")
+
+
 @pytest.mark.slow
 def test_a_lost_workers_cell_resumes_ctrl_c_saves_and_ray_stays_on_loopback(on_loopback):
     trainer = {"max_steps": 10**7, "val_check_interval": 10**7, "compile": False}
     endless = {"set": {"trainer": {**trainer, "log_every_n_steps": 100}}}
     words = written(variants={"short": None, "endless": endless})
     study("study.yaml", "here", index=0)
-    options = {"env": on_loopback, "process_group": 0, "preexec_fn": as_background_job}
-    process = spawn("study", *words, "ray", "--ray", "local", **options)
+    process = subprocess.Popen(
+        [sys.executable, "-c", ON_A_NEW_CLUSTER, "study", *words, "ray", "--ray", "auto"],
+        env={**os.environ, **on_loopback},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        process_group=0,
+        preexec_fn=as_background_job,
+    )
     cluster, episodes = Cluster(process), Path("ray/endless/seed_0/episodes.csv")
     try:
         cluster.wait_until(Path("ray/short/seed_0/last.ckpt").exists)

@@ -70,7 +70,7 @@ def test_where_a_run_began_is_a_learning_setting():
 
 
 def test_a_wrapper_that_remembers_across_episodes_resumes_exactly():
-    words = ("--data.wrappers", "[NormalizeReward]", "--data.eval_episodes", 0, "--run_dir")
+    words = ("--data.wrappers", f"['{TOYS}:Tiring']", "--data.eval_episodes", 0, "--run_dir")
     assert (
         fit(*words, "whole", *LONGER) == fit(*words, "parts") == fit(*words, "parts", *LONGER) == 0
     )
@@ -99,8 +99,9 @@ def test_extending_with_a_rate_that_is_over_is_never_silent(capsys):
     extend = ("fit", "--ckpt_path", "run", *LONGER, "--model.learning_rate")
     assert cli(*extend, "{start: 1e-3, end: 0}") == 2
     assert "a new schedule needs `steps`" in capsys.readouterr().err
-    assert cli(*extend, "{start: 1e-3, end: 0, steps: 50}") == 0
-    assert "has decayed to 0" in capsys.readouterr().err
+    assert cli(*extend, "{start: 1e-3, end: 0, steps: 50}") == 2
+    assert "falls to 0 at step 50" in capsys.readouterr().err
+    assert cli(*extend, "{start: 1e-3, end: 0, steps: 90}") == 0
 
 
 def test_a_changed_task_gets_a_new_best_and_keeps_the_old():

@@ -1,8 +1,10 @@
 """`docs/lightning.md` lists every part that Lightning exports, and says what is true of each."""
 
 import inspect
+import logging
 import os
 import re
+import signal
 import socket
 from pathlib import Path
 
@@ -40,6 +42,7 @@ ARGUMENTS = {
     "OnExceptionCheckpoint": {"dirpath": "rescue"},
     "StochasticWeightAveraging": {"swa_lrs": 0.01, "swa_epoch_start": 1},
     "ThroughputMonitor": {"batch_size_fn": lambda batch: 5, "window_size": 2},
+    "SLURMEnvironment": {"requeue_signal": signal.SIGUSR2},
     "CSVLogger": {"save_dir": "logs"},
     "TensorBoardLogger": {"save_dir": "logs"},
     "MixedPrecision": {"precision": "bf16-mixed", "device": "cpu"},
@@ -51,6 +54,7 @@ TRACES = {
     "LambdaCallback": "called",
     "LearningRateMonitor": "lr-RMSprop",
     "ModelCheckpoint": "run/checkpoints/epoch=1-step=20.ckpt",
+    "ModelSummary": "Trainable params",
     "RichModelSummary": "Trainable params",
     "RichProgressBar": "Epoch 1",
     "TQDMProgressBar": "Epoch 1",
@@ -60,6 +64,23 @@ TRACES = {
     "SimpleProfiler": "run/fit-times.txt",
     "AdvancedProfiler": "run/fit-times.txt",
     "PyTorchProfiler": "run/fit-times.txt",
+}
+EFFECTS = {
+    "EarlyStopping": lambda trainer, part: part.best_score.isfinite(),
+    "OnExceptionCheckpoint": lambda trainer, part: part in trainer.checkpoint_callbacks,
+    "Timer": lambda trainer, part: part.time_elapsed("train") > 0,
+    "PassThroughProfiler": lambda trainer, part: trainer.profiler is part,
+    "Precision": lambda trainer, part: trainer.precision_plugin is part,
+    "MixedPrecision": lambda trainer, part: trainer.precision == "bf16-mixed",
+    **dict.fromkeys(
+        ("WeightAveraging", "EMAWeightAveraging"),
+        lambda trainer, part: part._average_model.n_averaged > 0,
+    ),
+    **dict.fromkeys(
+        (f"{name}Environment" for name in ("Lightning", "TorchElastic", "Kubeflow", "LSF")),
+        lambda trainer, part: trainer._accelerator_connector.cluster_environment is part,
+    ),
+    "SLURMEnvironment": lambda trainer, part: trainer.requeuing.signal == signal.SIGUSR2,
 }
 
 
@@ -85,6 +106,7 @@ def train_with(name):
     trainer.fit(small("A2C"), EnvDataModule(Reach, eval_episodes=1))
     assert (record()["status"], record()["step"]) == ("finished", 20)
     load_policy("run")
+    return trainer, part
 
 
 def test_the_table_lists_each_exported_class_once():
@@ -94,15 +116,19 @@ def test_the_table_lists_each_exported_class_once():
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", listed_as("Works"))
-def test_a_part_that_is_listed_as_working_trains(name, capsys, monkeypatch):
+def test_a_part_that_is_listed_as_working_trains(name, capsys, caplog, monkeypatch):
     monkeypatch.setattr(os, "environ", dict(os.environ))
     if name == "LSFEnvironment":
         Path("hosts").write_text(f"launcher\n{socket.gethostname()}\n")
         os.environ |= {"LSB_JOBID": "1", "LSB_DJOB_RANKFILE": "hosts", "JSM_NAMESPACE_SIZE": "1"}
-    train_with(name)
-    printed = "".join(capsys.readouterr())
+    monkeypatch.setattr(logging.getLogger("lightning.pytorch"), "handlers", [caplog.handler])
+    trainer, part = train_with(name)
+    printed = "".join(capsys.readouterr()) + caplog.text
     assert "trainer.callbacks" not in printed
-    assert TRACES.get(name, "") in f"{printed} {list(scalars('run'))} {list(Path().rglob('*'))}"
+    if name in EFFECTS:
+        assert EFFECTS[name](trainer, part)
+    else:
+        assert TRACES[name] in f"{printed} {list(scalars('run'))} {list(Path().rglob('*'))}"
 
 
 @pytest.mark.parametrize("name", listed_as("Partly"))

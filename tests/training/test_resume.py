@@ -8,7 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 import torch
-from gymnasium.wrappers import NormalizeObservation, TimeAwareObservation
+from gymnasium.wrappers import TimeAwareObservation
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from lightning_rl import InputError
@@ -26,7 +26,7 @@ from tests.runs import (
     table,
     train,
 )
-from tests.toys import Masked, SavingWalker, Unrepeatable, Walker
+from tests.toys import Masked, SavingWalker, Tiring, Unrepeatable, Walker
 
 FALLING = {"kind": "linear", "start": 1e-2, "end": 0}
 RISING = {"kind": "cosine", "start": 0.5, "end": 0.99}
@@ -68,14 +68,14 @@ CASES = {
         "SAC",
         "Pendulum-v1",
         {},
-        {"wrappers": [NormalizeObservation], "eval_episodes": 0, **SHORT},
+        {"wrappers": [Tiring], "eval_episodes": 0, **SHORT},
     ),
     "own state": (
         "SAC",
         SavingWalker,
         {},
         {
-            "wrappers": [TimeAwareObservation, NormalizeObservation],
+            "wrappers": [TimeAwareObservation, Tiring],
             "eval_episodes": 0,  # evaluation's own copy of a wrapper's statistics is not saved
             "max_episode_steps": 9,
             "frame_stack": 2,
@@ -163,9 +163,10 @@ def test_extending_a_run_equals_a_longer_one():
 
 
 def test_extending_never_revives_a_decayed_value():
-    train(*sac(learning_rate=FALLING), 50, run_dir="run")
-    train(*sac(learning_rate=FALLING), 100, run_dir="run", log_every_n_steps=25)
-    assert scalars("run")["train/learning_rate"] == [(50, 0), (75, 0), (100, 0)]
+    falling = {"start": 0.5, "end": 0.25}
+    train(*sac(learning_rate=falling), 50, run_dir="run")
+    train(*sac(learning_rate=falling), 100, run_dir="run", log_every_n_steps=25)
+    assert scalars("run")["train/learning_rate"] == [(50, 0.25), (75, 0.25), (100, 0.25)]
     assert "steps: 50" in Path("run/config.yaml").read_text()
 
 
@@ -260,13 +261,11 @@ def test_an_episode_that_cannot_go_on_is_dropped_with_a_notice(env, data, reason
     assert [row.split(",")[0] for row in table("run/episodes.csv")[1:]] == ["11", "22", "41", "52"]
 
 
-def test_a_wrappers_statistics_outlive_an_episode_that_cannot_go_on(capsys):
+def test_what_a_wrapper_remembers_outlives_an_episode_that_cannot_go_on():
     for steps in (30, 40):
-        train(small("SAC"), Walker, steps, {"wrappers": [NormalizeObservation]}, run_dir="run")
+        train(small("SAC"), Walker, steps, {"wrappers": [Tiring]}, run_dir="run")
     (episode,) = final_state("run")["ranks"][0]["collector"]["envs"]["episodes"]
-    resets = 3 + 1
-    assert episode["wrappers"][0]["obs_rms"]["count"] == pytest.approx(40 + resets, abs=0.01)
-    assert "Use data.normalize_obs instead" in capsys.readouterr().err
+    assert episode["wrappers"][0]["steps"] == 40
 
 
 def test_max_time_applies_to_each_launch_and_leaves_the_run_resumable():

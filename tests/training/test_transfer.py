@@ -146,12 +146,12 @@ def test_inferred_spaces_never_change_what_the_weights_mean():
         return functools.partial(Noise, observed, spaces.Box(-bound, bound, (1,)))
 
     columns = {f"observations.{key}": np.zeros((4, 1)) for key in "za"}
-    np.savez("d.npz", actions=np.full((4, 1), -0.85), **columns)
-    train(small("BC"), None, 2, data := {"dataset": "d.npz"}, run_dir="source")
-    with pytest.raises(InputError, match=r"\['a', 'z'\] in that order"):
-        train(small("PPO"), environment("za", 0.9), 1, init_from="source")
+    np.savez("d.npz", actions=np.array([[-0.85], [0.1]] * 2), **columns)
+    train(small("BC", learning_rate=1e-3), None, 2, data := {"dataset": "d.npz"}, run_dir="source")
+    train(model := small("PPO"), environment("za", 0.9), 1, init_from="source")
+    assert list(model.policy.observation_space) == ["a", "z"]
     for start in ("init_from", "ckpt_path"):
-        with pytest.raises(InputError, match=r"took its actions to be Box\(-0.9"):
+        with pytest.raises(InputError, match=r"acts in Box\(-0.9.* without an environment"):
             train(small("BC"), environment("az", 2), 3, data, **{start: "source"})
     policy = load_policy("source")
     assert lightning_rl.evaluate(policy, environment("za", 2), 1).rewards

@@ -2,18 +2,20 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rl.data.datasets.fitting import ValueCheck
+from lightning_rl.data.datasets.fitting import ValueCheck, holds_stacks
 from lightning_rl.data.datasets.source import DatasetSource, Rows
 from lightning_rl.data.replay import Replay, Transform
 from lightning_rl.data.replay.transforms import episode_ended, observations, step_values
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import MASK, Layout, nest
+from lightning_rl.envs.spec import EnvSpec, shortened
 from lightning_rl.errors import notice
 from lightning_rl.policy.observations import Observation
 from lightning_rl.policy.policy import Policy
@@ -51,6 +53,13 @@ class LoggedSteps(NamedTuple):
     actor_turn: bool = True
 
 
+def stored_spec(source: DatasetSource, spec: EnvSpec) -> EnvSpec:
+    """Whole stacks are stored whole, since the rows beside one need not hold its other frames."""
+    if not holds_stacks(source, spec):
+        return spec
+    return replace(spec, preprocessing={**spec.preprocessing, "frame_stack": 1})
+
+
 class Dataset:
     """All of a source's steps, checked. A step's slot in `replay` is its number in the source.
 
@@ -82,8 +91,14 @@ class Dataset:
     ) -> None:
         self._policy, spec = policy, policy.spec
         self.size, self.checksum = source.steps, 0
+        self._stored = stored_spec(source, spec)
+        if needs_ends and spec.masked and not (spec.mask_in_obs or source.has_masks()):
+            raise source.refusal(
+                "holds no action masks, so the values of illegal actions would be learned from. "
+                "Record it with them, or add the columns `action_masks` and `next_action_masks`."
+            )
         self.replay = Replay(
-            spec,
+            self._stored,
             1,
             self.size,
             gamma=gamma,
@@ -95,20 +110,18 @@ class Dataset:
         self._check, self._starts = ValueCheck(source, spec), True
         episodes = 0
         with progress_bar(self.size, unit=" steps", enabled=speaks, leave=False) as bar:
-            for rows in source.rows(needs_ends or spec.frame_stack > 1):
+            for rows in source.rows(needs_ends or self._stored.frame_stack > 1):
                 self._add(self._check(rows))
                 episodes = rows.place[-1, 0] + 1
                 bar.update(len(rows.reward))
         self._ends = episode_ended(self.replay.storage, np.arange(self.size)).numpy(force=True)
+        said = f"Read {self.size:,} steps in {episodes:,} episode(s) from {source.path}."
+        if (extra := self._ends.sum() - episodes) > 0:
+            said += f" After {extra:,} of them the next row does not go on, which is a truncation."
+        if spec.inferred_actions:
+            said += f" Its actions are taken to lie in {shortened(spec.action_space)}."
         if speaks:
-            notice(f"Read {self.size:,} steps in {episodes:,} episode(s) from {source.path}")
-        if speaks and (extra := self._ends.sum() - episodes) > 0:
-            notice(
-                f"Warning: after {extra:,} of its steps, the next row does not go on from the next "
-                "observation. Each counts as a truncation. Are the rows in the order of time?"
-            )
-        if speaks and spec.masked and not spec.mask_in_obs and MASK not in rows.obs:
-            notice("Warning: the dataset holds no action masks, so all its actions count as legal.")
+            notice(said)
 
     def read(self, slots: np.ndarray) -> LoggedSteps:
         """The steps at `slots`, on the learner's device. Their observations are still raw."""
@@ -121,7 +134,7 @@ class Dataset:
     def all_observations(self) -> Iterator[dict[str, Tensor]]:
         """Every raw observation, in pieces, on the learner's device."""
         storage = self.replay.storage
-        size = max(1, _BYTES_AT_ONCE // (storage.bytes_per_step(self._policy.spec) * storage.depth))
+        size = max(1, _BYTES_AT_ONCE // (storage.bytes_per_step(self._stored) * storage.depth))
         for first in range(0, self.size, size):
             found = observations(storage, np.arange(first, min(first + size, self.size)))
             yield {name: upload(x, self.replay.device) for name, x in found.items()}
@@ -168,5 +181,6 @@ class Dataset:
             )
         )
         self._starts = bool(rows.done[-1])
-        for x in (*obs.values(), *columns):
+        newest = (x[:, -1] if spec.frame_stack > 1 and n != MASK else x for n, x in obs.items())
+        for x in (*newest, *columns):
             self.checksum = zlib.crc32(x.tobytes(), self.checksum)

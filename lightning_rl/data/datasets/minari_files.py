@@ -1,10 +1,12 @@
 """Reading and writing Minari's datasets (minari.farama.org)."""
 
 import contextlib
+import functools
+import json
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,11 +17,13 @@ from gymnasium.envs.registration import EnvSpec as Registration
 from lightning_rl.data.datasets.source import DatasetSource, Rows
 from lightning_rl.envs.masks import MASK_KEY
 from lightning_rl.envs.spaces import MASK, Layout, Leaves, nest
+from lightning_rl.envs.spec import PREPROCESSING, EnvSpec
 from lightning_rl.errors import InputError, first_line, require
 from lightning_rl.runs.atomic import writing
 
 _METADATA = "metadata.json"
-_OWN_KEY = "lightning_rl_preprocessing"
+_OWN_KEY, _ID_KEY = "lightning_rl_preprocessing", "lightning_rl_env_id"
+_PARTIAL = ".*.partial"
 
 
 class RecordedEpisode(NamedTuple):
@@ -47,8 +51,22 @@ class MinariSource(DatasetSource):
                 raise ValueError("it does not state its spaces")
             self._storage = storage.read(folder)
             self.steps, self._episodes = int(metadata["total_steps"]), metadata["total_episodes"]
-        self.preprocessing = metadata.get(_OWN_KEY)
-        self._layouts = [Layout(space) for space in self.spaces()]
+            if recorded := metadata.get(_OWN_KEY):  # no other setting may come from a dataset
+                self.preprocessing = {
+                    key: recorded[key] for key in PREPROCESSING if key in recorded
+                }
+            named = metadata.get(_ID_KEY) or json.loads(metadata.get("env_spec") or "{}").get("id")
+        self.env_id = named and str(named)
+        self._kept: Collection[str] | None = None
+
+    @functools.cached_property
+    def _layouts(self) -> tuple[Layout, Layout]:
+        observed, actions = self.spaces()
+        return Layout(observed, self._kept), Layout(actions)
+
+    def keep(self, names: Collection[str]) -> None:
+        self._kept = names
+        vars(self).pop("_layouts", None)
 
     def spaces(self) -> tuple[Space[Any], Space[Any]]:
         return self._storage.observation_space, self._storage.action_space
@@ -127,17 +145,22 @@ def minari_writer(
     folder: Path,
     spaces: tuple[Space[Any], Space[Any]],
     registration: Registration | None,
-    preprocessing: dict[str, Any],
+    spec: EnvSpec,
 ) -> Iterator[Callable[[Sequence[RecordedEpisode]], None]]:
     """A function that appends episodes. The dataset appears in `folder` once it is whole."""
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+    if folder.exists() and (folder.is_file() or {*folder.iterdir()} - {*folder.glob(_PARTIAL)}):
         raise InputError(f"--output: {folder} exists already. Choose a new folder, or delete it.")
     for key in (name for space in spaces for name in Layout(space).spaces if "/" in name):
         raise InputError(f"data.env: Minari cannot store the key {key!r}. Rename it without a /.")
     storage_class, name = _storage_class(), re.sub(r"[^\w-]", "_", folder.resolve().name)
     buffer = _minari("minari.data_collector").EpisodeBuffer
 
+    def require_free() -> None:
+        if (folder / "data").exists():
+            raise InputError(f"--output: another recording has filled {folder}. Choose a new one.")
+
     def append(episodes: Sequence[RecordedEpisode]) -> None:
+        require_free()
         with writing(folder):
             storage.update_episodes([buffer(**_fields(one, *spaces)) for one in episodes])
 
@@ -153,16 +176,18 @@ def minari_writer(
                 {
                     "dataset_id": name if re.search(r".-v\d+$", name) else f"{name}-v0",
                     "minari_version": _minari().__version__,
-                    _OWN_KEY: preprocessing,
+                    _OWN_KEY: spec.preprocessing,
+                    _ID_KEY: spec.env_id,
                 }
             )
         yield append
-        if (folder / "data").exists():
-            raise InputError(f"--output: another recording has filled {folder}. Choose a new one.")
+        require_free()
         with writing(folder):
             (partial / "data").rename(folder / "data")
+        for left in folder.glob(_PARTIAL):  # by a recording that was killed, too
+            shutil.rmtree(left, ignore_errors=True)
     finally:
-        shutil.rmtree(partial)
+        shutil.rmtree(partial, ignore_errors=True)
         with contextlib.suppress(OSError):
             folder.rmdir()  # if it is empty, after a failure
 

@@ -5,7 +5,7 @@ import functools
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +61,12 @@ class NpzSource(DatasetSource):
         if masks is not None and isinstance(actions, spaces.Discrete):  # some may never be taken
             actions = spaces.Discrete(masks[0].size, start=actions.start)
         return _nested({name: _observation_space(x) for name, x in observed.items()}), actions
+
+    def keep(self, names: Collection[str]) -> None:
+        for column in self._members.keys() & _MASKS.values():
+            members = self._members[column].items()
+            self._members[column] = {n: x for n, x in members if n in (*names, SINGLE, MASK)}
+        vars(self).pop("_columns", None)
 
     def has_masks(self) -> bool:
         return MASK in self._members["observations"]
@@ -175,18 +181,23 @@ def _nested(leaves: dict[str, Space[Any]]) -> Space[Any]:
 def _observation_space(values: np.ndarray) -> Space[Any]:
     if values.dtype == np.uint8:
         return spaces.Box(0, 255, values.shape[1:], np.uint8)
-    return spaces.Box(-np.inf, np.inf, values.shape[1:])
+    return spaces.Box(-np.inf, np.inf, values.shape[1:] or (1,))
 
 
 def _action_space(values: np.ndarray) -> Space[Any]:
     """Integers are choices. Other numbers get round bounds that hold them all."""
     if values.dtype.kind != "f":
         start, highest = np.minimum(values.min(0), 0).astype(int), values.max(0).astype(int)
-        if values.ndim == 1:
-            return spaces.Discrete(highest - start + 1, start=start)
+        if start.size == 1:
+            return spaces.Discrete((highest - start + 1).item(), start=start.item())
         return spaces.MultiDiscrete(highest - start + 1, start=start)
-    largest = np.abs(np.nan_to_num(values, posinf=0, neginf=0)).max(0).astype(float)
+    finite = np.nan_to_num(values, posinf=0, neginf=0).reshape(-1, *(values.shape[1:] or (1,)))
+    low, high = finite.min(0).astype(float), finite.max(0).astype(float)
+    largest = np.maximum(-low, high)
+    # Actions of both signs, and those that never change, are taken to lie around 0.
+    centered = ((low < 0) & (high > 0)) | (low == high)
     largest = np.where(largest > 0, largest, 1)
-    unit = 10 ** np.floor(np.log10(largest))
-    high = np.asarray(np.ceil(largest / unit - 1e-6) * unit, np.float32)
-    return spaces.Box(np.where((values < 0).any(0), -high, 0).astype(np.float32), high)
+    unit = 10 ** np.floor(np.log10(np.where(centered, largest, high - low)))
+    low, high = np.where(centered, -largest * (low < 0), low), np.where(centered, largest, high)
+    low, high = np.floor(low / unit + 1e-6) * unit, np.ceil(high / unit - 1e-6) * unit
+    return spaces.Box(low.astype(np.float32) + 0, high.astype(np.float32) + 0)  # never -0

@@ -1,18 +1,18 @@
 """From the `data.dataset` setting to a source."""
 
 import os
-from pathlib import Path
 
 from lightning_rl.data.datasets.minari_files import MinariSource, local_dataset
 from lightning_rl.data.datasets.npz_files import NpzSource
 from lightning_rl.data.datasets.source import DatasetSource
 from lightning_rl.errors import InputError
+from lightning_rl.paths import user_path
 from lightning_rl.settings.foreign import refuse_sb3_file
 
 
 def open_dataset(name: str | os.PathLike[str]) -> DatasetSource:
     """An `.npz` file, or a Minari dataset by its folder or its local id."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     refuse_sb3_file(path)
     if path.suffix.lower() == ".npz" and path.is_file():
         source: DatasetSource = NpzSource(path)

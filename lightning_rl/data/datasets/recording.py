@@ -14,7 +14,6 @@ from lightning_rl.data.datasets.minari_files import RecordedEpisode, minari_writ
 from lightning_rl.data.evaluation import (
     Scores,
     cut_notice,
-    episode_cap,
     opened_for,
     play_episodes,
     stream_seed,
@@ -51,11 +50,11 @@ def record(
     """
     episodes, folder = checks.count("episodes", episodes), local_folder("output", output)
     with opened_for(policy, env, episodes, env_kwargs, wrappers) as (acting, envs):
-        cap = episode_cap(envs.env_config, checks.optional_count("max_steps", max_steps))
+        cap = checks.optional_count("max_steps", max_steps)
         seed = checks.count("seed", seed, 0)
         scores = record_episodes(acting, envs, episodes, seed, deterministic, cap, folder)
     if scores.cut:
-        notice(cut_notice(scores, cap, "max_steps"))
+        notice(cut_notice(scores, "max_steps"))
     return scores
 
 
@@ -65,14 +64,15 @@ def record_episodes(
     episodes: int,
     seed: int,
     deterministic: bool,
-    cap: int,
+    cap: int | None,
     folder: Path,
 ) -> Scores:
     """`record`, in open environments. Each frame is written once, and stacked when it is read."""
     env_config, first_seed, scores = envs.env_config, stream_seed("validation", seed), Scores()
-    described = ((envs.vector.observation_space, envs.action_space), _registration(env_config))
+    envs.reset(first_seed)  # only then are the spaces known
+    spaces = (envs.vector.observation_space, envs.action_space)
     with (
-        minari_writer(folder.expanduser(), *described, env_config.preprocessing()) as append,
+        minari_writer(folder, spaces, _registration(env_config), envs.spec()) as append,
         progress_bar(episodes, unit=" episodes", leave=False) as bar,
     ):
         for first in range(0, episodes, envs.count):

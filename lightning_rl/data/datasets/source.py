@@ -1,6 +1,6 @@
 """What every kind of dataset file offers."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,6 +39,7 @@ class DatasetSource:
         missing: Those of the columns beyond observations and actions that it lacks.
         reading_bytes: The memory that reading it takes for a while.
         preprocessing: The `data` settings that it was recorded with, where they are known.
+        env_id: The id of the environment that it was recorded in, where that is known.
         declares_spaces: False where `spaces` can only infer them from the values.
     """
 
@@ -46,6 +47,7 @@ class DatasetSource:
     missing: tuple[str, ...] = ()
     reading_bytes = 0
     preprocessing: dict[str, Any] | None = None
+    env_id: str | None = None
     declares_spaces = True
 
     def __init__(self, path: Path) -> None:
@@ -57,6 +59,10 @@ class DatasetSource:
 
     def shapes(self) -> tuple[dict[str, tuple[int, ...]], dict[str, tuple[int, ...]]]:
         """The shape of one step of each leaf, of the observations and of the actions."""
+        raise NotImplementedError
+
+    def keep(self, names: Collection[str]) -> None:
+        """Leave aside every part of its observations but those with these dotted keys."""
         raise NotImplementedError
 
     def has_masks(self) -> bool:

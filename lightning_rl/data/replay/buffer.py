@@ -1,6 +1,7 @@
 """The replay buffer, which joins a storage, a sampler and transforms."""
 
 import operator
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex
 
@@ -30,6 +31,14 @@ from lightning_rl.transfers import Array, is_host, upload
 
 _GPU_SHARE = 0.5
 """Of a GPU's free memory. Updates and a simulator need the rest."""
+
+
+_ALIVE: "weakref.WeakSet[Replay]" = weakref.WeakSet()
+
+
+def replays_in_memory() -> int:
+    """How many replays have not been freed."""
+    return len(_ALIVE)
 
 
 class Replay:
@@ -72,6 +81,7 @@ class Replay:
         self.storage = Storage(spec, envs, size, home, on_host)
         self.sampler = sampler or (UniformSampler() if alpha is None else PrioritizedSampler(alpha))
         self.transforms = list(transforms)
+        _ALIVE.add(self)
         self.sampler.attach(self.storage)
         for transform in self.transforms:
             transform.attach(self.storage)
@@ -84,6 +94,8 @@ class Replay:
     def add(self, steps: Rollout | Experience) -> None:
         """Store the next steps of every environment, in place of the oldest."""
         head = self.storage.head
+        for transform in self.transforms:
+            transform.check(steps)
         self.storage.add(steps)
         self.announce(range(max(head, self.storage.first), self.storage.head))
 

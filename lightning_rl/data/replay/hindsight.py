@@ -12,9 +12,12 @@ from lightning_rl.data.replay.columns import Field, take
 from lightning_rl.data.replay.records import Window
 from lightning_rl.data.replay.storage import Storage
 from lightning_rl.data.replay.transforms import Transform, next_observations, observations
+from lightning_rl.data.rollout import Experience, Rollout
+from lightning_rl.data.tensor_rollout import TensorRollout
 from lightning_rl.transfers import upload
 
 _DEFAULTS = {"strategy": "future", "goals": 4}
+_ALL_FIRST, _THEN_EVERY = 128, 128
 
 
 def hindsight_options(setting: Any) -> dict[str, Any] | None:
@@ -53,6 +56,13 @@ class Hindsight(Transform):
         self._last_row = storage.new_column(Field(np.int64))
         self._newest = torch.zeros(storage.envs, dtype=torch.long, device=storage.device)
 
+    def check(self, steps: Rollout | Experience) -> None:
+        # Reading a tensor environment's steps makes the host wait, so only some are judged.
+        head, count = self.storage.head, len(steps.valid)
+        if not isinstance(steps, TensorRollout) or head < _ALL_FIRST or head % _THEN_EVERY < count:
+            assert isinstance(steps, Rollout)
+            self.rules.compare(steps)
+
     def added(self, rows: range) -> None:
         if not rows:
             return
@@ -81,8 +91,8 @@ class Hindsight(Transform):
             )
             assert by_old_goal is not None
             terminated = reached.view_as(reward) | (terminated & ~by_old_goal.view_as(reward))
-        if storage.depth > 1:
-            goal = goal[:, None].expand(-1, storage.depth, *goal.shape[1:])
+        if self.rules.depth > 1:
+            goal = goal[:, None].expand(-1, self.rules.depth, *goal.shape[1:])
         return window._replace(
             reward=torch.where(relabelled[:, None], reward, window.reward),
             terminated=torch.where(relabelled[:, None], terminated, window.terminated),
@@ -105,4 +115,4 @@ class Hindsight(Transform):
 
     def _frames(self, read: Any, slots: Tensor, name: str) -> Tensor:
         found: Tensor = read(self.storage, slots, [name])[name]
-        return found[:, -1] if self.storage.depth > 1 else found
+        return found[:, -1] if self.rules.depth > 1 else found

@@ -53,6 +53,7 @@ class Storage:
         self.has_skips = False
         fields = frame_fields(spec)
         self.stacked = {name for name in fields if self.depth > 1 and name != MASK}
+        self.padding = {name: self.array(x) for name, x in (spec.padding or {}).items()}
         self.frames = {name: self.new_column(field) for name, field in fields.items()}
         self.columns = {name: self.new_column(field) for name, field in step_fields(spec).items()}
         self.valid = np.zeros((self.length, envs), bool)

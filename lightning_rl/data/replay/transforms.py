@@ -12,8 +12,9 @@ from torch import Tensor
 from lightning_rl.data.replay.columns import take
 from lightning_rl.data.replay.records import Window
 from lightning_rl.data.replay.storage import Storage
+from lightning_rl.data.rollout import Experience, Rollout
 from lightning_rl.functional import n_step_returns
-from lightning_rl.transfers import Array
+from lightning_rl.transfers import Array, where
 
 
 class Transform:
@@ -26,6 +27,9 @@ class Transform:
     def attach(self, storage: Storage) -> None:
         """Called once, with the empty storage."""
         self.storage = storage
+
+    def check(self, steps: Rollout | Experience) -> None:
+        """Called with steps that are about to be stored for the first time. It may refuse them."""
 
     def added(self, rows: range) -> None:
         """Called with the rows that the storage has just taken in."""
@@ -98,17 +102,21 @@ def _stacks(
 ) -> dict[str, Array]:
     """The observations that end on the frames at `newest`, which lie `later` steps after `slots`.
 
-    A stack that would reach back past the start of its episode repeats the first frame.
+    A stack that would reach back past the start of its episode is padded.
     """
     stacks = newest
     if storage.stacked:
         offsets = _offsets(storage, later + 1 - storage.depth, later + 1)
         age = take(storage.columns["age"], slots[:, None])
         stacks = storage.shifted(slots[:, None], (offsets + age).clip(0) - age)
-    return {
+    found = {
         name: take(storage.frames[name], stacks if name in storage.stacked else newest)
         for name in names
     }
+    for name in storage.padding.keys() & found.keys():
+        early = (offsets + age < 0).reshape(*stacks.shape, *[1] * storage.padding[name].ndim)
+        found[name] = where(early, storage.padding[name], found[name])
+    return found
 
 
 def _offsets(storage: Storage, start: int, stop: int) -> Array:
