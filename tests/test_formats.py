@@ -92,6 +92,22 @@ def test_a_stored_run_with_callbacks_and_a_logger_resumes(run, words, capsys):
     assert steps == ["10", "20", "30", "40"][: 4 if continued else 2]
 
 
+@pytest.mark.parametrize("way", ["--ckpt_path run", "--config run/config.yaml --run_dir run"])
+@pytest.mark.parametrize("name", ["game", "sde", "scaled"])
+def test_a_stored_run_keeps_the_defaults_that_it_began_with(name, way, capsys):
+    """Version 0.1.0 wrote these: ALE/Pong-v5, SAC with gSDE, and a run under NormalizeReward."""
+    shutil.copytree(STORED / "2_former_defaults" / name, "run")
+    assert cli("fit", *way.split(), "--trainer.max_steps", 24) == 0
+    assert "not exactly" not in capsys.readouterr().err
+    assert cli("fit", "--ckpt_path", "run", "--trainer.max_steps", 32) == 0
+    settings = read_checkpoint(Path("run/last.ckpt"))["lightning_rl"]["settings"]
+    assert {
+        "game": lambda: settings["data"]["atari"]["repeat_action_probability"] == 0,
+        "sde": lambda: settings["model"]["init_args"]["sde_sample_freq"] == -1,
+        "scaled": lambda: settings["data"]["wrappers"] == ["NormalizeReward"],
+    }[name]()
+
+
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_stored_study_is_reported(version):
     assert {row["group"] for row in report(STORED / str(version))[1]} == set(FAMILIES)

@@ -282,3 +282,19 @@ class Tiring(gym.RewardWrapper):
     def reward(self, reward):
         self.steps += 1
         return reward / self.steps
+
+
+class Configured(Toy):
+    """Like highway-env after `configure`: its spaces follow only at the next reset."""
+
+    def __init__(self, grows_at=1):
+        self.action_space, self.resets, self.grows_at = spaces.Discrete(5), 0, grows_at
+
+    def reset(self, **options):
+        self.resets += 1
+        if self.resets >= self.grows_at:
+            self.action_space, self.observation_space = spaces.Discrete(9), spaces.Box(0, 9, (2,))
+        return super().reset(**options)
+
+    def observe(self):
+        return np.zeros(self.observation_space.shape, np.float32)

@@ -27,8 +27,8 @@ class SAC(OffPolicyActorCritic):
         n_critics: By default 2. The target takes the lowest of their values.
         policy_delay: Critic updates for each actor update. By default 1.
         use_sde: Explore by state-dependent noise (gSDE), which is smooth over time.
-        sde_sample_freq: Vector steps for which gSDE holds its noise. -1 is one `train_freq`,
-            or 16 steps where that is 1.
+        sde_sample_freq: Vector steps for which gSDE holds its noise. -1 is one `train_freq`.
+            By default that, or 16 where it is a single step.
         log_std_init: The logarithm of the first standard deviation of gSDE's weights.
         action_noise: Added to sampled actions: `{kind: gaussian | ou, sigma}`, as in DDPG.
     """
@@ -45,7 +45,7 @@ class SAC(OffPolicyActorCritic):
         n_critics: int | None = None,
         policy_delay: int | None = None,
         use_sde: bool = False,
-        sde_sample_freq: int = -1,
+        sde_sample_freq: int | None = None,
         log_std_init: float = -3.0,
         action_noise: dict[str, Any] | None = None,
         **kwargs: Any,
@@ -58,6 +58,9 @@ class SAC(OffPolicyActorCritic):
             checks.optional_count("model.policy_delay", policy_delay) or self.policy_delay
         )
         log_std_init = checks.number("model.log_std_init", log_std_init, -20, 2)
+        if sde_sample_freq is None:  # noise that is held for one step is not held
+            sde_sample_freq = 16 if use_sde and self.steps_per_rollout == 1 else -1
+        self._resolved["sde_sample_freq"] = sde_sample_freq
         self.configure_sde(use_sde, sde_sample_freq, log_std_init=log_std_init)
         self.action_noise = None if action_noise is None else ActionNoise(action_noise)
 

@@ -38,12 +38,7 @@ class HeldNoise(nn.Module):
 
 
 class PeriodicNoise(nn.Module):
-    """An actor's random numbers, held for `period` steps, or with -1 for one rollout.
-
-    Noise that is held for one step is not held, so such a rollout counts as `USUAL` steps.
-    """
-
-    USUAL = 16
+    """An actor's random numbers, held for `period` steps, or with -1 for one rollout."""
 
     carried = ("noise", "left")
 
@@ -59,7 +54,7 @@ class PeriodicNoise(nn.Module):
         """The noise of the next step, beside `start`. A rollout has `rollout` steps."""
         if not self.left:
             self.noise = actor.noise(len(start), rng)
-            self.left = self.period if self.period > 0 else rollout if rollout > 1 else self.USUAL
+            self.left = self.period if self.period > 0 else rollout
         self.noise, self.left = beside(self.noise, start), self.left - 1
         return self.noise
 

@@ -23,6 +23,7 @@ from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError
 from lightning_rl.learner.evaluator import Evaluator, own_random_streams
 from lightning_rl.policy.policy import Policy
+from lightning_rl.process_state import left_as_found
 from lightning_rl.progress import progress_bar
 from lightning_rl.runs.run_folder import local_folder
 from lightning_rl.settings.foreign import refuse_sb3_object
@@ -56,6 +57,7 @@ def play(
     return play_as_set([Assignment(*item) for item in given.items()], episodes, output)
 
 
+@left_as_found()
 def play_as_set(assignments: Sequence[Assignment], episodes: int, output: Any) -> Scores:
     """`play`, from the command line's settings."""
     path, episodes = (

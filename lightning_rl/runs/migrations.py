@@ -26,22 +26,16 @@ def migrate(checkpoint: dict[str, Any], version: int) -> None:
 def migrate_settings(settings: dict[str, Any], version: int) -> None:
     """Rewrite a run's settings, so that they mean what they meant in the format `version`."""
     if version < 3:
-        _state_former_defaults(settings["model"]["init_args"], settings["data"])
+        _state_former_defaults(settings["data"])
 
 
-def _state_former_defaults(model: dict[str, Any], data: dict[str, Any]) -> None:
-    """Until format 3, no game was sticky by default, and gSDE's -1 could mean a single step.
-
-    Nor was the environment of a dataset compared with the run's.
-    """
+def _state_former_defaults(data: dict[str, Any]) -> None:
+    """Until format 3, no game was sticky by default, and no dataset's environment was compared."""
     game, names = data.get("atari"), f"{data.get('env')} {data.get('eval_env')}"
     is_ram = (data.get("env_kwargs") or {}).get("obs_type") == "ram"
     if game or (game is None and _GAME.search(names) and not is_ram):
         sticky = (data.get("env_kwargs") or {}).get(_STICKY, 0.0)
         data["atari"] = {_STICKY: sticky, **(game if isinstance(game, dict) else {})}
-    rollout = model.get("train_freq", model.get("n_steps"))
-    if model.get("use_sde") and model.get("sde_sample_freq") == -1 and rollout == 1:
-        model["sde_sample_freq"] = 1
     if data.get("dataset"):
         data.setdefault("check_dataset_env", False)
 

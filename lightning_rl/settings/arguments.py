@@ -79,11 +79,14 @@ class RemembersArguments:
     """A subclass needs no call of its own to have its arguments saved."""
 
     _given: dict[str, Any]
+    _resolved: dict[str, Any]
+    """Values to save in place of defaults that depend on other arguments."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         positional = list(inspect.signature(cls.__init__).parameters)[1:]
         vars(self)["_given"] = {**dict(zip(positional, args, strict=False)), **kwargs}
+        vars(self)["_resolved"] = {}
         return self
 
     def _refuse_unknown(self, group: str, unknown: dict[str, Any]) -> None:
@@ -107,4 +110,5 @@ class RemembersArguments:
         """All constructor arguments, defaults included, as plain data."""
         cls = type(self)
         found = {**default_arguments(cls), **self._given}
+        found |= {name: value for name, value in self._resolved.items() if name in found}
         return {k: plain(_as_data(v) if takes_record(cls, k) else v) for k, v in found.items()}

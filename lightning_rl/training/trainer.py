@@ -1,7 +1,6 @@
 """Lightning's Trainer, in environment steps, with a run folder and exact resume."""
 
 import contextlib
-import gc
 import os
 import signal
 from datetime import timedelta
@@ -22,7 +21,7 @@ from lightning_rl import __version__, checks
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.clock import Clock
 from lightning_rl.data.module import EnvDataModule
-from lightning_rl.data.replay.buffer import replays_in_memory
+from lightning_rl.data.replay.buffer import free_dropped_replays
 from lightning_rl.errors import InputError, exit_refused, first_line
 from lightning_rl.learner.evaluator import Evaluator
 from lightning_rl.process_state import left_as_found
@@ -236,10 +235,7 @@ class Trainer(TrainerBase):
         if not isinstance(model, Algorithm) or not isinstance(datamodule, EnvDataModule):
             raise InputError("fit() takes an algorithm, such as SAC(), and an EnvDataModule.")
         self._start, self.launch = (init_from, trust_checkpoint), None
-        if (
-            replays_in_memory()
-        ):  # a trainer and its model refer to each other, so they wait for this
-            gc.collect()
+        free_dropped_replays()
         try:
             self._call(super().fit, model, datamodule=datamodule, ckpt_path=self._named(ckpt_path))
         except Interrupted:

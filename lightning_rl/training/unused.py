@@ -102,6 +102,11 @@ def _model_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
             model.sde_noise is None and model.policy.design.actor == "squashed",
             "model.use_sde is off",
         ),
+        (
+            "use_sde",
+            model.sde_noise and model.sde_noise.period == -1 and model.steps_per_rollout == 1,
+            "its noise is drawn anew for each step. Set model.sde_sample_freq, such as 16",
+        ),
         ("max_noise_steps", model.sde_noise, "model.use_sde holds the noise instead"),
         ("normalize_advantage", batch_size == 1, "a minibatch holds one step"),
         (

@@ -1,5 +1,6 @@
 """The replay buffer, which joins a storage, a sampler and transforms."""
 
+import gc
 import operator
 import weakref
 from collections.abc import Callable, Sequence
@@ -36,9 +37,17 @@ _GPU_SHARE = 0.5
 _ALIVE: "weakref.WeakSet[Replay]" = weakref.WeakSet()
 
 
-def replays_in_memory() -> int:
-    """How many replays have not been freed."""
-    return len(_ALIVE)
+_WORTH_A_COLLECTION = 2**18
+"""Bytes. A collection takes a tenth of a second."""
+
+
+def free_dropped_replays() -> None:
+    """A trainer and its model refer to each other, and Python seldom looks for such pairs."""
+    if (
+        sum(x.nbytes for replay in _ALIVE for x in replay.storage.frames.values())
+        > _WORTH_A_COLLECTION
+    ):
+        gc.collect()
 
 
 class Replay:
