@@ -1,8 +1,7 @@
 """Attributes of the training environments that follow schedules."""
 
-import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from lightning_rl.envs.attributes import Request
@@ -24,14 +23,12 @@ class Curriculum:
             str(name): Schedule(f"data.curriculum.{name}", value, -math.inf)
             for name, value in (setting or {}).items()
         }
-        self._own: dict[str, Any] = {}
 
     def begin(self, envs: Environments) -> None:
         """Set the first values, before the first reset."""
         for name, schedule in self.schedules.items():
             try:
-                self._own[name] = own = envs.ask(Request("get", name), only_first=True)[0]
-                if callable(own):
+                if callable(envs.ask(Request("get", name), only_first=True)[0]):
                     raise InputError("It is a method. Call it from a callback.")
                 envs.ask(Request("set", name, (schedule.start,)))
             except InputError as error:
@@ -42,13 +39,3 @@ class Curriculum:
         for name, schedule in self.schedules.items():
             if (value := schedule.at(step)) != envs.assigned.get(name):
                 envs.ask(Request("set", name, (value,)))
-
-    @contextlib.contextmanager
-    def suspended(self, envs: Environments) -> Iterator[None]:
-        """Give the environments their own values back, while an evaluation borrows them."""
-        present = {name: envs.assigned[name] for name in self.schedules}
-        for name, value in self._own.items():
-            envs.ask(Request("set", name, (value,)))
-        yield
-        for name, value in present.items():
-            envs.ask(Request("set", name, (value,)))

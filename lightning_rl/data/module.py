@@ -299,6 +299,8 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
     def assignments(self) -> dict[str, dict[str, Any]]:
         """The attributes that have been set, in each set of environments."""
         found = {role: envs.assignments() for role, envs in self._opened().items()}
+        if self.envs is not None and self.eval_envs is self.envs:
+            found["eval"] = self.envs.assigned_when_lent
         return found or self._last_assignments
 
     def assign_again(self, saved: dict[str, dict[str, Any]], dropped: Collection[str]) -> None:
@@ -307,6 +309,10 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             for name, value in saved.get(role, {}).items():
                 if name not in dropped or name in self.curriculum.schedules:
                     envs.ask(Request("restore", name, (value,)))
+        if self.envs is not None and self.eval_envs is self.envs:
+            with self.envs.lent():
+                for name, value in saved.get("eval", {}).items():
+                    self.envs.ask(Request("restore", name, (value,)))
 
     def open_evaluation(self, scenario: str | None = None) -> Environments:
         """The environments for evaluation, or for one of its scenarios."""
@@ -330,7 +336,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         with contextlib.ExitStack() as stack:
             if envs is self.envs and isinstance(self.stream, TransitionStream):
                 stack.enter_context(self.stream.collector.lent(seed))
-                stack.enter_context(self.curriculum.suspended(envs))
+                stack.enter_context(envs.lent())
             yield envs
 
     def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
@@ -384,7 +390,9 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
                 f"{request.name}: there are no {kind} environments now. They exist during a run, "
                 "so reach them from a callback."
             )
-        return [found for envs in asked if envs is not None for found in envs.ask(request)]
+        borrows = evaluation and asked[0] is self.envs and not asked[0].is_lent
+        with asked[0].lent() if borrows else contextlib.nullcontext():
+            return [found for envs in asked if envs is not None for found in envs.ask(request)]
 
     def _build_for_evaluation(self, env_config: EnvConfig) -> Environments:
         env_config = replace(env_config, checks_wrappers=self._checks_wrappers)

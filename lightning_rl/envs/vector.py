@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from lightning_rl.envs.buffers import StepBuffers
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.conformance import check_action_space
 from lightning_rl.envs.group import InProcess
+from lightning_rl.envs.lending import Lending
 from lightning_rl.envs.masks import ObservedMask
 from lightning_rl.envs.matching import require_fit
 from lightning_rl.envs.restoring import is_plain
@@ -79,6 +80,7 @@ class Environments:
         self._wants_observed_mask = self._mask_in_obs = self._stepped = False
         self.obs: Leaves = {}
         self.assigned: dict[str, Any] = {}
+        self.assigned_when_lent: dict[str, Any] = {}
         self._build()
 
     def _build(self) -> None:
@@ -118,6 +120,7 @@ class Environments:
         self.observation_space = batch_space(frame, self._depth) if self._depth > 1 else frame
         self._screen = Screen(frame, self.action_space)
         self._observed_mask = ObservedMask(self.observation_space, self.action_space, self._depth)
+        self._lending = Lending(self.vector)
         self._simulator, self._padding = simulator_in(first), self.spec().padding
 
     def spec(self, **normalizations: Any) -> EnvSpec:
@@ -213,12 +216,30 @@ class Environments:
 
     def ask(self, request: Request, only_first: bool = False) -> list[Any]:
         """Read, set or call an attribute of each environment, or of the first alone."""
+        is_counter = self._simulator and request.name in self._simulator.counters()
+        if request.verb in ("set", "restore") and self.came_as_vector and not is_counter:
+            self._lending.note(request.name)
         answers = self.vector.ask(request, only_first)
         if request.verb in ("set", "restore"):
             self.assigned.pop(request.name, None)
             if is_plain(value := request.args[0]) or is_tensor(value):
                 self.assigned[request.name] = copy.deepcopy(value)
         return answers
+
+    @property
+    def is_lent(self) -> bool:
+        """Whether it is inside `lent`."""
+        return self.assigned is self.assigned_when_lent
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[None]:
+        """Stand in for evaluation's environments, whose attributes training has not set."""
+        training, self.assigned = self.assigned, self.assigned_when_lent
+        try:
+            with self._lending.lent():
+                yield
+        finally:
+            self.assigned = training
 
     def owner_of(self, name: str) -> Any:
         """The object in this process that holds an attribute, or None."""

@@ -25,12 +25,16 @@ def migrate(checkpoint: dict[str, Any], version: int) -> None:
 
 def migrate_settings(settings: dict[str, Any], version: int) -> None:
     """Rewrite a run's settings, so that they mean what they meant in the format `version`."""
+    if version < 2 and str(settings["model"]["class_path"]).rpartition(".")[2] == "SAC":
+        settings["model"]["init_args"].setdefault("sde_sample_freq", -1)
     if version < 3:
         _state_former_defaults(settings["data"])
 
 
 def _state_former_defaults(data: dict[str, Any]) -> None:
     """Until format 3, no game was sticky by default, and no dataset's environment was compared."""
+    for name, value in {"clip_obs": 10.0, "norm_obs_keys": None, "stack_padding": "reset"}.items():
+        data.setdefault(name, value)
     game, names = data.get("atari"), f"{data.get('env')} {data.get('eval_env')}"
     is_ram = (data.get("env_kwargs") or {}).get("obs_type") == "ram"
     if game or (game is None and _GAME.search(names) and not is_ram):

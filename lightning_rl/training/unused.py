@@ -96,7 +96,11 @@ def _model_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
             "cloning learns no values",
         ),
         ("image_features", not model.policy.preprocessor.images, "the observations hold no image"),
-        ("sde_sample_freq", model.sde_noise is None, "model.use_sde is off"),
+        (
+            "sde_sample_freq",
+            model.sde_noise is None and model.arguments().get("sde_sample_freq") != -1,
+            "model.use_sde is off",
+        ),
         (
             "log_std_init",
             model.sde_noise is None and model.policy.design.actor == "squashed",

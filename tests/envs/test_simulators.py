@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from lightning.pytorch.callbacks import LambdaCallback
 
 from lightning_rl import InputError, evaluate, load_policy
+from tests.goal_toys import Points
 from tests.runs import scalars, small, table, train
 from tests.tensor_toys import IsaacLike, Ticks
 from tests.toys import Counter, Toy
@@ -116,6 +118,23 @@ def test_the_count_behind_a_simulators_curricula_follows_training_alone():
         env = MjlabLike(2)
         train(small("A2C"), env, steps, {"eval_episodes": 2}, val_check_interval=10, run_dir="run")
         assert env.common_step_counter == env.highest == steps // 2
+
+
+def test_a_borrowed_simulator_keeps_evaluations_own_value_of_what_a_callback_sets():
+    def harder(trainer, model):
+        data = trainer.datamodule
+        if trainer.global_step == 20:
+            data.set_attr("speed", 3.0)
+            assert (data.get_attr("speed"), data.get_attr("speed", evaluation=True)) == ([3], [1])
+        if trainer.global_step == 40:
+            data.set_attr("speed", 2.0, evaluation=True)
+
+    data = {**TWO, "eval_episodes": 2, "log_info": ["speed"]}
+    options = {"callbacks": [LambdaCallback(on_train_epoch_end=harder)], "val_check_interval": 20}
+    for steps in (40, 60):
+        train(small("A2C"), Points, steps, data, run_dir="run", **options)
+    assert scalars("run")["eval/speed"] == [(20, 1), (40, 1), (60, 2)]
+    assert scalars("run")["info/speed"] == [(20, 1), (40, 3), (60, 3)]
 
 
 class Undeclared(VectorEnv):
