@@ -1,5 +1,7 @@
 """Moving values between the host, where they are NumPy arrays, and a device."""
 
+import math
+import mmap
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ Array = Any
 HOST = "cpu"
 """The type of device whose tensors can be read without waiting."""
 
+_LAZY_BYTES = 2**20
 _MOST_PINNED = 2**26
 """Bytes. Pinned memory is never given back, so a larger transfer goes without it."""
 
@@ -43,6 +46,41 @@ def where(condition: Array, chosen: Array, otherwise: Array) -> Array:
     """`np.where` or `torch.where`, whichever suits `otherwise`."""
     select: Any = torch.where if isinstance(otherwise, Tensor) else np.where
     return select(beside(condition, otherwise), beside(chosen, otherwise), otherwise)
+
+
+def download_together(groups: list[dict[str, Array]]) -> list[dict[str, np.ndarray]]:
+    """Columns of one shape. Tensors come in one piece, as float64, so the host waits only once."""
+    columns = [x for group in groups for x in group.values()]
+    if isinstance(columns[0], np.ndarray):
+        return groups
+    rows = iter(download(torch.stack([x.double() for x in columns])))
+    return [{name: next(rows) for name in group} for group in groups]
+
+
+def stacked(rows: list[Array]) -> Array:
+    """Arrays or tensors of one shape, along a new first axis."""
+    return torch.stack(rows) if isinstance(rows[0], Tensor) else np.array(rows)
+
+
+def blank_rows(like: Array, *leading: int, lazy: bool = True) -> Array:
+    """Zeros of the shape `[*leading, ...]`. On the host, `lazy` ones take memory once written.
+
+    `np.zeros` does not promise that: it clears recycled memory, and asks for huge pages.
+    """
+    shape = (*leading, *like.shape)
+    if isinstance(like, Tensor):
+        return like.new_zeros(shape)
+    if (size := like.nbytes * math.prod(leading)) < _LAZY_BYTES or not lazy:
+        return np.zeros(shape, like.dtype)
+    return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), like.dtype).reshape(shape)
+
+
+def write_rows(target: Array, values: Array, needed: Array) -> None:
+    """Copy at least the rows that are `needed`. A GPU would have to wait for their number."""
+    if isinstance(target, Tensor):
+        target.copy_(values)
+    else:
+        target[needed] = values[needed]
 
 
 def quick_views(*tensors: Any) -> tuple[Array, ...]:

@@ -14,7 +14,7 @@ import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import lightning_rl
-from lightning_rl import EnvDataModule, Trainer
+from lightning_rl import EnvDataModule, Rollout, Trainer
 from lightning_rl.cli.main import main
 from lightning_rl.runs.checkpoint import read_checkpoint
 
@@ -177,3 +177,12 @@ def final_state(folder):
 
 def assert_same_run(one, other):
     assert_identical(final_state(one), final_state(other))
+
+
+def rollout_of(obs, start, action, reward, terminated, valid, ends):
+    """A rollout whose final observations are given by their `(time, env)`."""
+    final_obs = {name: np.zeros_like(x[1:]) for name, x in obs.items()}
+    for place, final in ends.items():
+        for name, x in final.items():
+            final_obs[name][place] = x
+    return Rollout(obs, start, action, reward, terminated, valid, final_obs)

@@ -87,10 +87,6 @@ def test_the_inventory_policy_beats_its_rule(capsys):
     assert policy["mean_reward"] > 1.2 * rule["mean_reward"]
 
 
-def test_the_examples_of_the_first_releases_manual_still_run(short_runs, capsys):
-    run_examples((ROOT / "tests/formats/extending_1.md").read_text("utf-8"), capsys)
-
-
 def test_every_name_that_the_authors_kit_lists_exists():
     text = (ROOT / "docs/extending.md").read_text("utf-8")
     models = [small(name) for name in ("SAC", "TD3", "DQN", "PPO")]

@@ -68,12 +68,12 @@ class ActorCritic(Algorithm):
     def build_targets(self) -> None:
         """Copy the critics and their encoder."""
         self.target_critics = Target(self.critics)
-        self.target_encoder = Target(self._critic_encoder)
+        self.target_encoder = Target(self.critic_encoder)
 
     def configure_optimizers(self) -> list[Optimizer]:
         actor = self.policy.actor if self.own_critic_encoder is None else self.policy
         self.actor_optimizer = self.make_optimizer(actor=actor.parameters())
-        critics, encoder = list(self.critics.parameters()), list(self._critic_encoder.parameters())
+        critics, encoder = list(self.critics.parameters()), list(self.critic_encoder.parameters())
         if self.critic_warmup and self.own_critic_encoder is None:  # the actor reads it too
             self.critic_optimizer = self.make_optimizer(actor=encoder, critic=critics)
         else:
@@ -98,7 +98,7 @@ class ActorCritic(Algorithm):
     def update_targets(self) -> None:
         """Move the targets of the critics and their encoder towards the trained ones."""
         self.target_critics.follow(self.critics, self.tau)
-        self.target_encoder.follow(self._critic_encoder, self.tau)
+        self.target_encoder.follow(self.critic_encoder, self.tau)
 
     def q_values(self, observation: Any, action: Any = None) -> Any:
         """Each critic's value of `action`, by default the policy's best: `[batch, critic]`.

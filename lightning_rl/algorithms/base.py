@@ -185,11 +185,6 @@ class Algorithm(Learner):
     @property
     def critic_encoder(self) -> nn.Module:
         """Maps observations to the critic's features. It is the policy's own if they share one."""
-        assigned = self._modules.get("critic_encoder")  # a subclass's own module of this name
-        return self._critic_encoder if assigned is None else assigned
-
-    @property
-    def _critic_encoder(self) -> nn.Module:
         return self.policy.encoder if self.own_critic_encoder is None else self.own_critic_encoder
 
     def widths(self, key: str, default: list[int]) -> list[int]:
@@ -335,7 +330,7 @@ class Algorithm(Learner):
         summed = self.ranks.sum if self.ranks.count > 1 else None
         if type(self).shape_rewards is not Algorithm.shape_rewards:
             shaped = torch.as_tensor(self.shape_rewards(rollout.to(self.device)))
-            if shaped.shape != (shape := tuple(rollout.stored("reward").shape)):
+            if shaped.shape != (shape := tuple(rollout.steps.reward.shape)):
                 raise InputError(
                     f"shape_rewards: must return [time, env], which is {shape}. "
                     f"It returned {tuple(shaped.shape)}."
@@ -348,7 +343,7 @@ class Algorithm(Learner):
         self.average_over_ranks()
         # Only now, so that an on-policy update sees observations as the actor saw them.
         if self.policy.spec.normalize_obs or self.policy.spec.normalize_images:
-            seen = {name: x[:-1] for name, x in rollout.stored("obs").items()}
+            seen = {name: x[:-1] for name, x in rollout.steps.obs.items()}
             self.policy.preprocessor.update(to_tensors(seen, self.device), summed)
 
     @contextlib.contextmanager

@@ -13,7 +13,7 @@ from torchmetrics.functional import explained_variance
 from lightning_rl import checks
 from lightning_rl.algorithms.latest_rollout import Columns, LatestRollout, flatten, joined
 from lightning_rl.data.rollout import Experience, Rollout
-from lightning_rl.envs.spaces import MASK, SINGLE, Layout, Leaves
+from lightning_rl.envs.spaces import MASK, SINGLE, Layout
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.functional import generalized_advantages
@@ -26,7 +26,6 @@ from lightning_rl.policy.actors import CategoricalActor, GaussianActor
 from lightning_rl.policy.distributions import Categorical, Gaussian, Mixed
 from lightning_rl.policy.numpy_actor import NumpyShortcut
 from lightning_rl.policy.observations import Observation
-from lightning_rl.policy.player import to_tensors
 from lightning_rl.settings.imports import ComponentLike
 from lightning_rl.transfers import is_host, upload
 
@@ -45,7 +44,7 @@ class Minibatch(NamedTuple):
         advantage: `[batch]`, normalized over the minibatch if that is asked for.
         returns: `[batch]`, the critic's target.
         mask: `[batch, choice]`, the legal actions, or None.
-        states: `[batch, lstm, 2, layer, size]`, the stored states of a recurrent model.
+        states: `[batch, 2, size]`, the stored states of a recurrent model's actor and critic.
         sequences: How a recurrent model's rows split into sequences.
     """
 
@@ -228,7 +227,7 @@ class OnPolicyAlgorithm(LatestRollout):
 
     def freeze_modes(self) -> None:
         """Keep Dropout off and BatchNorm frozen, so that updates judge the policy that acted."""
-        for network in (self.policy, self._critic_encoder, getattr(self, "critic", self.policy)):
+        for network in (self.policy, self.critic_encoder, getattr(self, "critic", self.policy)):
             for layer in mode_dependent(network):
                 # In evaluation mode, cuDNN has no backward pass for a recurrent layer.
                 layer.training = isinstance(layer, nn.RNNBase) and not layer.dropout
@@ -238,26 +237,11 @@ class OnPolicyAlgorithm(LatestRollout):
         for_actor, own = self.policy.encoder(obs), self.own_critic_encoder
         return for_actor, for_actor if own is None else own(obs)
 
-    def encode(self, obs: Leaves) -> Tensor:
-        """The actor's features of raw `[batch, ...]` observations."""
-        return self.encode_for_both(self.policy.preprocessor(to_tensors(obs, self.device)))[0]
-
-    def heads(
-        self, features: Tensor, mask: Tensor | None, for_critic: Tensor | None = None
-    ) -> tuple[Distribution, Tensor]:
-        """The policy and `[batch]` values. `for_critic` is given if it differs from `features`."""
-        distribution = self.policy.actor(features, mask)
-        value = self.critic(features if for_critic is None else for_critic)
-        return distribution, value.squeeze(1).float()
-
-    def _heads(
-        self, for_actor: Tensor, for_critic: Tensor, mask: Tensor | None
-    ) -> tuple[Distribution, Tensor]:
-        return self.heads(for_actor, mask, *([] if for_critic is for_actor else [for_critic]))
-
     def assess(self, batch: Minibatch) -> tuple[Distribution, Tensor]:
         """The present policy and `[batch]` values, on a minibatch."""
-        distribution, value = self._heads(*self.minibatch_features(batch), batch.mask)
+        for_actor, for_critic = self.minibatch_features(batch)
+        distribution = self.policy.actor(for_actor, batch.mask)
+        value = self.critic(for_critic).squeeze(1).float()
         continuous = distribution.continuous if isinstance(distribution, Mixed) else distribution
         if isinstance(continuous, Gaussian):
             self.record(std=continuous.log_std.exp().mean())
@@ -290,24 +274,23 @@ class OnPolicyAlgorithm(LatestRollout):
         return inspect_values(self, lambda obs, *_: self._value(obs), observation, None, None)
 
     def _value(self, obs: Observation) -> Tensor:
-        if type(self).heads is not OnPolicyAlgorithm.heads:
-            return self._heads(*self.encode_for_both(obs), None)[1]
-        value: Tensor = self.critic(self._critic_encoder(obs))
+        value: Tensor = self.critic(self.critic_encoder(obs))
         return value.squeeze(1).float()
 
     def _estimate_rows(self, obs: Columns, action: Tensor) -> tuple[Tensor, Tensor]:
         policy, actor = self.policy, self.policy.actor
         few = len(action) <= _FEW_ROWS and action.is_cpu and not torch.is_autocast_enabled("cpu")
         few = few and not (self.defers_reads or torch.compiler.is_compiling())
-        if few and type(self).heads is OnPolicyAlgorithm.heads:  # NumPy is quicker on few rows
+        if few:  # NumPy is quicker on few rows
             acting = self._shortcuts[0].of(policy.preprocessor, policy.encoder, actor.network)
-            judging = self._shortcuts[1].of(policy.preprocessor, self._critic_encoder, self.critic)
+            judging = self._shortcuts[1].of(policy.preprocessor, self.critic_encoder, self.critic)
             if acting and judging and isinstance(actor, GaussianActor | CategoricalActor):
                 rows = obs[SINGLE].numpy()
                 distribution = actor.distribution(torch.from_numpy(acting(rows)), obs.get(MASK))
                 return distribution.log_prob(action), torch.from_numpy(judging(rows)[:, 0])
-        found, value = self._heads(*self.encode_for_both(policy.preprocessor(obs)), obs.get(MASK))
-        return found.log_prob(action), value
+        for_actor, for_critic = self.encode_for_both(policy.preprocessor(obs))
+        log_prob = actor(for_actor, obs.get(MASK)).log_prob(action)
+        return log_prob, self.critic(for_critic).squeeze(1).float()
 
     # From a rollout to updates.
 

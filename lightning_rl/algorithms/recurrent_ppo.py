@@ -97,8 +97,7 @@ class RecurrentPPO(PPO):
         if not self.shared_lstm and self.critic_state is not None:
             first = torch.as_tensor(self.critic_state, device=self.device)
         with torch.autocast(self.device.type, enabled=False):
-            stored = _as_pair(experience.states.flatten(0, 1))
-            for_actor = self.policy.memory(for_actor[:rows], stored)[0]
+            for_actor = self.policy.memory(for_actor[:rows], experience.states.flatten(0, 1))[0]
             for_critic, after = self._walk_critic(
                 for_critic.unflatten(0, start.shape), start, first
             )
@@ -110,14 +109,13 @@ class RecurrentPPO(PPO):
             # The final observation continues the episode that ended, from that episode's state.
             final = self.policy.preprocessor({n: x[cut] for n, x in experience.final_obs.items()})
             next_value = next_value.masked_scatter(cut, self._value(final, after[:-1][cut]))
-        critic_states = torch.cat([first[None], after[:-2]]) * ~start[:-1, :, None, None, None]
+        critic_states = torch.cat([first[None], after[:-2]]) * ~start[:-1, :, None]
         self.critic_state = after[-2].clone()
         states = torch.stack([experience.states, critic_states], 2)
         return Estimates(log_prob.view_as(next_value), value[:-1], next_value, states)
 
-    def _value(self, obs: Observation, states: Tensor | None = None) -> Tensor:
-        state = None if states is None else _as_pair(states)
-        value: Tensor = self.critic(self._critics_lstm(self._critic_encoder(obs), state)[0])
+    def _value(self, obs: Observation, state: Tensor | None = None) -> Tensor:
+        value: Tensor = self.critic(self._critics_lstm(self.critic_encoder(obs), state)[0])
         return value[:, 0].float()
 
     @property
@@ -127,16 +125,10 @@ class RecurrentPPO(PPO):
         return memory
 
     def _walk_critic(self, features: Tensor, start: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
-        """The LSTM's output at each step, and its `[time, env, 2, layer, size]` state after it."""
-        memory, (h, c) = self._critics_lstm, _as_pair(first)
-        outputs, states = [], []
+        """The LSTM's output at each step, and its `[time, env, size]` state after it."""
+        memory, outputs, states = self._critics_lstm, [], [first]
         for step, goes_on in zip(features, ~start[:, :, None], strict=True):
-            output, (h, c) = memory(step, (h * goes_on, c * goes_on))
+            output, state = memory(step, states[-1] * goes_on)
             outputs.append(output)
-            states.append(torch.stack([h, c]))
-        return torch.stack(outputs), torch.stack(states).permute(0, 3, 1, 2, 4)
-
-
-def _as_pair(states: Tensor) -> tuple[Tensor, ...]:
-    """Stored `[batch, 2, layer, size]` states as an LSTM takes them: two `[layer, batch, size]`."""
-    return tuple(states.permute(1, 2, 0, 3))
+            states.append(state)
+        return torch.stack(outputs), torch.stack(states[1:])

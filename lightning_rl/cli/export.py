@@ -1,6 +1,7 @@
 """usage: lightning-rl export --ckpt_path PATH --output FILE
 
-Write a policy as one file that runs without this package, and check it against predict.
+Write a policy as one file that runs without this package. It takes one step of the environment's
+own observation, and gives the environment's own action.
 
   --ckpt_path PATH      A checkpoint, or a run folder for its best.ckpt
   --output FILE         A .onnx file, or a .pt2 file for torch.export
@@ -20,7 +21,7 @@ def run(words: list[str]) -> None:
     source, output = flags.required("ckpt_path"), flags.required("output")
     assignments = flags.assignments()
 
-    from lightning_rl import export
+    from lightning_rl.deploy.exporting import export_saved
     from lightning_rl.policy.loading import restore_policy
     from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
 
@@ -29,4 +30,5 @@ def run(words: list[str]) -> None:
     named = {"class_path": model["class_path"], **model["init_args"]}
     policy = restore_policy(checkpoint, path, flags.options["trust_checkpoint"], named)
     names.say_unused(checkpoint[SECTION], assignments)
-    print(f"Wrote {output}. It matches predict within {export(policy, output):.1g}.")
+    difference = export_saved(policy, output, checkpoint[SECTION]["settings"]["data"], path)
+    print(f"Wrote {output}. It matches predict within {difference:.1g}.")

@@ -61,6 +61,7 @@ class GoalRules:
 
     def __init__(self, envs: Environments) -> None:
         self._envs, self.depth, self.seen = envs, envs.env_config.frame_stack, [0, 0]
+        self.takes_tensors = envs.tensors is not None
         if not self._has(_REWARD):
             raise InputError(
                 f"model.hindsight: the environment needs {_REWARD}(achieved_goal, desired_goal, "

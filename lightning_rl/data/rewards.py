@@ -35,7 +35,7 @@ class RewardScaler(nn.Module):
     ) -> None:
         """Add a rollout's running returns to the statistics."""
         device = self.normalizer.scale.device
-        reward, start = (upload(rollout.stored(name), device) for name in ("reward", "start"))
+        reward, start = upload(rollout.steps.reward, device), upload(rollout.steps.start, device)
         so_far = (0.0 if self.returns is None else upload(self.returns, device)) * ~start[0]
         returns, self.returns = running_returns(reward.double(), start[1:], so_far, self.gamma)
         valid = rollout.valid

@@ -29,7 +29,7 @@ class TransitionStream(IterableDataset[Rollout]):
 
     def __iter__(self) -> Iterator[Rollout]:
         for _ in range(self._length):
-            self.curriculum.advance(self.collector.envs, self.collector.steps)
+            self.curriculum.advance(self.collector.envs, self.collector.clock.steps)
             yield self.collector.collect(self.vector_steps)
 
 

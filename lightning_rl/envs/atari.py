@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from lightning_rl import checks
+from lightning_rl.envs.chain import note_arguments
 from lightning_rl.envs.step import LIFE_LOST
 from lightning_rl.errors import InputError, require
 from lightning_rl.machine import usable_cores
@@ -90,6 +91,7 @@ class Lives(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gym.Env[Any, Any], fire: bool, report: bool) -> None:
         super().__init__(env)
+        note_arguments(self, {"fire_reset": fire, "terminal_on_life_loss": report})
         game: Any = env.unwrapped
         self._game = game
         self._fire = fire and game.get_action_meanings()[1:2] == ["FIRE"]
@@ -148,6 +150,7 @@ class NativeGames(gym.vector.VectorWrapper):
             reward_clipping=False,
         )
         super().__init__(vector)
+        note_arguments(self, options)
         stacked: Any = vector.single_observation_space
         self.single_observation_space = gym.spaces.Box(0, 255, stacked.shape[1:], np.uint8)
         self.observation_space = batch_space(self.single_observation_space, count)

@@ -1,15 +1,34 @@
 """The chain of wrappers that was really built, however it got there."""
 
 import sys
+from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
+from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorActionWrapper
 from gymnasium.vector import VectorObservationWrapper as VectorObservations
 
+from lightning_rl.envs import spaces
 from lightning_rl.errors import InputError
+from lightning_rl.settings.values import plain
 
-_TRANSFORMS = (gym.ObservationWrapper, gym.ActionWrapper, VectorObservations, VectorActionWrapper)
+_CHANGES = {
+    "observation": (gym.ObservationWrapper, VectorObservations),
+    "action": (gym.ActionWrapper, VectorActionWrapper),
+}
+_UNSEEN = (
+    *(gym.RewardWrapper, gym.vector.VectorRewardWrapper, wrappers.TimeLimit),
+    *(wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.RecordEpisodeStatistics),
+    *(wrappers.RecordVideo, wrappers.RenderCollection, wrappers.HumanRendering),
+    wrappers.vector.RecordEpisodeStatistics,
+)
+"""A policy that acts without these notices nothing. A wrapper of ours says so as `is_unseen`."""
+_SCALES = (
+    *(wrappers.RescaleObservation, wrappers.RescaleAction, wrappers.ClipAction),
+    *(wrappers.vector.RescaleObservation, wrappers.vector.RescaleAction),
+    wrappers.vector.ClipAction,
+)
 _OBSERVATIONS = ("NormalizeObservation", "data.normalize_obs")
 _REWARDS = ("NormalizeReward", "data.normalize_reward")
 
@@ -38,10 +57,31 @@ def registered_id(env: Any) -> str | None:
     return next((spec.id for spec in specs if hasattr(spec, "id")), None)
 
 
-def transforms(env: Any) -> list[str]:
-    """The names of the wrappers that change observations or actions, innermost first."""
-    found = (type(layer) for layer in reversed(all_layers(env)) if isinstance(layer, _TRANSFORMS))
-    return [kind.__name__ for kind in found]
+def note_arguments(wrapper: Any, arguments: dict[str, Any]) -> None:
+    """Keep them for `describe`, where Gymnasium's own wrappers keep theirs."""
+    vars(wrapper).setdefault("_saved_kwargs", arguments)
+
+
+def describe(env: Any) -> list[dict[str, Any]]:
+    """The wrappers between an environment and its policy, innermost first, as plain data.
+
+    Each has a `name`, its `arguments` as far as they are known, and what it `changes`: the
+    `observation`, the `action`, the `time` between steps, or `anything`. One of Gymnasium's
+    rescaling wrappers also has the `space` inside it.
+    """
+    described = []
+    for layer, inner in reversed(list(pairwise(all_layers(env)))):
+        is_wrapper = not isinstance(layer, SyncVectorEnv)
+        if not is_wrapper or isinstance(layer, _UNSEEN) or hasattr(type(layer), "is_unseen"):
+            continue
+        known = (side for side, kinds in _CHANGES.items() if isinstance(layer, kinds))
+        side = next(known, getattr(type(layer), "changes", "anything"))
+        arguments = plain(vars(layer).get("_saved_kwargs") or {})
+        described.append({"name": type(layer).__name__, "arguments": arguments, "changes": side})
+        if type(layer) in _SCALES:
+            prefix = "single_" * isinstance(inner, gym.vector.VectorEnv)
+            described[-1]["space"] = spaces.describe(getattr(inner, f"{prefix}{side}_space"))
+    return described
 
 
 def time_limits(env: Any) -> list[gym.wrappers.TimeLimit[Any, Any]]:

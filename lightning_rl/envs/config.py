@@ -172,14 +172,17 @@ class EnvConfig:
             wrapped = gym.wrappers.TimeLimit(wrapped, registered)
         if repeats > 1:
             wrapped = ActionRepeat(wrapped, repeats)
+            chain.note_arguments(wrapped, {"times": repeats})
         if self.max_episode_steps:
             wrapped = gym.wrappers.TimeLimit(wrapped, self.max_episode_steps)
         if self.pixels:
             wrapped = Pixels(wrapped, **self.pixels)
+            chain.note_arguments(wrapped, self.pixels)
         for wrapper in self.wrappers:
             wrap, arguments = _wrapper(wrapper)
             wrapped = _attempt("data.wrappers", wrap, wrapped, **arguments)
             conformance.check_class(wrapped)
+            chain.note_arguments(wrapped, arguments)
         return wrapped
 
     def build_native(self, count: int) -> VectorEnv:
@@ -207,6 +210,7 @@ class EnvConfig:
                 )
         for wrap, arguments in wrappers:
             env = _attempt("data.wrappers", wrap, env, **arguments)
+            chain.note_arguments(env, arguments)
         return env
 
     def _creator(self) -> Any:

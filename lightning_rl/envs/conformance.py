@@ -74,6 +74,8 @@ def check_action_space(space: gym.Space[Any]) -> None:
 class FirstCalls(gym.Wrapper[Any, Any, Any, Any]):
     """Checks the first results of an environment, before other wrappers trip over them."""
 
+    is_unseen = True
+
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)
         self._stepped = False

@@ -27,11 +27,11 @@ def require_fit(trained: EnvSpec, given: EnvSpec, setting: str = "data.env") -> 
         )
     # Other bounds alone are no fault: they follow the arguments of many environments.
     known = trained.wrappers is not None and given.wrappers is not None
-    if known and trained.wrappers != given.wrappers and not _same_bounds(own, new):
+    if known and _observers(trained) != _observers(given) and not _same_bounds(own, new):
         raise InputError(
             f"{setting}: the policy observes {shortened(own)}, under the wrappers "
-            f"{trained.wrappers}, but the environment gives {shortened(new)}, under "
-            f"{given.wrappers}. Use the wrappers that it was trained with."
+            f"{_observers(trained)}, but the environment gives {shortened(new)}, under "
+            f"{_observers(given)}. Use the wrappers that it was trained with."
         )
     own, new = trained.action_space, given.action_space
     if not (_could_be(own, new) if trained.inferred_actions else _same_actions(own, new)):
@@ -84,6 +84,10 @@ def _refuse_actions(trained: EnvSpec, given: EnvSpec, setting: str, advice: str 
         f"takes {shortened(given.action_space)}."
         + (advice or " Use an environment with the same actions.")
     )
+
+
+def _observers(spec: EnvSpec) -> list[str]:
+    return [one["name"] for one in spec.wrappers or () if one["changes"] == "observation"]
 
 
 def _leaves(space: Space[Any]) -> dict[str, Any]:

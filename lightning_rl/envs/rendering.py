@@ -98,6 +98,8 @@ def simplify_scene(env: gym.Env[Any, Any], size: int) -> None:
 class MujocoView(gym.Wrapper[Any, Any, Any, Any]):
     """Keeps the body in the picture, and lets several environments render in one process."""
 
+    is_unseen = True
+
     def __init__(self, env: gym.Env[Any, Any], follow: bool) -> None:
         super().__init__(env)
         simulator: Any = env.unwrapped

@@ -58,6 +58,8 @@ def _as_cut(result: Any) -> Any:
 class ManiSkillVector(VectorWrapper):
     """ManiSkill's own vector, which resets within the step."""
 
+    is_unseen = True
+
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
         super().__init__(env)
         self.metadata = {**env.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
@@ -70,12 +72,16 @@ class ManiSkillVector(VectorWrapper):
 class ManiSkillSingle(gym.Wrapper[Any, Any, Any, Any]):
     """One of ManiSkill's environments, as its `CPUGymWrapper` gives it."""
 
+    is_unseen = True
+
     def step(self, action: Any) -> Any:
         return _as_cut(self.env.step(action))
 
 
 class SimulatorVector(VectorEnv[Any, Any, Any]):
     """Isaac Lab's or mjlab's environment, as a vector that resets within the step."""
+
+    is_unseen = True
 
     def __init__(self, env: Any) -> None:
         self.env, self._inner = env, (inner := env.unwrapped)

@@ -41,7 +41,8 @@ class EnvSpec:
         clip_obs: The bound on a standardized observation.
         norm_obs_keys: The only keys of a Dict observation that are standardized, or None for all.
         env_id: The environment's registered id, if it has one.
-        wrappers: The names of those that change observations or actions, or None if unknown.
+        wrappers: Those between the environment and the policy, from `chain.describe`, or None if
+            they are unknown.
         checks_wrappers: False in a stored run that may have begun under wrappers which learn.
     """
 
@@ -59,7 +60,7 @@ class EnvSpec:
     clip_obs: float = 10.0
     norm_obs_keys: Sequence[str] | None = None
     env_id: str | None = None
-    wrappers: Sequence[str] | None = None
+    wrappers: Sequence[dict[str, Any]] | None = None
     checks_wrappers: bool = True
 
     @property

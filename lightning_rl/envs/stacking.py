@@ -50,17 +50,18 @@ def first_stacks(frames: Leaves, depth: int, padding: Leaves | None) -> Leaves:
 
 def stack_step(before: Leaves, step: Step, padding: Leaves | None) -> Step:
     """`step`, with its frames pushed onto the stacks from before it."""
-    obs = _pushed(before, step.obs)
+    obs = pushed(before, step.obs)
     if not step.any_ended:
         return step._replace(obs=obs, final_obs=obs)
     first = first_stacks(step.obs, next(iter(before.values())).shape[1], padding)
     for name in obs.keys() - {MASK}:
         done = step.done.reshape(-1, *[1] * (obs[name].ndim - 1))
         obs[name] = namespace(done).where(done, first[name], obs[name])
-    return step._replace(obs=obs, final_obs=_pushed(before, step.final_obs))
+    return step._replace(obs=obs, final_obs=pushed(before, step.final_obs))
 
 
-def _pushed(stacks: Leaves, frames: Leaves) -> Leaves:
+def pushed(stacks: Leaves, frames: Leaves) -> Leaves:
+    """The stacks, with these frames as their newest."""
     return {
         name: x if name == MASK else namespace(x).concatenate([stacks[name][:, 1:], x[:, None]], 1)
         for name, x in frames.items()

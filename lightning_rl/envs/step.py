@@ -21,6 +21,10 @@ FINAL_LOST = "<final observation lost>"
 """The `info` key that marks a time limit whose final observation a simulator did not give."""
 
 
+NO_ACTION = "The policy's action is not finite"
+"""One of the faults that a tensor environment flags."""
+
+
 class SpacesChanged(InputError):
     """An environment has other spaces after a reset than it had when it was built."""
 

@@ -13,9 +13,9 @@ from gymnasium.vector import AutoresetMode
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from lightning_rl.envs.masks import MASK_KEY, in_order
-from lightning_rl.envs.spaces import MASK, Leaf, Leaves
-from lightning_rl.envs.step import FINAL_LOST, SUCCESS_KEYS, Step
+from lightning_rl.envs.masks import MASK_KEY, in_order, mask_parts
+from lightning_rl.envs.spaces import MASK, Leaf, Leaves, action_choices, value_range
+from lightning_rl.envs.step import FINAL_LOST, NO_ACTION, SUCCESS_KEYS, Step
 from lightning_rl.envs.user_vector import FINAL_KEYS, UserVector, final_info
 from lightning_rl.envs.values import MisfitError, numbers
 from lightning_rl.transfers import upload
@@ -48,6 +48,11 @@ class TensorVector(UserVector):
         self.device: torch.device = self._layout.leaves[0].find(observation).device
         self._none = torch.zeros(self.count, dtype=torch.bool, device=self.device)
         self._every = ~self._none
+        self._ranges = {
+            leaf: [upload(np.array(end).ravel(), self.device) for end in value_range(leaf.space)]
+            for leaf in self._layout.leaves
+            if leaf.is_category
+        }
         self._no_value = torch.full((self.count,), torch.nan, device=self.device)
         self._masked = self._action_masks is not None or (self._mask_size > 0 and MASK_KEY in info)
         self.resetting, self.last = None, self._observed(observation, info)
@@ -90,6 +95,36 @@ class TensorVector(UserVector):
         self.last = obs
         ends = (terminated, truncated, done, self._none, valid, success)
         return Step(obs, reward, {**logged, FINAL_LOST: lost}, final_obs, True, *ends)
+
+    def faults(
+        self,
+        obs: Leaves,
+        final_obs: Leaves,
+        action: Tensor,
+        reward: Tensor,
+        terminated: Tensor,
+        info: dict[str, Tensor],
+    ) -> dict[str, Tensor]:
+        """A rollout's `[time, env]` flags under what they mean, in the order of a step."""
+        faults = {
+            NO_ACTION: ~_rows(action).sum(2).isfinite(),
+            "NaN or infinity in the reward": ~reward.isfinite(),
+        }
+        for leaf in self._layout.leaves:
+            seen, final = _rows(obs[leaf.name][1:]), _rows(final_obs[leaf.name])
+            if seen.is_floating_point():
+                faults[f"NaN or infinity in {leaf.place}"] = ~(
+                    seen.sum(2) + final.sum(2)
+                ).isfinite()
+            elif leaf.is_category:  # nothing is learned from a terminal state
+                (low, high), used = self._ranges[leaf], final if self.skips_steps else seen
+                wrong = ((used < low) | (used > high)).any(2)
+                faults[f"a value outside {leaf.space} in {leaf.place}"] = wrong & ~terminated
+        if self._masked:
+            parts = mask_parts(obs[MASK][1:], action_choices(self.action_space))
+            legal = torch.stack([part.any(2) for part in parts]).all(0)
+            faults["an action mask that allows no action, or has an entry below 0,"] = ~legal
+        return {**faults, FINAL_LOST: info.pop(FINAL_LOST)}
 
     def moved(self, leaves: Leaves) -> Leaves:
         """Arrays as tensors on the environment's device."""
@@ -200,6 +235,10 @@ class TensorVector(UserVector):
 
 def _entry(part: Any, key: str) -> Any:
     return part.get(key) if isinstance(part, Mapping) else None
+
+
+def _rows(x: Tensor) -> Tensor:
+    return x.reshape(*x.shape[:2], -1)
 
 
 def _squeezed(shape: Sequence[int]) -> list[int]:

@@ -27,7 +27,7 @@ from lightning_rl.envs.single import SingleEnv
 from lightning_rl.envs.spaces import MASK, Layout, Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.envs.stacking import first_stacks, stack_step
-from lightning_rl.envs.step import SpacesChanged, Step, Vector
+from lightning_rl.envs.step import FINAL_LOST, SpacesChanged, Step, Vector
 from lightning_rl.envs.user_vector import ReturnsTensors, UserVector
 from lightning_rl.envs.values import MisfitError, is_tensor, numbers
 from lightning_rl.envs.workers import Workers
@@ -132,7 +132,7 @@ class Environments:
             preprocessing=self.env_config.preprocessing(),
             mask_in_obs=self._mask_in_obs,
             env_id=chain.registered_id(self.first),
-            wrappers=chain.transforms(self.first),
+            wrappers=chain.describe(self.first),
             **normalizations,
         )
 
@@ -213,6 +213,20 @@ class Environments:
                 step.final_obs[MASK] = self._observed_mask.read(step.final_obs)
         self.obs, self._stepped = step.obs, True
         return step
+
+    @property
+    def info_keys(self) -> list[str]:
+        """Those of each step's `info`."""
+        return [*self.log_info, *[FINAL_LOST] * (self.tensors is not None)]
+
+    @property
+    def all_valid(self) -> bool:
+        """Whether it is known, without reading a value, that no step is spent on a reset."""
+        return self.tensors is not None and not self.tensors.skips_steps
+
+    def faults(self, *steps: Any) -> dict[str, Any]:
+        """Flags for what `step` has left unchecked in a rollout. Arrays are checked at once."""
+        return {} if self.tensors is None else self.tensors.faults(*steps)
 
     def ask(self, request: Request, only_first: bool = False) -> list[Any]:
         """Read, set or call an attribute of each environment, or of the first alone."""

@@ -43,6 +43,8 @@ class Pixels(gym.ObservationWrapper[Any, Any, Any]):
 class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):
     """Applies each action several times and sums the rewards, up to an end or a lost life."""
 
+    changes = "time"
+
     def __init__(self, env: gym.Env[Any, Any], times: int) -> None:
         super().__init__(env)
         self._times = times

@@ -42,8 +42,6 @@ class Evaluator(LightningModule):
             vars(self)[name] = value
         else:
             super().__setattr__(name, value)
-            if isinstance(value, torch.nn.Module) and callable(getattr(type(self), name, None)):
-                vars(self)[name] = value  # a subclass's network named `value` beats the method
 
     def validation_step(self, episodes: int, batch_idx: int) -> None:
         """Play the evaluation's episodes, and then the same ones in each scenario."""

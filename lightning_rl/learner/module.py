@@ -75,15 +75,6 @@ class Learner(RemembersArguments, Evaluator):
         """Steps so far, over all environments and ranks."""
         return self.clock.steps
 
-    @property
-    def calls_per_batch(self) -> int:
-        """Another name of `steps_per_rollout`."""
-        return self.steps_per_rollout
-
-    @calls_per_batch.setter
-    def calls_per_batch(self, steps: int) -> None:
-        self.steps_per_rollout = steps
-
     def build(self, spec: EnvSpec) -> None:
         """Create `self.policy` and the other networks. It is called once."""
         raise NotImplementedError
@@ -144,9 +135,6 @@ class Learner(RemembersArguments, Evaluator):
 
     def load_progress_state(self, state: dict[str, Any], replay_folder: Path) -> None:
         """Take back what `progress_state` gave."""
-
-    def after_save(self, replay_folder: Path) -> None:
-        """Called once a resumable checkpoint is in place."""
 
     def optimizers(self, use_pl_optimizer: bool = True) -> Any:
         """The optimizers to give to `optimize`, in the order of `configure_optimizers`."""

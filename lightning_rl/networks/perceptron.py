@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import nn
@@ -60,27 +60,6 @@ class MLP(Bundled):
                 self.append(make_norm(norm, after))
             self.append(make_activation(activation))
         self.append(initialized(nn.Linear(sizes[-1], outputs), weight_init, output_gain))
-
-
-class Layers(NamedTuple):
-    """One choice of activation and initialization, for a subclass's further networks."""
-
-    activation_name: ComponentLike
-    weight_init: str
-
-    def activation(self) -> nn.Module:
-        """A new layer of the activation."""
-        return make_activation(self.activation_name)
-
-    def initialized(self, layer: nn.Linear | nn.Conv2d, gain: float = HIDDEN_GAIN) -> Any:
-        """The layer, with its weights drawn anew."""
-        return initialized(layer, self.weight_init, gain)
-
-    def mlp(
-        self, inputs: int, widths: Sequence[int], outputs: int, output_gain: float = 1.0
-    ) -> MLP:
-        """Hidden layers of `widths`, then a linear output."""
-        return MLP(inputs, outputs, widths, None, *self, output_gain)
 
 
 def initialized(layer: nn.Linear | nn.Conv2d, weight_init: str, gain: float = HIDDEN_GAIN) -> Any:

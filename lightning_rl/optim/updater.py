@@ -149,10 +149,6 @@ class Updater:
             names, values = self.fast_path.run(update, *inputs, loop=_for_each_row)
             self.means.add(names, values, step)
 
-    def note(self, name: str, value: float) -> None:
-        """Add a value to a metric's running mean."""
-        self.means.note(name, value)
-
     def state_dict(self) -> dict[str, Any]:
         """The metrics that have not been logged yet, and the adaptive learning rates."""
         self.means.catch_up()

@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from lightning_rl.envs.spaces import MASK, SINGLE, Leaves
-from lightning_rl.networks.lstm import CELL_WEIGHTS, Memory
+from lightning_rl.networks.lstm import Memory
 from lightning_rl.networks.perceptron import MLP
 from lightning_rl.policy import actors
 from lightning_rl.policy.encoders import Joined
@@ -133,12 +133,7 @@ class NumpyActor:
         self._choose = getattr(self, _CHOOSERS[type(actor)])
         free = getattr(actor, "log_std", None) is not None
         self._log_std = self.network.view(actor, "log_std")[None] if free else None
-        self._cells: list[list[np.ndarray]] = []
-        if memory is not None:
-            self._cells = [
-                [self.network.view(memory.lstm, f"{name}_l{layer}").T for name in CELL_WEIGHTS]
-                for layer in range(memory.layers)
-            ]
+        self._remember = memory and memory.in_numpy(self.network.view)
 
     @staticmethod
     def understands(
@@ -163,19 +158,9 @@ class NumpyActor:
             count = len(obs[self._joined[0]])
             rows = np.concatenate([obs[name].reshape(count, -1) for name in self._joined], 1)
         features = self.network.features(rows)
-        if self._cells:
-            features, state = self._remember(features, *state)
+        if self._remember:
+            features, state = self._remember(features, state)
         return self._choose(self.network.output(features), obs.get(MASK), noise), state
-
-    def _remember(self, x: np.ndarray, h: np.ndarray, c: np.ndarray) -> tuple[np.ndarray, Any]:
-        next_h, next_c = np.empty_like(h), np.empty_like(c)
-        for layer, (w_input, w_hidden, b_input, b_hidden) in enumerate(self._cells):
-            gates = x.dot(w_input) + h[layer].dot(w_hidden) + (b_input + b_hidden)
-            gates = gates.reshape(len(x), 4, -1).swapaxes(0, 1)
-            input_gate, forget_gate, _, output_gate = 0.5 + 0.5 * np.tanh(0.5 * gates)  # sigmoids
-            next_c[layer] = forget_gate * c[layer] + input_gate * np.tanh(gates[2])
-            next_h[layer] = x = output_gate * np.tanh(next_c[layer])
-        return x, (next_h, next_c)
 
     def _deterministic(self, output: np.ndarray, mask: Any, noise: Any) -> Any:
         return np.tanh(output)

@@ -16,9 +16,6 @@ from lightning_rl.policy.numpy_actor import NumpyActor
 from lightning_rl.policy.observations import Preprocessor
 from lightning_rl.transfers import Array, beside, is_host, upload
 
-State = tuple[Array, Array]
-"""An LSTM's hidden and cell state, each `[layer, env, size]`."""
-
 
 class Acting(Protocol):
     """What a player needs of a `Policy`."""
@@ -50,7 +47,7 @@ class Player:
             seldom change.
 
     Attributes:
-        state: The LSTM's, which it carries from step to step.
+        state: The memory's, `[env, size]`, which it carries from step to step.
         capture: Turns the policy's step into a CUDA graph, from the next `refresh` on.
     """
 
@@ -59,7 +56,7 @@ class Player:
         self.capture: Callable[[Any], Callable[..., Any]] | None = None
         self._step: Callable[..., Any] = _step
         self._captured: list[int] = []
-        self.state: State | None = None
+        self.state: Array | None = None
         self._prepare()
 
     def refresh(self) -> None:
@@ -82,23 +79,26 @@ class Player:
         noise = None if rng is None else self.policy.actor.noise(len(start), rng)
         return self.act_with(obs, start, noise)
 
+    def state_at(self, start: Array) -> Array:
+        """The state from which the next action is chosen: zeros where an episode starts."""
+        memory, state = self.policy.memory, self.state
+        assert memory is not None
+        if state is None:
+            state = np.zeros((len(start), memory.state_size), np.float32)
+        return beside(state, start) * ~start[:, None]
+
     def act_with(self, obs: Leaves, start: Array, noise: Array | None) -> Array:
         """`act`, with random numbers like those of the actor's `noise`."""
         if self._shortcut is not None and not self._shortcut.network.has_its_weights():
             self._prepare()
-        memory, device, state = self.policy.memory, self._device, None
-        if memory is not None:
-            before = self.state or memory.blank(len(start))
-            state = tuple(beside(x, start) * ~start[:, None] for x in before)
+        device, state = self._device, None if self.policy.memory is None else self.state_at(start)
         if self._shortcut is not None and isinstance(start, np.ndarray):
             action, self.state = self._shortcut.act(obs, state, noise)
             return action
-        state = state and tuple(upload(x, device) for x in state)
-        drawn = None if noise is None else upload(noise, device)
+        state, drawn = (None if x is None else upload(x, device) for x in (state, noise))
         with torch.no_grad(), evaluating(self._modal):
             chosen, *after = self._step(self.policy, to_tensors(obs, device), state, drawn)
-        if memory is not None:
-            self.state = (beside(after[0], start), beside(after[1], start))
+        self.state = beside(after[0], start) if after else None
         return beside(chosen, start)
 
     def _prepare(self) -> None:
@@ -121,4 +121,4 @@ class Player:
 
 def _step(policy: Acting, obs: Mapping[str, Tensor], state: Any, noise: Any) -> tuple[Tensor, ...]:
     action, after = policy.act(obs, state, noise)
-    return action, *(after or ())
+    return (action,) if after is None else (action, after)

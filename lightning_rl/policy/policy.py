@@ -19,15 +19,17 @@ from lightning_rl.networks.dueling import Dueling
 from lightning_rl.networks.lstm import Memory
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.networks.noisy import with_noise
-from lightning_rl.networks.perceptron import Layers
 from lightning_rl.policy import actors
 from lightning_rl.policy.actions import make_actions
 from lightning_rl.policy.design import PolicyDesign
 from lightning_rl.policy.distributions import TanhGaussian
 from lightning_rl.policy.encoders import make_encoder
 from lightning_rl.policy.observations import Preprocessor
-from lightning_rl.policy.player import Player, State, to_tensors
+from lightning_rl.policy.player import Player, to_tensors
 from lightning_rl.settings.values import plain
+
+State = tuple[np.ndarray, ...]
+"""What `predict` hands back to be passed in again. Only the memory knows what it holds."""
 
 _INSIDE_BOUNDS = 1 - 1e-6
 
@@ -40,7 +42,6 @@ class Policy(nn.Module):
         action_space: The environment's own.
         encoder: Maps a prepared observation to `[batch, feature_size]`.
         actor: Maps features to an action, a distribution or action values.
-        layers: Makes more perceptrons with its activation and initialization.
         inputs: The leaves of the observation that it reads.
         observed_mask: Reads the legal actions from those leaves, if they hold them.
     """
@@ -49,7 +50,6 @@ class Policy(nn.Module):
         super().__init__()
         self.spec, self.design = spec, design
         self.observation_space, self.action_space = spec.observation_space, spec.action_space
-        self.layers = Layers(design.activation, design.weight_init)
         self.preprocessor = Preprocessor(spec, grids=design.convolutions is not None)
         self._layout = Layout(spec.actor_space)
         self.inputs = list(self._layout.spaces)
@@ -66,14 +66,14 @@ class Policy(nn.Module):
     def act(
         self,
         obs: Mapping[str, Tensor],
-        state: tuple[Tensor, ...] | None = None,
+        state: Tensor | None = None,
         noise: Tensor | None = None,
-    ) -> tuple[Tensor, tuple[Tensor, ...] | None]:
+    ) -> tuple[Tensor, Tensor | None]:
         """The definition of acting, which collection, `predict` and export all follow.
 
         Args:
             obs: Raw leaves, `[batch, ...]`, with the action mask if there is one.
-            state: The LSTM's two `[layer, batch, size]`, if there is one.
+            state: The memory's, `[batch, size]`, if there is one. Zeros start an episode.
             noise: From `actor.noise`, for a sample. Without it the action is the best one.
 
         Returns:
@@ -83,13 +83,13 @@ class Policy(nn.Module):
         return self.actor.act(features, obs.get(MASK), noise), state
 
     def features(
-        self, obs: Mapping[str, Tensor], state: tuple[Tensor, ...] | None = None
-    ) -> tuple[Tensor, tuple[Tensor, ...] | None]:
+        self, obs: Mapping[str, Tensor], state: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
         """What the actor reads, from raw leaves, and the next state. None is a blank state."""
         features = self.encoder(self.preprocessor(obs))
         if self.memory is None:
             return features, None
-        found: tuple[Tensor, tuple[Tensor, ...]] = self.memory(features, state)
+        found: tuple[Tensor, Tensor] = self.memory(features, state)
         return found
 
     def describe(self) -> dict[str, Any]:
@@ -133,7 +133,10 @@ class Policy(nn.Module):
         player.state = self._state(state, count)
         rng = None if deterministic else np.random.default_rng(np.random.randint(2**31))
         action = self.actions.to_env(player.act(leaves, start, rng))
-        return tree_map(lambda x: x[0], action) if single else action, player.state
+        after = None
+        if self.memory is not None:
+            after = tuple(map(np.copy, self.memory.parts(player.state).values()))
+        return tree_map(lambda x: x[0], action) if single else action, after
 
     def log_prob(
         self, observation: Any, action: Any, state: State | None = None, action_masks: Any = None
@@ -150,7 +153,7 @@ class Policy(nn.Module):
         count, device = len(next(iter(leaves.values()))), next(self.parameters()).device
         obs, taken = to_tensors(leaves, device), self.from_env(action, count).to(device)
         before = self._state(state, count)
-        memory = before and tuple(torch.from_numpy(part).to(device) for part in before)
+        memory = None if before is None else before.to(device)
         with torch.no_grad(), evaluating(self):
             found = self.actor(self.features(obs, memory)[0], obs.get(MASK))
             if isinstance(found, TanhGaussian):
@@ -245,13 +248,15 @@ class Policy(nn.Module):
         """All of its structure but the actor's network."""
         return repr(self.encoder), repr(self.memory), type(self.actor)
 
-    def _state(self, state: State | None, count: int) -> State | None:
+    def _state(self, state: State | None, count: int) -> Tensor | None:
         if self.memory is None or state is None:
             return None
-        h, c = (np.asarray(part, np.float32) for part in state)
-        if h.shape != (shape := (self.memory.layers, count, self.memory.size)):
-            raise InputError(f"state: expected two arrays of {shape}, got {h.shape}.")
-        return h, c
+        blank = self.memory.parts(torch.zeros(count, self.memory.state_size)).values()
+        parts = [torch.tensor(np.asarray(part, np.float32)) for part in state]
+        wanted, given = ([tuple(x.shape) for x in one] for one in (blank, parts))
+        if given != wanted:
+            raise InputError(f"state: expected arrays of {wanted}, as predict gives, got {given}.")
+        return self.memory.joined(parts)
 
     def _masks(self, action_masks: Any, count: int) -> np.ndarray:
         sizes = action_choices(self.action_space)

@@ -5,6 +5,8 @@ import itertools
 import re
 from typing import Any
 
+import numpy as np
+
 _STICKY = "repeat_action_probability"
 _GAME = re.compile(r"ALE/|(NoFrameskip|Deterministic)-v\d")
 _CRITIC_LAYER = re.compile(r"((?:target_critics\.copy|critics)\.network\.(\d+))\.(.+)")
@@ -18,6 +20,8 @@ def migrate(checkpoint: dict[str, Any], version: int) -> None:
     if version < 3:
         data, spec = section["settings"]["data"], section["policy"]["spec"]
         spec["checks_wrappers"] = False  # or a run under NormalizeReward could not go on
+        for rank in section.get("progress", {}).get("ranks", ()):
+            _flatten_states(rank["collector"] or {}, rank["learner"]["carried"])
         if spec["preprocessing"].get("atari") and data.get("env"):
             data["atari"] = data.get("atari") or True  # whatever the game's id looks like
     migrate_settings(section["settings"], version)
@@ -42,6 +46,18 @@ def _state_former_defaults(data: dict[str, Any]) -> None:
         data["atari"] = {_STICKY: sticky, **(game if isinstance(game, dict) else {})}
     if data.get("dataset"):
         data.setdefault("check_dataset_env", False)
+
+
+def _flatten_states(collector: dict[str, Any], carried: dict[str, Any]) -> None:
+    """Until format 3, an LSTM's state was a pair, and only tensor environments said `anew`."""
+    if collector:
+        pair = collector.pop("lstm")
+        state = pair and np.stack([np.asarray(x) for x in pair]).transpose(2, 0, 1, 3)
+        collector["state"] = None if state is None else state.reshape(len(state), -1)
+        collector.setdefault("chosen", None)
+        collector.setdefault("anew", False)
+    if (state := carried.get(".critic_state")) is not None:
+        carried[".critic_state"] = state.reshape(len(state), -1)
 
 
 def _separate_critic_activations(checkpoint: dict[str, Any]) -> None:

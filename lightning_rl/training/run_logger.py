@@ -11,8 +11,8 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_rl.data.datasets import LoggedSteps
-from lightning_rl.data.rollout import Episode, Outcomes, Rollout
-from lightning_rl.data.tensor_collector import TensorCollector
+from lightning_rl.data.episodes import Episode, Outcomes
+from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.step import SUCCESS
 from lightning_rl.errors import InputError, RunError, notice
 from lightning_rl.runs import tables
@@ -111,12 +111,13 @@ class RunLogger(Callback):
         self.learned_at = trainer.global_step
         if isinstance(batch, LoggedSteps):  # an offline update has no episodes
             return self._log() if self.launch.is_log_due or self.is_closing_due else None
+        assert batch.outcomes is not None
         self._unread.append(batch.outcomes)
         if self.is_closing_due and self._would_cut_first_episodes():
             self.postponed_at = self.learned_at
         own, due = self.launch.trainer, self.launch.is_log_due or self.is_closing_due
         has_goal = own.max_episodes is not None or own.stop_reward is not None
-        can_wait = batch.outcomes is not batch and own.world_size == 1 and not has_goal
+        can_wait = self.launch.data.tensors is not None and own.world_size == 1 and not has_goal
         if due or not can_wait or self.learned_at - self._read_at > _MOST_UNREAD:
             self._read_outcomes()
         return self._log() if due or (has_goal and self.is_closing_due) else None
@@ -125,12 +126,9 @@ class RunLogger(Callback):
         """An evaluation that restarts training's episodes waits until each has been played once."""
         launch, trainer = self.launch, self.launch.trainer
         is_last = 0 < trainer.max_epochs <= trainer.steps // launch.epoch_steps
-        collector = launch.model.collector
-        if is_last or not (
-            isinstance(collector, TensorCollector) and launch.data.restarts_episodes
-        ):
+        if is_last or not launch.data.restarts_episodes:
             return False
-        return not trainer.ranks.all(collector.all_have_ended())
+        return not trainer.ranks.all(launch.model.collector.all_have_ended())
 
     def catch_up(self) -> None:
         """Read all that still lies on the device, and raise for any fault in it."""

@@ -20,7 +20,6 @@ from lightning_rl.data.module import EnvDataModule
 from lightning_rl.data.replay import ReplayFiles
 from lightning_rl.data.rewards import RewardScaler
 from lightning_rl.data.stream import DatasetStream, TransitionStream
-from lightning_rl.data.tensor_collector import TensorCollector
 from lightning_rl.errors import notice
 from lightning_rl.optim.schedules import Schedule
 from lightning_rl.optim.step import GradientStep
@@ -74,11 +73,12 @@ class Wiring:
             assert isinstance(model, OfflineAlgorithm)
             data.stream = DatasetStream(model.draw, clock, epoch_steps)
         else:
-            self.collector = model.collector = (TensorCollector if has_tensors else Collector)(
-                data.envs, model.player, model.behavior, ranks.count, data.log_info, clock
+            self.collector = model.collector = Collector(
+                data.envs, model.player, model.behavior, ranks.count, clock
             )
-            model.collector.checks_actions = on_gpu
-            model.collector.acts_ahead = on_gpu and isinstance(model, OffPolicyAlgorithm)
+            waits = on_gpu and not has_tensors  # for each action, which the host must have
+            model.collector.checks_actions = waits
+            model.collector.acts_ahead = waits and isinstance(model, OffPolicyAlgorithm)
             data.stream = TransitionStream(
                 model.collector, model.steps_per_rollout, epoch_steps, data.curriculum
             )
@@ -151,7 +151,6 @@ class Wiring:
         """Delete the replay files that the checkpoint now in place does not list."""
         if self._replay_files is not None:
             self._replay_files.prune(replay_folder)
-        self.model.after_save(replay_folder)
 
     def _carried(self) -> dict[str, tuple[nn.Module, str]]:
         return {

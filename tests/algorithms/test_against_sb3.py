@@ -215,7 +215,7 @@ def test_on_policy(name, settings, actions):
             value, log_prob, _ = peer.evaluate_actions(obs[t], torch.tensor(action))
             reward = rollout.reward[t].copy()
             for index in np.flatnonzero(rollout.done[t] & ~rollout.terminated[t]):
-                final = torch.tensor(rollout.finals[t, index]["obs"])
+                final = torch.tensor(rollout.final_obs["obs"][t, index])
                 reward[index] += 0.9 * peer.predict_values(final[None]).item()
             buffer.add(obs[t].numpy(), action, reward, rollout.start[t], value, log_prob)
         buffer.compute_returns_and_advantage(peer.predict_values(obs[-1]), rollout.start[-1])

@@ -1,6 +1,5 @@
 """What is stored, in every kind of vector."""
 
-import dataclasses
 import functools
 
 import gymnasium as gym
@@ -12,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lightning_rl import InputError, evaluate
-from lightning_rl.data.rollout import Rollout
+from lightning_rl.transfers import blank_rows, write_rows
 from tests.parts import Batches
 from tests.runs import built, scalars, small, table, train
 from tests.toys import Counter, Masked, Rewriting, Toy, Walker
@@ -108,7 +107,7 @@ def test_info_values_and_success_are_logged():
     batches, data = Batches(), {"log_info": ["position"], "eval_episodes": 20}
     model = small("A2C")
     curves = scalars(train(model, Walker, 220, data, callbacks=[batches]).run_dir)
-    finals = [x["obs"][0] for batch in batches.seen for x in batch.finals.values()]
+    finals = [x for b in batches.seen for x in b.final_obs["obs"][b.done].ravel()]
     inner = [x for b in batches.seen for x in b.obs["obs"][1:][~b.done].ravel()]
     assert curves["rollout/success_rate"][0][1] == pytest.approx(np.mean(np.array(finals) > 0))
     assert curves["info/position"][0][1] == pytest.approx(np.mean(finals + inner), abs=1e-4)
@@ -142,25 +141,13 @@ def counted(steps, env=Counter, **data):
     return batches.seen[0]
 
 
-def test_a_rollout_shows_its_episode_ends_densely_and_as_objects():
+def test_a_rollout_shows_its_episode_ends():
     rollout = counted(4, frame_stack=2)
     expected = np.zeros((4, 2, 2, 1))
     expected[2] = [[2], [3]]
     np.testing.assert_array_equal(rollout.final_obs["obs"], expected)
     np.testing.assert_array_equal(rollout.to(torch.device("cpu")).final_obs["obs"], expected)
-    finals = {place: final["obs"].tolist() for place, final in rollout.finals.items()}
-    assert finals == {(2, 0): [[2], [3]], (2, 1): [[2], [3]]}
     assert rollout.episodes == [(6, 3.0, 3, None)] * 2
-
-
-def test_a_rollout_can_be_built_from_its_views_and_replaced():
-    old = counted(4)
-    arrays = (old.obs, old.start, old.action, old.reward, old.terminated, old.valid)
-    rebuilt = Rollout(*arrays, old.finals, None, old.episodes, {"cost": [1.0]})
-    for new in (rebuilt, dataclasses.replace(old, reward=2 * old.reward)):
-        np.testing.assert_array_equal(new.final_obs["obs"], old.final_obs["obs"])
-        assert new.episodes == old.episodes
-    assert rebuilt.info == {"cost": [1.0]}
 
 
 def test_only_the_final_observations_that_exist_travel_to_a_device():
@@ -180,10 +167,9 @@ def test_only_the_final_observations_that_exist_travel_to_a_device():
 
 
 def test_final_frames_take_memory_only_where_an_episode_ended():
-    frames = np.broadcast_to(np.uint8(1), (129, 8, 4, 84, 84))
-    flags = np.zeros((129, 8), bool)
-    finals = {(t, 0): {"obs": frames[0, 0]} for t in range(0, 128, 8)}
-    before = psutil.Process().memory_info().rss
-    rollout = Rollout({"obs": frames}, flags, *[flags[1:]] * 4, finals)
-    assert psutil.Process().memory_info().rss - before < rollout.final_obs["obs"].nbytes / 10
-    assert rollout.final_obs["obs"].sum() == 16 * 4 * 84 * 84
+    frame, before = np.ones((8, 4, 84, 84), np.uint8), psutil.Process().memory_info().rss
+    finals = blank_rows(frame, 128)
+    for t in range(0, 128, 8):
+        write_rows(finals[t], frame, np.arange(8) == 0)
+    assert psutil.Process().memory_info().rss - before < finals.nbytes / 10
+    assert finals.sum() == 16 * 4 * 84 * 84

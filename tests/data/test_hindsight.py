@@ -8,12 +8,12 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from lightning_rl import Arm, EnvSpec, InputError, Rollout
+from lightning_rl import Arm, EnvSpec, InputError
 from lightning_rl.data.replay import Replay, ReplayFiles
 from lightning_rl.data.replay.hindsight import Hindsight
 from tests.goal_toys import Bits, Points
 from tests.parts import SignalAt
-from tests.runs import OFF_POLICY, assert_same_run, small, train
+from tests.runs import OFF_POLICY, assert_same_run, rollout_of, small, train
 
 GAMMA, OWN_GOAL = 0.9, 10**6
 
@@ -81,7 +81,7 @@ class Episodes:
         obs = {key: np.array([[one[key] for one in row] for row in rows]) for key in rows[0][0]}
         start = np.array([[state["first"] for state in row] for row in states])
         ends = terminated.astype(bool)
-        return Rollout(obs, start, action, reward, ends, np.ones_like(ends), finals)
+        return rollout_of(obs, start, action, reward, ends, np.ones_like(ends), finals)
 
     def check(self, replay, capacity, strategy, return_steps):
         """Returns the goals that each step got, and those that it could have got."""

@@ -11,9 +11,10 @@ from gymnasium.vector import SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import RescaleAction
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from lightning_rl import EnvSpec, Rollout, RunError, machine
+from lightning_rl import EnvSpec, RunError, machine
 from lightning_rl.data.replay import (
     Field,
+    PrioritizedSampler,
     Replay,
     ReplayFiles,
     Transform,
@@ -24,7 +25,7 @@ from lightning_rl.data.replay import (
 )
 from lightning_rl.envs.spaces import MASK
 from lightning_rl.runs import chunks
-from tests.runs import small, train
+from tests.runs import rollout_of, small, train
 from tests.toys import Counter
 
 CPU = torch.device("cpu")
@@ -90,7 +91,7 @@ class World:
                 batches.append(self.batch())
                 starts.append(list(self.start))
         obs = {key: np.stack([batch[key] for batch in batches]) for key in batches[0]}
-        return Rollout(
+        return rollout_of(
             obs, np.array(starts), action, reward, terminated, np.ones_like(terminated), ends
         ).to(CPU)
 
@@ -147,7 +148,10 @@ def test_replay_equals_a_list_through_wraps_restarts_and_saves(case, tmp_path, m
     world, alpha = World(rng, envs, depth), rng.choice([None, 0.6])
 
     def empty():
-        return world.replay(capacity, return_steps=steps, alpha=alpha, from_tensors=case % 3 == 0)
+        sampler = alpha and PrioritizedSampler(alpha)
+        return world.replay(
+            capacity, return_steps=steps, sampler=sampler, from_tensors=case % 3 == 0
+        )
 
     files = ReplayFiles(empty(), rank=0)
     for _ in range(12):
@@ -174,7 +178,7 @@ def episodes(frame, length, envs=50):
     start[[0, -1]] = True
     ends = {(length - 1, env): {"obs": frame} for env in range(envs)}
     action, reward = np.zeros((length, envs, 1), np.int64), np.zeros((length, envs))
-    return Rollout({"obs": obs}, start, action, reward, start[1:], np.ones_like(start[1:]), ends)
+    return rollout_of({"obs": obs}, start, action, reward, start[1:], np.ones_like(start[1:]), ends)
 
 
 def empty_for(rollout, size, depth=1, **options):
@@ -244,7 +248,10 @@ def test_sampling_frequencies_and_weights_follow_the_priorities():
     slots, errors = np.array([0, 31, 32, 1500, 4999]), np.array([1.0, 4, 9, 16, 100])
     rollout = episodes(np.zeros(1, np.float32), 100)
     rollout.valid[:] = np.isin(np.arange(5000), slots).reshape(100, 50)
-    replay, rng = empty_for(rollout, 5000, alpha=0.5)[0], np.random.default_rng(0)
+    replay, rng = (
+        empty_for(rollout, 5000, sampler=PrioritizedSampler(0.5))[0],
+        np.random.default_rng(0),
+    )
     replay.add(rollout.to(CPU))
     replay.update_priorities(replay.sample(5, rng), torch.tensor(errors))  # one from each fifth
     sample = replay.sample(100_000, rng, beta=0.5)
@@ -264,7 +271,7 @@ def counting(ends, rewards=None, **options):
     last = {(t, 0): {"at": count[t, 0] + 100, "goal": -np.ones(1)} for t in np.flatnonzero(ends)}
     obs = {"at": count, "goal": -np.ones_like(count)}
     reward = np.array(rewards or [0.0] * steps)[:, None]
-    rollout = Rollout(obs, start, np.zeros((steps, 1, 1), int), reward, never, ~never, last)
+    rollout = rollout_of(obs, start, np.zeros((steps, 1, 1), int), reward, never, ~never, last)
     space = spaces.Dict(dict.fromkeys(obs, spaces.Box(-1, 200, (1,))))
     return Replay(EnvSpec(space, spaces.Discrete(2)), 1, 20, gamma=0.5, **options), rollout.to(CPU)
 
@@ -371,7 +378,10 @@ def test_a_replay_whose_files_are_damaged_stays_empty_and_fills_again(tmp_path):
         files.replay.add(world.experience(4))
         state = files.save(tmp_path)
     (tmp_path / state["chunks"][-1][0]).write_bytes(b"")
-    files, world = ReplayFiles(world.replay(10, alpha=0.6), rank=0), World(world.rng, 2, 3)
+    files, world = (
+        ReplayFiles(world.replay(10, sampler=PrioritizedSampler(0.6)), rank=0),
+        World(world.rng, 2, 3),
+    )
     with pytest.raises(chunks.MissingRowsError, match="damaged"):
         files.load(tmp_path, state)
     assert len(files.replay) == 0
@@ -387,7 +397,7 @@ def test_a_replay_that_would_crowd_the_gpu_stays_on_the_host(monkeypatch):
 
 
 def test_samples_from_the_host_arrive_on_the_learners_device():
-    replay, experience = counting([0, 1, 0], alpha=0.6, device="meta")
+    replay, experience = counting([0, 1, 0], sampler=PrioritizedSampler(0.6), device="meta")
     replay.add(experience)
     *tensors, _ = replay.sample(4, np.random.default_rng(0))
     assert {x.device.type for x in tree_leaves(tensors)} == {"meta"}
@@ -407,7 +417,10 @@ def test_a_replay_on_a_gpu_samples_and_saves_what_one_on_the_host_does(tmp_path)
     gpu, samples = torch.device("cuda", 0), []
     for device in (CPU, gpu):
         world = World(np.random.default_rng(0), 2, 3)
-        saved, replay = (world.replay(10, return_steps=3, alpha=0.6, device=device) for _ in "ab")
+        saved, replay = (
+            world.replay(10, return_steps=3, sampler=PrioritizedSampler(0.6), device=device)
+            for _ in "ab"
+        )
         for _ in range(5):
             saved.add(tree_map_only(torch.Tensor, lambda x, d=device: x.to(d), world.experience(4)))
         ReplayFiles(replay, 0).load(tmp_path, ReplayFiles(saved, 0).save(tmp_path))

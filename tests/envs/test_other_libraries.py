@@ -42,7 +42,8 @@ def test_supersuits_agents_train_one_shared_policy():
     train(model, Agents, 12, {"eval_episodes": 2}, callbacks=[batches])
     rollout = batches.seen[1]
     assert rollout.obs["obs"][:, 1, 0].tolist() == [0, 1, 2, 0] and rollout.valid.all()
-    assert {place: x["obs"][0] for place, x in rollout.finals.items()} == {(2, 0): 3, (2, 1): 3}
+    assert rollout.done[:, 0].tolist() == rollout.done[:, 1].tolist() == [False, False, True]
+    assert rollout.final_obs["obs"][2, :, 0].tolist() == [3, 3]
     assert rollout.episodes == [(12, 3, 3, 0), (12, 6, 3, 1)]
     assert (model.scores.rewards, model.scores.successes) == ([3, 6], [0, 1])
 

@@ -178,14 +178,15 @@ def test_callbacks_and_subclasses_read_a_rollout_as_ever():
 
     class Looking(Callback):
         def on_train_batch_end(self, trainer, model, outputs, batch, index):
-            seen.append((batch.reward.tolist(), batch.finals, batch.episodes))
+            finals = batch.final_obs["obs"][batch.done].tolist()
+            seen.append((batch.reward.tolist(), finals, batch.episodes))
 
     class Shaped(SAC):
         def shape_rewards(self, experience):
             return experience.reward + 1
 
     train(model := Shaped(**SMALL["SAC"]), Ticks, 4, TWO, callbacks=[Looking()])
-    assert seen[1] == ([[1, 1]], {(0, 0): {"obs": [2]}}, [(4, 2, 2, 0)])
+    assert seen[1] == ([[1, 1]], [[2]], [(4, 2, 2, 0)])
     assert model.replay[:].reward.tolist() == [2] * 4
 
 

@@ -104,7 +104,7 @@ def test_csv_logger_profiler_and_a_callbacks_own_log(capsys):
 def test_steps_past_16_million_are_logged_exactly():
     class Jump(pl.Callback):
         def on_train_start(self, trainer, module):
-            module.collector.steps = trainer.run_logger.closed_at = 20_000_001
+            module.collector.clock.steps = trainer.run_logger.closed_at = 20_000_001
 
     folder = train(
         small("A2C"), Counter, 20_000_011, DATA, callbacks=[Jump()], compile=False

@@ -143,7 +143,7 @@ class Dataset:
         """The rewards and the episodes' ends, as one rollout without observations."""
         reward = step_values(self.replay.storage, "reward", np.arange(self.size))[:, None]
         ends, start = self._ends[:, None], np.append(True, self._ends)[:, None]
-        return Rollout({}, start, np.empty(0), reward.numpy(force=True), ends, np.ones_like(ends))
+        return Rollout({}, start, np.empty(0), reward, ends, np.ones_like(ends), {})
 
     def split(self, fraction: float) -> tuple[np.ndarray, np.ndarray]:
         """The slots to train on, and about `fraction` to hold out. They are the same in any run.
@@ -176,8 +176,8 @@ class Dataset:
                 action[:, None],
                 reward[:, None],
                 rows.terminated[:, None],
-                valid=np.ones((len(reward), 1), bool),
-                final_obs={name: x[:, None] for name, x in rows.next_obs.items()},
+                np.ones((len(reward), 1), bool),
+                {name: x[:, None] for name, x in rows.next_obs.items()},
             )
         )
         self._starts = bool(rows.done[-1])

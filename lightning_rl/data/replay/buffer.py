@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from lightning_rl.data.replay.records import Sample, StoredSteps
-from lightning_rl.data.replay.samplers import PrioritizedSampler, Sampler, UniformSampler
+from lightning_rl.data.replay.samplers import Sampler, UniformSampler
 from lightning_rl.data.replay.storage import Storage
 from lightning_rl.data.replay.sum_tree import SumTree
 from lightning_rl.data.replay.transforms import (
@@ -59,11 +59,10 @@ class Replay:
         size: The capacity, in steps.
         gamma: The discount.
         return_steps: The n of n-step returns.
-        alpha: The exponent of priorities, or None to sample uniformly.
         device: The learner's, on which samples arrive. The storage lies there too if it is a GPU
             with plenty of free memory, and otherwise on the host.
         to_env: Turns a batch of the network's actions into the environment's, for indexing.
-        sampler: Takes the place of the one that `alpha` chooses.
+        sampler: By default a uniform one.
         transforms: Applied in order to what is sampled.
         from_tensors: Whether steps come as tensors, which even on a CPU are then never read.
     """
@@ -76,7 +75,6 @@ class Replay:
         *,
         gamma: float,
         return_steps: int = 1,
-        alpha: float | None = None,
         device: torch.device | str = "cpu",
         to_env: Callable[[np.ndarray], np.ndarray] = np.asarray,
         sampler: Sampler | None = None,
@@ -88,7 +86,7 @@ class Replay:
         home = _storage_device(self.device, size * Storage.bytes_per_step(spec, on_host=False))
         on_host = home != self.device or (is_host(home) and not from_tensors)
         self.storage = Storage(spec, envs, size, home, on_host)
-        self.sampler = sampler or (UniformSampler() if alpha is None else PrioritizedSampler(alpha))
+        self.sampler = sampler or UniformSampler()
         self.transforms = list(transforms)
         _ALIVE.add(self)
         self.sampler.attach(self.storage)
@@ -102,7 +100,7 @@ class Replay:
 
     def add(self, steps: Rollout | Experience) -> None:
         """Store the next steps of every environment, in place of the oldest."""
-        head = self.storage.head
+        head, steps = self.storage.head, steps if isinstance(steps, Rollout) else Rollout(*steps)
         for transform in self.transforms:
             transform.check(steps)
         self.storage.add(steps)

@@ -12,8 +12,7 @@ from lightning_rl.data.replay.columns import Field, take
 from lightning_rl.data.replay.records import Window
 from lightning_rl.data.replay.storage import Storage
 from lightning_rl.data.replay.transforms import Transform, next_observations, observations
-from lightning_rl.data.rollout import Experience, Rollout
-from lightning_rl.data.tensor_rollout import TensorRollout
+from lightning_rl.data.rollout import Rollout
 from lightning_rl.transfers import upload
 
 _DEFAULTS = {"strategy": "future", "goals": 4}
@@ -56,11 +55,10 @@ class Hindsight(Transform):
         self._last_row = storage.new_column(Field(np.int64))
         self._newest = torch.zeros(storage.envs, dtype=torch.long, device=storage.device)
 
-    def check(self, steps: Rollout | Experience) -> None:
+    def check(self, steps: Rollout) -> None:
         # Reading a tensor environment's steps makes the host wait, so only some are judged.
         head, count = self.storage.head, len(steps.valid)
-        if not isinstance(steps, TensorRollout) or head < _ALL_FIRST or head % _THEN_EVERY < count:
-            assert isinstance(steps, Rollout)
+        if not self.rules.takes_tensors or head < _ALL_FIRST or head % _THEN_EVERY < count:
             self.rules.compare(steps)
 
     def added(self, rows: range) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lightning_rl.data.replay.columns import Field, frame_fields, step_fields
 from lightning_rl.data.replay.finals import DenseFinals, FinalObservations
-from lightning_rl.data.rollout import Experience, Rollout
+from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import MASK
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import RunError
@@ -96,12 +96,11 @@ class Storage:
         """The slots that lie `steps` later in the same environments."""
         return (slots + steps * self.envs) % self.slot_count
 
-    def add(self, steps: Rollout | Experience) -> None:
+    def add(self, rollout: Rollout) -> None:
         """Append steps. If all their episodes start anew, those in progress are truncated."""
-        row, columns, valid = self.head, self.columns, download(steps.valid)
-        anew = row == 0 or steps.starts_anew
-        if isinstance(steps, Rollout) and not self.on_host:
-            steps = steps.to(self.device)
+        row, columns, valid = self.head, self.columns, rollout.valid
+        anew = row == 0 or rollout.starts_anew
+        steps = rollout.steps if self.on_host else rollout.to(self.device)
         frames, ended = self._newest_frames(steps.obs), self.array(steps.start)[1:]
         if anew:
             self._restart(frames)

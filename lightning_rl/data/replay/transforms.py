@@ -12,7 +12,7 @@ from torch import Tensor
 from lightning_rl.data.replay.columns import take
 from lightning_rl.data.replay.records import Window
 from lightning_rl.data.replay.storage import Storage
-from lightning_rl.data.rollout import Experience, Rollout
+from lightning_rl.data.rollout import Rollout
 from lightning_rl.functional import n_step_returns
 from lightning_rl.transfers import Array, where
 
@@ -28,7 +28,7 @@ class Transform:
         """Called once, with the empty storage."""
         self.storage = storage
 
-    def check(self, steps: Rollout | Experience) -> None:
+    def check(self, steps: Rollout) -> None:
         """Called with steps that are about to be stored for the first time. It may refuse them."""
 
     def added(self, rows: range) -> None:
