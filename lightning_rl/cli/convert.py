@@ -5,7 +5,7 @@ Turn a Stable-Baselines3 model into a checkpoint, or an entry of the RL Zoo into
   FILE                 A .zip of A2C, PPO, DDPG, TD3, SAC or DQN, or a .yml file of the Zoo
   --output FILE        A .ckpt for a model, and a .yaml for settings
   --env ENV            The environment. In a Zoo file it chooses the entry.
-  --vecnormalize FILE  The VecNormalize statistics that the model was trained under
+  --vecnormalize FILE  The VecNormalize statistics that the model was trained under, or `none`
   --trust_checkpoint   Load the model. Its files are pickles, which can run any code.
   --model NAME         The algorithm of a Zoo file, unless the file's name says it
   --data.KEY VALUE     Any data setting, such as --data.wrappers

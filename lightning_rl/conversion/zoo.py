@@ -1,23 +1,29 @@
 """One entry of an RL Zoo settings file (github.com/DLR-RM/rl-baselines3-zoo), as a config."""
 
 import ast
+import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from lightning_rl import checks
+from lightning_rl.conversion.games import WRAPPER_SKIP, frames_per_step
 from lightning_rl.conversion.hyperparameters import ALGORITHMS, Translation
 from lightning_rl.envs.atari import looks_like_atari
-from lightning_rl.errors import InputError
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.errors import InputError, first_line
 from lightning_rl.settings.config_file import read_config
 from lightning_rl.settings.foreign import is_zoo_entry
+from lightning_rl.settings.layers import Assignment
 
 _PYTHON_TEXT = ("policy_kwargs", "normalize", "replay_buffer_kwargs")
 """The keys whose text the Zoo evaluates."""
 
 
-def translate_entry(path: Path, model: str | None, env: str | None) -> tuple[str, Translation]:
+def translate_entry(
+    path: Path, model: str | None, env: str | None, settings: Sequence[Assignment]
+) -> tuple[str, Translation]:
     """The name of the entry that serves `env`, and its settings. The file may name the model."""
     stem = {"ppo_lstm": "RecurrentPPO"}.get(path.stem, path.stem)
     if model is None and stem.lower() not in map(str.lower, ALGORITHMS):
@@ -33,10 +39,43 @@ def translate_entry(path: Path, model: str | None, env: str | None) -> tuple[str
             for key, value in entry.items()
         }
         translation = Translation(algorithm, given)
+        translation.data = {"env": env or name, **translation.data}
+        _fit_environment(translation, settings, is_users=env is not None)
     except InputError as error:
         raise InputError(f"{path}: {name}: {error}") from error
-    translation.data = {"env": env or name, **translation.data}
     return name, translation
+
+
+def _fit_environment(found: Translation, settings: Sequence[Assignment], is_users: bool) -> None:
+    """Settle what depends on the environment, without importing code that the file names."""
+    data = found.config(settings)["data"]
+    env, kwargs, game = data["env"], data.get("env_kwargs"), found.data.get("atari")
+    if not (game or found.has_noise_in_env_units):
+        return
+    try:
+        if not (is_users or re.fullmatch(r"[\w/-]+-v\d+", env)):
+            raise InputError(f"{env} is code. Name it with --env.")
+        if game:
+            options = {} if game is True else game
+            found.data.setdefault("frame_stack", 1)
+            skip = options.get("frame_skip", WRAPPER_SKIP)
+            config = EnvConfig.from_settings(env, kwargs, atari=game)
+            if (frames := frames_per_step(config, skip)) != skip:
+                found.data["atari"] = {**options, "frame_skip": frames}
+        else:
+            wrappers = [one for one in data.get("wrappers") or () if _is_gymnasiums(one)]
+            with contextlib.closing(EnvConfig.from_settings(env, kwargs, wrappers).build()) as made:
+                found.fit_actions(getattr(made, "single_action_space", made.action_space))
+    except InputError as error:
+        found.unmatched.append(
+            f"{'frame_skip' if game else 'log_std_init'}: SB3's meaning depends on the "
+            f"environment, and is not carried over: {first_line(error)}"
+        )
+
+
+def _is_gymnasiums(wrapper: Any) -> bool:
+    name = wrapper.get("class_path") if isinstance(wrapper, Mapping) else wrapper
+    return bool(re.fullmatch(r"gymnasium\.wrappers\.\w+", str(name)))
 
 
 def _entry(path: Path, env: str | None) -> tuple[str, Mapping[str, Any]]:

@@ -1,12 +1,14 @@
 """Entries in each form that the RL Zoo uses become configs that train."""
 
+import math
 from pathlib import Path
 
 import pytest
+import stable_baselines3 as sb3
 
-from lightning_rl import InputError, convert
+from lightning_rl import PPO, InputError, convert
 from lightning_rl.settings.config_file import read_config
-from tests.runs import cli
+from tests.runs import built, cli
 
 ON_POLICY = """
 atari:
@@ -60,7 +62,7 @@ def test_an_on_policy_entry_converts_and_trains(capsys):
         "n_steps": 8,
         "batch_size": 8,
         "clip_range": 0.1,
-        "log_std_init": -2,
+        "log_std_init": pytest.approx(-2 - math.log(2)),  # its bounds are -2 and 2
         "weight_init": "pytorch",
         "activation": "ReLU",
         "net_arch": {"pi": [4], "vf": [5]},
@@ -85,6 +87,9 @@ def test_the_atari_and_default_entries_serve_other_environments(capsys):
     config = read_config(Path("out.yaml"))
     assert config["data"]["atari"] == {"terminal_on_life_loss": False}
     assert config["trainer"] == {"max_steps": 10_000_000}
+    assert config["data"]["stack_padding"] == "zero"
+    convert("ppo.yml", "out.yaml", env="ALE/Pong-v5")
+    assert read_config(Path("out.yaml"))["data"]["atari"]["frame_skip"] == 4 * 4
     convert("ppo.yml", "out.yaml", env="Hopper-v5")
     data = read_config(Path("out.yaml"))["data"]
     assert data["normalize_reward"] and data["wrappers"] == [
@@ -115,6 +120,9 @@ def test_the_atari_and_default_entries_serve_other_environments(capsys):
             "exploration_fraction: 0.2, exploration_final_eps: 0.07",
             {"exploration": {"kind": "linear", "start": 1, "end": 0.07, "steps": 200}},
         ),
+        ("SAC", "use_sde: true", {"sde_sample_freq": 1}),
+        ("SAC", "use_sde: true, train_freq: 8, sde_sample_freq: 64", {"sde_sample_freq": -1}),
+        ("SAC", "policy_kwargs: 'dict(optimizer_class=th.optim.AdamW)'", {"weight_decay": 0.01}),
         ("DQN", "policy: CnnPolicy", {"image_features": 512, "net_arch": []}),
         (
             "TQC",
@@ -134,9 +142,49 @@ def test_each_form_of_setting(algorithm, text, expected):
     assert {key: found[key] for key in expected} == expected
 
 
+@pytest.mark.parametrize(("env", "given"), [("Humanoid-v5", -2), ("Pendulum-v1", 0)])
+def test_the_first_noise_is_sb3s_in_the_environments_units(env, given):
+    text = f"policy_kwargs: 'dict(log_std_init={given})'" if given else "gamma: 0.9"
+    policy = built(PPO(**converted("PPO", text, env)), env).policy
+    theirs = sb3.PPO("MlpPolicy", env, policy_kwargs={"log_std_init": given}, device="cpu")
+    found = policy.actor.log_std.exp().detach().numpy() * policy.action_space.high
+    assert found == pytest.approx(theirs.policy.log_std.exp().detach().numpy(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "text"),
+    [
+        ("PPO", "n_steps: 8, batch_size: 256"),
+        ("PPO", "n_steps: 4, n_envs: 2"),
+        ("RecurrentPPO", "n_steps: 8, batch_size: 256"),
+    ],
+)
+def test_a_minibatch_beyond_the_rollout_is_the_whole_rollout(algorithm, text):
+    assert converted(algorithm, f"n_epochs: 1, {text}")["batch_size"] == 8
+    assert cli("fit", "--config=out.yaml", "--trainer.max_steps=8", "--data.eval_episodes=0") == 0
+
+
+def test_gymnasiums_normalizing_wrappers_become_settings():
+    wrappers = "[gymnasium.wrappers.NormalizeObservation, gymnasium.wrappers.NormalizeReward]"
+    converted("A2C", f"env_wrapper: {wrappers}")
+    data = read_config(Path("out.yaml"))["data"]
+    assert data == {"env": "Pendulum-v1", "normalize_obs": True, "normalize_reward": True}
+    assert cli("fit", "--config=out.yaml", "--trainer.max_steps=5", "--data.eval_episodes=0") == 0
+
+
+def test_code_that_an_entry_names_is_not_imported(capsys):
+    Path("planted.py").write_text("open('made', 'w')")
+    for entry in ("'planted.py:Env': {", "Pendulum-v1: {env_wrapper: 'planted.py:Wrap', "):
+        Path("ppo.yml").write_text(entry + "n_timesteps: 9}")
+        convert("ppo.yml", "out.yaml")
+    assert not Path("made").exists()
+    assert "log_std_init: SB3's meaning depends on the environment" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("env_wrapper: [NormalizeReward, ClipReward]", "ClipReward follows NormalizeReward"),
         ("policy_kwargs: \"dict(net_arch=open('made', 'w'))\"", "is code, which is never run"),
         ("normalize: \"open('made', 'w').name\"", "is code, which is never run"),
         ("policy_kwargs: 'dict(net_arch=[1'", "cannot be read"),
