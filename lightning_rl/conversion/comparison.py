@@ -26,7 +26,7 @@ _TOLERANCE, _MOST = 1e-5, 1e-2
 """The least and the most that rounding may explain, as a share of the largest result, or of 1."""
 
 _NUDGE = 1e-6
-"""SB3's results are also found for observations that are off by this share, as rounding is."""
+"""Rounding may explain more where SB3 itself is sensitive to this share of an observation."""
 
 _SPREADS = (1, 5, 30, 1000)
 _FARTHEST = 1e4
@@ -56,16 +56,15 @@ def largest_difference(
         seen = _seen_by_sb3(stack, episodes, padding)
         theirs = _results_of_sb3(stack.saved, model, seen, action)
         ours = _results_here(stack.saved, model, obs, seen, action)
-        nearby = []
-        for _ in range(2):
-            frames = [[_nudged(x, "f", rng) for x in episode] for episode in episodes]
-            near = _nudged(_seen_by_sb3(stack, frames, padding), "fu", rng)
-            nearby.append(_results_of_sb3(stack.saved, model, near, action))
         for what, expected in theirs.items():
             size = max(1.0, np.abs(expected).max())
-            rounding = max(np.abs(near[what] - expected).max() for near in nearby) / size
-            difference = float(np.abs(ours[what] - expected).max() / size)
-            if not difference <= min(_TOLERANCE + 4 * rounding, _MOST):
+            difference, allowed = float(np.abs(ours[what] - expected).max() / size), _TOLERANCE
+            for _ in range(2 if difference > _TOLERANCE else 0):
+                frames = [[_nudged(x, "f", rng) for x in episode] for episode in episodes]
+                near = _nudged(_seen_by_sb3(stack, frames, padding), "fu", rng)
+                moved = _results_of_sb3(stack.saved, model, near, action)[what] - expected
+                allowed = max(allowed, _TOLERANCE + 4 * np.abs(moved).max() / size)
+            if not difference <= min(allowed, _MOST):
                 raise InputError(
                     f"The converted {what} differ from those of {stack.saved.path} by "
                     f"{difference * size:.2g} {where}, so nothing is written. Remove any --data "

@@ -184,8 +184,9 @@ def test_a_setting_that_would_change_an_action_or_a_value_writes_nothing(data, m
     assert not Path("model.ckpt").exists()
 
 
+@pytest.mark.filterwarnings("ignore:.*precision lowered")
 def test_a_forgotten_wrapper_is_noticed_by_its_bounds():
-    arguments = {"min_obs": np.float32(0), "max_obs": np.float32(1)}
+    arguments = {"min_obs": 0.0, "max_obs": 1.0}
     theirs = trained("PPO", gym.wrappers.RescaleObservation(gym.make("Pendulum-v1"), **arguments))
     with pytest.raises(InputError, match=r"the model observes .*wrappers"):
         converted(theirs, "Pendulum-v1")
