@@ -17,10 +17,10 @@ from benchmarks.cases import Case
 from benchmarks.offline import command
 from benchmarks.results import validate
 from benchmarks.speed import Contender
-from lightning_rl.runs.run_folder import BEST, CONFIG, RunFolder
-from lightning_rl.runs.tables import EVALUATIONS, read_columns
-from lightning_rl.settings import presets
-from lightning_rl.settings.config_file import read_config
+from lightning_rl.config import presets
+from lightning_rl.config.config_file import read_config
+from lightning_rl.storage.run_folder import BEST, CONFIG, RunFolder
+from lightning_rl.storage.tables import EVALUATIONS, read_columns
 
 TASKS = ("Walker2d", "Humanoid")
 """One with a small observation, and one with a large one."""

@@ -15,8 +15,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks.cases import CASES, Case
 from benchmarks.contender import build_ours
 from lightning_rl import Trainer
+from lightning_rl.envs.examples.quadrotor import Quadrotor
 from lightning_rl.machine import usable_cores
-from lightning_rl.tasks.quadrotor import Quadrotor
 
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "convolution", "mkldnn_rnn_layer", "_cudnn_rnn")
 _MANY = 64

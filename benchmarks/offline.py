@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from lightning_rl.cli.main import main
-from lightning_rl.runs.tables import EVALUATIONS, read_columns
+from lightning_rl.storage.tables import EVALUATIONS, read_columns
 
 TEACHER = Path(__file__).with_name("teacher.ckpt")
 """A policy of `ppo_hopper`. It stays as it is when the pretrained ones are replaced."""

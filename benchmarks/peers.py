@@ -46,7 +46,7 @@ def train_rsl_rl(case: Case, tick: Tick) -> None:
     from rsl_rl.runners import OnPolicyRunner
     from tensordict import TensorDict
 
-    from lightning_rl.tasks.quadrotor import Quadrotor
+    from lightning_rl.envs.examples.quadrotor import Quadrotor
 
     class Flight:
         num_envs, num_actions, cfg = case.num_envs, 2, None

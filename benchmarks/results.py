@@ -21,10 +21,10 @@ from matplotlib.ticker import EngFormatter
 
 from lightning_rl import report
 from lightning_rl.cli.main import main as command
-from lightning_rl.runs.run_folder import BEST, CONFIG, LAST, RunFolder
-from lightning_rl.runs.tables import COLUMNS, EVALUATIONS, append_rows, read_columns
-from lightning_rl.settings import presets
-from lightning_rl.settings.config_file import read_config
+from lightning_rl.config import presets
+from lightning_rl.config.config_file import read_config
+from lightning_rl.storage.run_folder import BEST, CONFIG, LAST, RunFolder
+from lightning_rl.storage.tables import COLUMNS, EVALUATIONS, append_rows, read_columns
 from lightning_rl.studies.cell import read_variant, write_variant
 from lightning_rl.studies.grouping import find_runs
 from lightning_rl.studies.statistics import interval

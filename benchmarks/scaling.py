@@ -17,8 +17,8 @@ from gymnasium.spaces import Box
 from lightning.pytorch import Callback
 
 from lightning_rl import BC, DQN, SAC, EnvDataModule, EnvSpec, Trainer, report
-from lightning_rl.data.datasets import open_dataset
-from lightning_rl.data.datasets.minari_files import RecordedEpisode, minari_writer
+from lightning_rl.datasets import open_dataset
+from lightning_rl.datasets.minari_files import RecordedEpisode, minari_writer
 from lightning_rl.envs.spaces import SINGLE
 
 

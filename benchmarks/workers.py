@@ -11,7 +11,7 @@ from statistics import median
 import numpy as np
 
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.vector import Environments
+from lightning_rl.envs.environments import Environments
 from lightning_rl.machine import usable_cores
 
 CASES = ["Humanoid-v5:16", "Hopper-v5:16", "Hopper-v5:4", "Ant-v5:4", "Walker2d-v5:8"]

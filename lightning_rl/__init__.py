@@ -28,22 +28,22 @@ if TYPE_CHECKING:
     from lightning_rl.algorithms.sac import SAC as SAC
     from lightning_rl.algorithms.td3 import TD3 as TD3
     from lightning_rl.algorithms.tqc import TQC as TQC
-    from lightning_rl.conversion.converting import convert as convert
-    from lightning_rl.data.datasets import LoggedSteps as LoggedSteps
-    from lightning_rl.data.datasets.recording import record as record
-    from lightning_rl.data.evaluation import Scores as Scores
-    from lightning_rl.data.evaluation import evaluate as evaluate
-    from lightning_rl.data.module import EnvDataModule as EnvDataModule
-    from lightning_rl.data.replay import StoredSteps as StoredSteps
-    from lightning_rl.data.rollout import Experience as Experience
-    from lightning_rl.data.rollout import Rollout as Rollout
+    from lightning_rl.data.data_module import EnvDataModule as EnvDataModule
+    from lightning_rl.datasets import LoggedSteps as LoggedSteps
+    from lightning_rl.datasets.recording import record as record
     from lightning_rl.deploy.exporting import export as export
     from lightning_rl.deploy.video import EvaluationVideo as EvaluationVideo
     from lightning_rl.deploy.video import play as play
+    from lightning_rl.envs.examples.arm import Arm as Arm
+    from lightning_rl.envs.examples.quadrotor import Quadrotor as Quadrotor
     from lightning_rl.envs.spec import EnvSpec as EnvSpec
     from lightning_rl.envs.wrappers import SelectObservation as SelectObservation
     from lightning_rl.errors import InputError as InputError
     from lightning_rl.errors import RunError as RunError
+    from lightning_rl.experience.evaluation import Scores as Scores
+    from lightning_rl.experience.evaluation import evaluate as evaluate
+    from lightning_rl.experience.rollout import Experience as Experience
+    from lightning_rl.experience.rollout import Rollout as Rollout
     from lightning_rl.networks.batch_normalized import FlashNetwork as FlashNetwork
     from lightning_rl.networks.batch_normalized import RenormMLP as RenormMLP
     from lightning_rl.networks.ensemble import Ensemble as Ensemble
@@ -53,12 +53,12 @@ if TYPE_CHECKING:
     from lightning_rl.networks.target import Target as Target
     from lightning_rl.policy.loading import load_policy as load_policy
     from lightning_rl.policy.policy import Policy as Policy
+    from lightning_rl.replay import StoredSteps as StoredSteps
+    from lightning_rl.sb3.converting import convert as convert
     from lightning_rl.studies.reporting import report as report
     from lightning_rl.studies.running import StudyResult as StudyResult
     from lightning_rl.studies.running import study as study
     from lightning_rl.studies.tuning import tune as tune
-    from lightning_rl.tasks.arm import Arm as Arm
-    from lightning_rl.tasks.quadrotor import Quadrotor as Quadrotor
     from lightning_rl.training.trainer import Trainer as Trainer
 
 _HOMES = {
@@ -81,17 +81,17 @@ _HOMES = {
     "BC": "algorithms.bc",
     "ReBRAC": "algorithms.rebrac",
     "OfflineAlgorithm": "algorithms.offline",
-    "LoggedSteps": "data.datasets",
-    "record": "data.datasets.recording",
-    "convert": "conversion.converting",
+    "LoggedSteps": "datasets",
+    "record": "datasets.recording",
+    "convert": "sb3.converting",
     "FlashNetwork": "networks.batch_normalized",
     "RenormMLP": "networks.batch_normalized",
-    "Scores": "data.evaluation",
-    "evaluate": "data.evaluation",
-    "EnvDataModule": "data.module",
-    "StoredSteps": "data.replay",
-    "Experience": "data.rollout",
-    "Rollout": "data.rollout",
+    "Scores": "experience.evaluation",
+    "evaluate": "experience.evaluation",
+    "EnvDataModule": "data.data_module",
+    "StoredSteps": "replay",
+    "Experience": "experience.rollout",
+    "Rollout": "experience.rollout",
     "export": "deploy.exporting",
     "EvaluationVideo": "deploy.video",
     "play": "deploy.video",
@@ -110,8 +110,8 @@ _HOMES = {
     "StudyResult": "studies.running",
     "study": "studies.running",
     "tune": "studies.tuning",
-    "Arm": "tasks.arm",
-    "Quadrotor": "tasks.quadrotor",
+    "Arm": "envs.examples.arm",
+    "Quadrotor": "envs.examples.quadrotor",
     "Trainer": "training.trainer",
 }
 

@@ -16,7 +16,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 import lightning_rl
 from lightning_rl import EnvDataModule, Rollout, Trainer
 from lightning_rl.cli.main import main
-from lightning_rl.runs.checkpoint import read_checkpoint
+from lightning_rl.storage.checkpoint import read_checkpoint
 
 ROOT = Path(__file__).parents[1]
 TOYS, PARTS = ROOT / "tests/toys.py", ROOT / "tests/parts.py"

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 import lightning_rl
-from lightning_rl.data.collector import Collector
-from lightning_rl.data.stream import DatasetStream
-from lightning_rl.settings.arguments import default_arguments
-from lightning_rl.settings.values import ALGORITHMS
+from lightning_rl.config.arguments import default_arguments
+from lightning_rl.config.plain_values import ALGORITHMS
+from lightning_rl.data.streams import DatasetStream
+from lightning_rl.experience.collector import Collector
 from lightning_rl.studies import cell, executors, running, tuning
 from lightning_rl.training import launch
 from tests.runs import OFFLINE, ROOT, cli, scalars, small, train

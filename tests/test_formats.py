@@ -10,8 +10,8 @@ import pytest
 
 import lightning_rl
 from lightning_rl import load_policy, report
-from lightning_rl.runs.checkpoint import read_checkpoint
-from lightning_rl.runs.run_folder import FORMAT, RunFolder
+from lightning_rl.storage.checkpoint import read_checkpoint
+from lightning_rl.storage.run_folder import FORMAT, RunFolder
 from tests.runs import ROOT, cli, fingerprint, table
 
 STORED = ROOT / "tests/formats"

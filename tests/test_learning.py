@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from lightning_rl.settings import presets
-from lightning_rl.settings.config_file import dump_yaml, read_config
+from lightning_rl.config import presets
+from lightning_rl.config.config_file import dump_yaml, read_config
 from tests.runs import cli
 
 pytestmark = pytest.mark.slow

@@ -8,12 +8,12 @@ import pytest
 
 from benchmarks import results
 from lightning_rl import report
-from lightning_rl.runs.checkpoint import SECTION, read_checkpoint
-from lightning_rl.runs.migrations import migrate_settings
-from lightning_rl.runs.run_folder import BEST, CONFIG
-from lightning_rl.runs.tables import EVALUATIONS
-from lightning_rl.settings import layers, presets
-from lightning_rl.settings.config_file import read_config
+from lightning_rl.config import merging, presets
+from lightning_rl.config.config_file import read_config
+from lightning_rl.storage.checkpoint import SECTION, read_checkpoint
+from lightning_rl.storage.migrations import migrate_settings
+from lightning_rl.storage.run_folder import BEST, CONFIG
+from lightning_rl.storage.tables import EVALUATIONS
 from tests.runs import ROOT, cli
 
 PRETRAINED = sorted(ROOT.glob("checkpoints/pretrained/*.ckpt"))
@@ -42,7 +42,7 @@ def test_the_figure_draws_one_curve_of_three_seeds_for_each_algorithm_and_task()
 def test_no_preset_has_changed_since_it_was_measured(groups):
     for run in (run for runs in groups for run in runs):
         migrate_settings(run.settings, 2)
-        now = layers.merge(layers.from_file(presets.FOLDER / f"{run.preset}.yaml"))
+        now = merging.merge(merging.from_file(presets.FOLDER / f"{run.preset}.yaml"))
         assert within(now["model"]["init_args"], run.settings["model"]["init_args"]), run.folder
         assert within(now["data"], run.settings["data"]), run.folder
 

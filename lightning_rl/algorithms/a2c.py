@@ -8,10 +8,10 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from lightning_rl.algorithms.on_policy import Distribution, Minibatch, OnPolicyAlgorithm
+from lightning_rl.config.imports import ComponentLike
 from lightning_rl.envs.spaces import MASK, Layout, Leaves
 from lightning_rl.errors import InputError
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
-from lightning_rl.settings.imports import ComponentLike
 from lightning_rl.transfers import Array, where
 
 _RMSPROP = {"class_path": "torch.optim.RMSprop", "init_args": {"alpha": 0.99, "eps": 1e-5}}

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.inspection import inspect_values
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
-from lightning_rl.learner.inspection import inspect_values
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.policy.observations import Observation
 from lightning_rl.transfers import Array, where

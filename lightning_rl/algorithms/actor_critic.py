@@ -7,14 +7,14 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.inspection import inspect_values
 from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
+from lightning_rl.config.imports import ComponentLike
 from lightning_rl.envs.spec import EnvSpec
-from lightning_rl.learner.inspection import inspect_values
 from lightning_rl.networks.ensemble import Critics
 from lightning_rl.networks.target import Target
 from lightning_rl.optim.schedules import ScheduleLike
 from lightning_rl.policy.observations import Observation
-from lightning_rl.settings.imports import ComponentLike
 
 
 class ActorCritic(Algorithm):

@@ -10,14 +10,15 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lightning_rl import checks
-from lightning_rl.data.datasets import Dataset, DatasetSource
-from lightning_rl.data.exploration import PeriodicNoise
-from lightning_rl.data.rewards import RewardScaler
-from lightning_rl.data.rollout import Experience, Rollout
+from lightning_rl.config.imports import ComponentLike, component
+from lightning_rl.datasets import Dataset, DatasetSource
+from lightning_rl.envs.environments import Environments
 from lightning_rl.envs.spaces import Layout, Leaves
 from lightning_rl.envs.spec import EnvSpec
-from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError
+from lightning_rl.experience.exploration import PeriodicNoise
+from lightning_rl.experience.reward_scaling import RewardScaler
+from lightning_rl.experience.rollout import Experience, Rollout
 from lightning_rl.functional import huber
 from lightning_rl.learner.module import Learner
 from lightning_rl.networks.choice import NetworkChoice, checked_net_arch, checked_network
@@ -33,7 +34,6 @@ from lightning_rl.policy.encoders import make_encoder
 from lightning_rl.policy.normalizer import Normalizer
 from lightning_rl.policy.player import to_tensors
 from lightning_rl.policy.policy import Policy
-from lightning_rl.settings.imports import ComponentLike, component
 from lightning_rl.transfers import Array
 
 NetArch = list[int] | dict[str, list[int]] | None

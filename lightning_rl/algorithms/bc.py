@@ -10,13 +10,13 @@ from torch.optim import Optimizer
 
 from lightning_rl import checks
 from lightning_rl.algorithms.offline import OfflineAlgorithm
-from lightning_rl.data.datasets import LoggedSteps
+from lightning_rl.datasets import LoggedSteps
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.optim.schedules import ScheduleLike
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.actions import is_bounded
-from lightning_rl.runs.tables import HELD_OUT_LOSS
+from lightning_rl.storage.tables import HELD_OUT_LOSS
 
 _TO_ZERO = {"kind": "cosine", "start": 1e-3, "end": 0.0}
 

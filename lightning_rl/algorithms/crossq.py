@@ -8,9 +8,9 @@ from torch import Tensor
 from lightning_rl.algorithms.base import NetArch
 from lightning_rl.algorithms.off_policy import Transitions
 from lightning_rl.algorithms.sac import SAC
+from lightning_rl.config.imports import ComponentLike
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.optim.schedules import ScheduleLike
-from lightning_rl.settings.imports import ComponentLike
 
 _ADAM = {"class_path": "torch.optim.Adam", "init_args": {"betas": [0.5, 0.999]}}
 _WIDTHS = {"pi": [256, 256], "qf": [1024, 1024]}

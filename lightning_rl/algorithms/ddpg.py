@@ -7,8 +7,8 @@ from torch import Tensor
 
 from lightning_rl.algorithms.actor_critic import DeterministicActorCritic, OffPolicyActorCritic
 from lightning_rl.algorithms.off_policy import Transitions
-from lightning_rl.data.exploration import ActionNoise
 from lightning_rl.envs.spaces import Leaves
+from lightning_rl.experience.exploration import ActionNoise
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.optim.schedules import ScheduleLike
 from lightning_rl.optim.updater import Metrics

@@ -9,9 +9,9 @@ from torch import Tensor
 from lightning_rl import checks
 from lightning_rl.algorithms.action_values import ActionValues
 from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm, Transitions
-from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.experience.rollout import Rollout
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.networks.noisy import exploring
 from lightning_rl.networks.target import Target

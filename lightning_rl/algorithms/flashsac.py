@@ -9,17 +9,17 @@ from lightning_rl import checks
 from lightning_rl.algorithms.base import NetArch
 from lightning_rl.algorithms.off_policy import Transitions
 from lightning_rl.algorithms.sac import SAC
-from lightning_rl.data.exploration import HeldNoise
-from lightning_rl.data.rewards import BoundedRewardScaler
+from lightning_rl.config.imports import ComponentLike
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.experience.exploration import HeldNoise
+from lightning_rl.experience.reward_scaling import BoundedRewardScaler
 from lightning_rl.functional import categorical_loss, categorical_projection
 from lightning_rl.networks.batch_normalized import project_weights
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.networks.target import Target
 from lightning_rl.optim.schedules import ScheduleLike
 from lightning_rl.optim.updater import Metrics
-from lightning_rl.settings.imports import ComponentLike
 from lightning_rl.transfers import Array
 
 _BOUND = 5.0

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.errors import InputError
+from lightning_rl.experience.rollout import Rollout
 
 Columns = dict[str, Tensor]
 _IMAGES_AT_ONCE = 256

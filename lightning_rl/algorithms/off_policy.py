@@ -7,9 +7,16 @@ from torch import Tensor
 
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.data.datasets import Dataset, DatasetSource
-from lightning_rl.data.goals import GoalRules, require_goals
-from lightning_rl.data.replay import (
+from lightning_rl.config.plain_values import plain
+from lightning_rl.datasets import Dataset, DatasetSource
+from lightning_rl.envs.environments import Environments
+from lightning_rl.envs.spaces import MASK, Leaves
+from lightning_rl.errors import InputError, RunError
+from lightning_rl.experience.rollout import Rollout
+from lightning_rl.optim.schedules import Schedule, ScheduleLike
+from lightning_rl.optim.updater import Metrics
+from lightning_rl.policy.observations import Observation
+from lightning_rl.replay import (
     MixedSampler,
     PrioritizedSampler,
     Replay,
@@ -18,15 +25,8 @@ from lightning_rl.data.replay import (
     Transform,
     UniformSampler,
 )
-from lightning_rl.data.replay.hindsight import Hindsight, hindsight_options
-from lightning_rl.data.rollout import Rollout
-from lightning_rl.envs.spaces import MASK, Leaves
-from lightning_rl.envs.vector import Environments
-from lightning_rl.errors import InputError, RunError
-from lightning_rl.optim.schedules import Schedule, ScheduleLike
-from lightning_rl.optim.updater import Metrics
-from lightning_rl.policy.observations import Observation
-from lightning_rl.settings.values import plain
+from lightning_rl.replay.goal_rules import GoalRules, require_goals
+from lightning_rl.replay.hindsight import Hindsight, hindsight_options
 from lightning_rl.transfers import Array
 
 

@@ -7,9 +7,9 @@ import torch
 
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.data.datasets import Dataset, DatasetSource, LoggedSteps
+from lightning_rl.datasets import Dataset, DatasetSource, LoggedSteps
+from lightning_rl.envs.environments import Environments
 from lightning_rl.envs.spaces import Leaves
-from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError
 from lightning_rl.optim.updater import Metrics
 

@@ -11,13 +11,14 @@ from torch.optim import Optimizer
 from torchmetrics.functional import explained_variance
 
 from lightning_rl import checks
+from lightning_rl.algorithms.inspection import inspect_values
 from lightning_rl.algorithms.latest_rollout import Columns, LatestRollout, flatten, joined
-from lightning_rl.data.rollout import Experience, Rollout
+from lightning_rl.config.imports import ComponentLike
 from lightning_rl.envs.spaces import MASK, SINGLE, Layout
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
+from lightning_rl.experience.rollout import Experience, Rollout
 from lightning_rl.functional import generalized_advantages
-from lightning_rl.learner.inspection import inspect_values
 from lightning_rl.networks.lstm import Sequences
 from lightning_rl.networks.modes import mode_dependent
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
@@ -26,7 +27,6 @@ from lightning_rl.policy.actors import CategoricalActor, GaussianActor
 from lightning_rl.policy.distributions import Categorical, Gaussian, Mixed
 from lightning_rl.policy.numpy_actor import NumpyShortcut
 from lightning_rl.policy.observations import Observation
-from lightning_rl.settings.imports import ComponentLike
 from lightning_rl.transfers import is_host, upload
 
 Distribution = Gaussian | Categorical | Mixed

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from lightning_rl import checks
 from lightning_rl.algorithms.on_policy import Distribution, Minibatch, OnPolicyAlgorithm
-from lightning_rl.data.rollout import Rollout
+from lightning_rl.config.imports import ComponentLike
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.errors import InputError
+from lightning_rl.experience.rollout import Rollout
 from lightning_rl.functional import generalized_advantages
 from lightning_rl.networks.lstm import Sequences
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.optim.updater import Metrics
-from lightning_rl.settings.imports import ComponentLike
 
 _ADAM = {"class_path": "torch.optim.Adam", "init_args": {"eps": 1e-5}}
 

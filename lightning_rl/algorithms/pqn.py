@@ -8,15 +8,15 @@ from torch import Tensor
 from lightning_rl import checks
 from lightning_rl.algorithms.action_values import ActionValues
 from lightning_rl.algorithms.latest_rollout import Columns, LatestRollout, flatten, joined
-from lightning_rl.data.rollout import Experience, Rollout
+from lightning_rl.config.imports import ComponentLike
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.experience.rollout import Experience, Rollout
 from lightning_rl.functional import lambda_returns
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.optim.schedules import ScheduleLike
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.observations import Observation
-from lightning_rl.settings.imports import ComponentLike
 from lightning_rl.transfers import upload
 
 _EXPLORATION = {"kind": "linear", "start": 1.0, "end": 0.01, "steps": 100_000}

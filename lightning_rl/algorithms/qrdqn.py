@@ -8,10 +8,10 @@ from torch import Tensor
 from lightning_rl import checks
 from lightning_rl.algorithms.dqn import DQN
 from lightning_rl.algorithms.off_policy import Transitions
+from lightning_rl.config.imports import ComponentLike
 from lightning_rl.functional import quantile_loss
 from lightning_rl.optim.schedules import ScheduleLike
 from lightning_rl.policy.actors import ILLEGAL
-from lightning_rl.settings.imports import ComponentLike
 
 _ADAM = {"class_path": "torch.optim.Adam", "init_args": {"eps": 0.01 / 32}}
 

@@ -8,11 +8,11 @@ from torch import Tensor
 from lightning_rl import checks
 from lightning_rl.algorithms.actor_critic import DeterministicActorCritic
 from lightning_rl.algorithms.offline import OfflineAlgorithm
-from lightning_rl.data.datasets import LoggedSteps
+from lightning_rl.config.imports import ComponentLike
+from lightning_rl.datasets import LoggedSteps
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.optim.schedules import ScheduleLike
 from lightning_rl.optim.updater import Metrics
-from lightning_rl.settings.imports import ComponentLike
 
 _NORMALIZED = {"class_path": "MLP", "init_args": {"norm": "layer"}}
 

@@ -11,10 +11,10 @@ from lightning_rl import checks
 from lightning_rl.algorithms.latest_rollout import flatten
 from lightning_rl.algorithms.on_policy import Estimates, Minibatch
 from lightning_rl.algorithms.ppo import PPO
-from lightning_rl.data.rollout import Experience, Rollout
 from lightning_rl.envs.spaces import MASK
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
+from lightning_rl.experience.rollout import Experience, Rollout
 from lightning_rl.networks.lstm import Memory, Sequences
 from lightning_rl.policy.observations import Observation
 

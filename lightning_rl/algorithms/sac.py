@@ -10,9 +10,9 @@ from torch.optim import Optimizer
 from lightning_rl import checks
 from lightning_rl.algorithms.actor_critic import OffPolicyActorCritic
 from lightning_rl.algorithms.off_policy import Transitions
-from lightning_rl.data.exploration import ActionNoise
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.experience.exploration import ActionNoise
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.optim.updater import Metrics
 from lightning_rl.transfers import Array

@@ -16,8 +16,8 @@ Examples:
 """
 
 from lightning_rl.cli.flags import parse_flags
+from lightning_rl.config import merging
 from lightning_rl.errors import InputError
-from lightning_rl.settings import layers
 
 _OPTIONS = {"output": None, "env": None, "model": None, "vecnormalize": None}
 
@@ -28,9 +28,9 @@ def run(words: list[str]) -> None:
     if len(flags.paths) != 1:
         raise InputError("convert takes one file: a model's .zip, or a Zoo .yml. See --help.")
     flags.required("output")
-    data = layers.merge(flags.overrides)["data"]
+    data = merging.merge(flags.overrides)["data"]
     env = data.pop("env", None)
 
-    from lightning_rl.conversion.converting import convert
+    from lightning_rl.sb3.converting import convert
 
     print(convert(flags.paths[0], **{**flags.options, "env": flags.options["env"] or env}, **data))

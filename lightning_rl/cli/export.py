@@ -11,7 +11,7 @@ own observation, and gives the environment's own action.
 """
 
 from lightning_rl.cli.flags import parse_flags
-from lightning_rl.settings import layers, names
+from lightning_rl.config import merging, unknown_names
 
 
 def run(words: list[str]) -> None:
@@ -23,12 +23,12 @@ def run(words: list[str]) -> None:
 
     from lightning_rl.deploy.exporting import export_saved
     from lightning_rl.policy.loading import restore_policy
-    from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
+    from lightning_rl.storage.checkpoint import SECTION, locate, read_checkpoint
 
     checkpoint = read_checkpoint(path := locate(source))
-    model = layers.merge(assignments)["model"]
+    model = merging.merge(assignments)["model"]
     named = {"class_path": model["class_path"], **model["init_args"]}
     policy = restore_policy(checkpoint, path, flags.options["trust_checkpoint"], named)
-    names.say_unused(checkpoint[SECTION], assignments)
+    unknown_names.say_unused(checkpoint[SECTION], assignments)
     difference = export_saved(policy, output, checkpoint[SECTION]["settings"]["data"], path)
     print(f"Wrote {output}. It matches predict within {difference:.1g}.")

@@ -31,12 +31,12 @@ Examples:
 from pathlib import Path
 
 from lightning_rl.cli.flags import parse_flags
-from lightning_rl.runs.run_folder import CONFIG
-from lightning_rl.settings import layers, names
-from lightning_rl.settings.config_file import dump_yaml
-from lightning_rl.settings.learning import with_horizon
+from lightning_rl.config import merging, unknown_names
+from lightning_rl.config.comparison import with_horizon
+from lightning_rl.config.config_file import dump_yaml
+from lightning_rl.storage.run_folder import CONFIG
 
-_SETTINGS = ("config", "seed_everything", *layers.GROUPS, *layers.LAUNCH_KEYS)
+_SETTINGS = ("config", "seed_everything", *merging.GROUPS, *merging.LAUNCH_KEYS)
 
 
 def run(words: list[str]) -> None:
@@ -44,8 +44,8 @@ def run(words: list[str]) -> None:
     rest = ["--model" if w == "--model.help" else w for w in words if w not in ("-h", "--help")]
     flags = parse_flags(rest, {"print_config": False}, _SETTINGS)
     assignments = flags.assignments()
-    with layers.blamed_on(assignments):
-        names.refuse_typos(given := layers.merge(assignments))
+    with merging.blamed_on(assignments):
+        unknown_names.refuse_typos(given := merging.merge(assignments))
 
     from lightning_rl.training.command_line import CommandLine, Job, model_class
 

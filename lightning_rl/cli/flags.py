@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl import checks
+from lightning_rl.config import merging
+from lightning_rl.config.config_file import names_path, parse_yaml
+from lightning_rl.config.presets import find_config
 from lightning_rl.errors import InputError
-from lightning_rl.settings import layers
-from lightning_rl.settings.config_file import names_path, parse_yaml
-from lightning_rl.settings.presets import find_config
 
 _TEXT_OPTIONS = (
     *("config", "output", "ray", "policy", "env", "vecnormalize"),
@@ -33,12 +33,12 @@ class Flags:
 
     options: dict[str, Any]
     configs: list[str] = field(default_factory=list)
-    overrides: list[layers.Assignment] = field(default_factory=list)
+    overrides: list[merging.Assignment] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)
 
-    def assignments(self) -> list[layers.Assignment]:
+    def assignments(self) -> list[merging.Assignment]:
         """The settings of the config files, then those of the flags, whatever their order was."""
-        files = [one for name in self.configs for one in layers.from_file(find_config(name))]
+        files = [one for name in self.configs for one in merging.from_file(find_config(name))]
         return [*files, *self.overrides]
 
     def required(self, name: str) -> Any:
@@ -84,7 +84,7 @@ def parse_flags(
         elif name == "config":
             flags.configs.append(text)
         else:
-            flags.overrides += layers.from_mapping({name: value}, folder=Path.cwd())
+            flags.overrides += merging.from_mapping({name: value}, folder=Path.cwd())
     if flags.paths and not paths:
         raise InputError(f"Unexpected {flags.paths[0]!r}. Options go as --name value. See --help.")
     return flags

@@ -4,8 +4,8 @@ List the bundled configs, with the score that was measured for each.
 """
 
 from lightning_rl.cli.flags import parse_flags
-from lightning_rl.settings import layers, presets
-from lightning_rl.settings.config_file import read_config
+from lightning_rl.config import merging, presets
+from lightning_rl.config.config_file import read_config
 
 
 def run(words: list[str]) -> None:
@@ -15,7 +15,7 @@ def run(words: list[str]) -> None:
     rows = [("preset", "environment", "steps", "score")]
     layered = []
     for path in sorted(presets.FOLDER.glob("*.yaml")):
-        settings = layers.merge(layers.from_file(path))
+        settings = merging.merge(merging.from_file(path))
         if env := settings["data"].get("env"):
             steps = f"{settings['trainer']['max_steps']:,}"
             rows.append((path.name, env, steps, scores.get(path.stem, "not measured")))

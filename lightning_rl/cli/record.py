@@ -18,9 +18,9 @@ import contextlib
 from lightning_rl import checks
 from lightning_rl.cli.flags import parse_flags
 from lightning_rl.cli.validate import SETTINGS
+from lightning_rl.config.merging import blamed_on
 from lightning_rl.errors import notice
-from lightning_rl.runs.run_folder import local_folder
-from lightning_rl.settings.layers import blamed_on
+from lightning_rl.storage.run_folder import local_folder
 
 
 def run(words: list[str]) -> None:
@@ -29,8 +29,8 @@ def run(words: list[str]) -> None:
     assignments, folder = flags.assignments(), local_folder("--output", flags.required("output"))
     episodes, rule = checks.count("--episodes", flags.options["episodes"]), flags.options["policy"]
 
-    from lightning_rl.data.datasets.recording import record_episodes
-    from lightning_rl.data.evaluation import cut_notice
+    from lightning_rl.datasets.recording import record_episodes
+    from lightning_rl.experience.evaluation import cut_notice
     from lightning_rl.training.command_line import load_baseline, load_for_evaluation
     from lightning_rl.training.hardware import using_threads
 

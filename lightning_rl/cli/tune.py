@@ -11,7 +11,7 @@ Search for settings with Optuna. Run again, it goes on where it was.
 from collections import Counter
 
 from lightning_rl.cli.flags import parse_flags
-from lightning_rl.runs.run_folder import local_folder
+from lightning_rl.storage.run_folder import local_folder
 
 
 def run(words: list[str]) -> None:

@@ -15,13 +15,13 @@ Score a checkpoint, on other episodes than those that chose best.ckpt.
 import json
 
 from lightning_rl.cli.flags import parse_flags
+from lightning_rl.config import merging, unknown_names
+from lightning_rl.config.comparison import learning_settings
 from lightning_rl.errors import InputError
-from lightning_rl.runs.atomic import write_text
-from lightning_rl.runs.run_folder import local_folder
-from lightning_rl.settings import layers, names
-from lightning_rl.settings.learning import learning_settings
+from lightning_rl.storage.atomic import write_text
+from lightning_rl.storage.run_folder import local_folder
 
-SETTINGS = ("config", "seed_everything", "ckpt_path", "trust_checkpoint", *layers.GROUPS)
+SETTINGS = ("config", "seed_everything", "ckpt_path", "trust_checkpoint", *merging.GROUPS)
 
 
 def run(words: list[str]) -> None:
@@ -31,14 +31,14 @@ def run(words: list[str]) -> None:
     if output and local_folder("--output", output).suffix != ".json":
         raise InputError(f"--output: the scores are JSON, so name a .json file, not {output}.")
 
-    with layers.blamed_on(assignments):
-        names.refuse_typos({**layers.merge(assignments), "model": {"class_path": None}})
+    with merging.blamed_on(assignments):
+        unknown_names.refuse_typos({**merging.merge(assignments), "model": {"class_path": None}})
 
     from lightning_rl.training.command_line import load_baseline, load_for_evaluation
 
     rule = flags.options["policy"]
     cli = load_baseline(rule, assignments) if rule else load_for_evaluation(assignments)
-    with layers.blamed_on(assignments):
+    with merging.blamed_on(assignments):
         cli.trainer.validate(cli.model, cli.datamodule)
     scores = cli.model.scores
     if scores is None or not cli.trainer.is_global_zero:

@@ -1,1 +1,1 @@
-"""Experience: collection, evaluation and replay."""
+"""The data module, and the streams of batches that it gives to Lightning."""

@@ -11,15 +11,15 @@ import numpy as np
 from gymnasium import ObservationWrapper, spaces
 from gymnasium.vector.utils import batch_space
 
+from lightning_rl.config.trust import distrusting
 from lightning_rl.deploy.deployed import Deployed
 from lightning_rl.envs import chain
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.environments import Environments
 from lightning_rl.envs.spaces import MASK, SINGLE, Layout, Leaves, action_choices, nest
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.envs.stacking import first_stacks, pushed
-from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError
-from lightning_rl.settings.trust import distrusting
 
 Runner = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 

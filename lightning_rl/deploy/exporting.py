@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from lightning_rl import __version__
+from lightning_rl.config.sb3_inputs import refuse_sb3_object
 from lightning_rl.deploy.deployed import Deployed
 from lightning_rl.deploy.export_check import Runner, compare, episodes, simulator_of
 from lightning_rl.envs import chain
@@ -23,10 +24,9 @@ from lightning_rl.optim.fast_path import quiet_compiler
 from lightning_rl.policy.loading import restore_policy
 from lightning_rl.policy.policy import Policy
 from lightning_rl.process_state import left_as_found
-from lightning_rl.runs.atomic import atomic_write
-from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
-from lightning_rl.runs.run_folder import local_folder
-from lightning_rl.settings.foreign import refuse_sb3_object
+from lightning_rl.storage.atomic import atomic_write
+from lightning_rl.storage.checkpoint import SECTION, locate, read_checkpoint
+from lightning_rl.storage.run_folder import local_folder
 
 METADATA = "lightning_rl"
 TOLERANCE = 1e-4

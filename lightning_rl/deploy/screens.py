@@ -11,7 +11,7 @@ from PIL import Image
 
 from lightning_rl.envs.rendering import has_display, prepare_rendering
 from lightning_rl.errors import InputError, RunError, require
-from lightning_rl.runs.atomic import atomic_write, writing
+from lightning_rl.storage.atomic import atomic_write, writing
 
 Screen = Callable[[np.ndarray], bool]
 """Takes a `[height, width, 3]` frame, and returns true when the viewer has had enough."""

@@ -15,21 +15,21 @@ from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
 
 from lightning_rl import checks
-from lightning_rl.data.evaluation import Scores, play_episodes, stream_seed
-from lightning_rl.data.module import EnvDataModule
+from lightning_rl.algorithms.evaluator import Evaluator, own_random_streams
+from lightning_rl.config.merging import Assignment, blamed_on
+from lightning_rl.config.sb3_inputs import refuse_sb3_object
+from lightning_rl.data.data_module import EnvDataModule
 from lightning_rl.deploy.screens import check_output, open_screen
+from lightning_rl.envs.environments import Environments
 from lightning_rl.envs.rendering import render_frame
-from lightning_rl.envs.vector import Environments
 from lightning_rl.errors import InputError
-from lightning_rl.learner.evaluator import Evaluator, own_random_streams
+from lightning_rl.experience.evaluation import Scores, play_episodes, stream_seed
 from lightning_rl.policy.policy import Policy
 from lightning_rl.process_state import left_as_found
 from lightning_rl.progress import progress_bar
-from lightning_rl.runs.run_folder import local_folder
-from lightning_rl.settings.foreign import refuse_sb3_object
-from lightning_rl.settings.layers import Assignment, blamed_on
-from lightning_rl.training.base import TrainerBase
+from lightning_rl.storage.run_folder import local_folder
 from lightning_rl.training.command_line import load_for_evaluation
+from lightning_rl.training.trainer_base import TrainerBase
 
 _MAX_FPS = 34
 _MIN_HEIGHT = 256

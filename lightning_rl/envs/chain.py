@@ -9,9 +9,9 @@ from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorActionWrapper
 from gymnasium.vector import VectorObservationWrapper as VectorObservations
 
+from lightning_rl.config.plain_values import plain
 from lightning_rl.envs import spaces
 from lightning_rl.errors import InputError
-from lightning_rl.settings.values import plain
 
 _CHANGES = {
     "observation": (gym.ObservationWrapper, VectorObservations),

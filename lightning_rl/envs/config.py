@@ -13,8 +13,11 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from lightning_rl import checks
+from lightning_rl.config.imports import check_arguments, component, resolve
+from lightning_rl.config.placeholders import PLACEHOLDER
 from lightning_rl.copies import own_copy
-from lightning_rl.envs import atari, chain, conformance, simulators
+from lightning_rl.envs import atari, chain
+from lightning_rl.envs.backends import api_check, simulators
 from lightning_rl.envs.registry import find_registered, is_id
 from lightning_rl.envs.rendering import MujocoView, prepare_rendering
 from lightning_rl.envs.spec import PREPROCESSING
@@ -22,8 +25,6 @@ from lightning_rl.envs.stacking import checked_padding
 from lightning_rl.envs.wrappers import ActionRepeat, Pixels, pixel_options
 from lightning_rl.errors import InputError, summary
 from lightning_rl.limits import Need, require_memory
-from lightning_rl.settings.imports import check_arguments, component, resolve
-from lightning_rl.settings.unnamed import PLACEHOLDER
 
 
 @dataclass(frozen=True)
@@ -156,13 +157,13 @@ class EnvConfig:
         return wrapped
 
     def _wrap(self, env: Any, render_mode: str | None) -> gym.Env[Any, Any]:
-        conformance.check_class(env)
+        api_check.check_class(env)
         if self.resets_first:
             _attempt("data.env", env.reset, seed=0)
         repeats = 1 if chain.has_layer(env, ActionRepeat) else self.action_repeat
         if self.max_episode_steps:
             chain.lift_time_limits(env, self.max_episode_steps * repeats, self.is_instance)
-        wrapped: gym.Env[Any, Any] = env if self.is_simulator else conformance.FirstCalls(env)
+        wrapped: gym.Env[Any, Any] = env if self.is_simulator else api_check.FirstCalls(env)
         if render_mode == "rgb_array" and hasattr(env.unwrapped, "mujoco_renderer"):
             wrapped = MujocoView(wrapped, follow=not any("camera" in key for key in self.kwargs))
         registered = self.source.max_episode_steps if isinstance(self.source, EnvSpec) else None
@@ -181,7 +182,7 @@ class EnvConfig:
         for wrapper in self.wrappers:
             wrap, arguments = _wrapper(wrapper)
             wrapped = _attempt("data.wrappers", wrap, wrapped, **arguments)
-            conformance.check_class(wrapped)
+            api_check.check_class(wrapped)
             chain.note_arguments(wrapped, arguments)
         return wrapped
 
@@ -260,7 +261,7 @@ def _source(env: Any) -> Any:
     if not callable(env) and not isinstance(env, VectorEnv | EnvSpec):
         if env is None or isinstance(env, int | float | list | dict):
             raise InputError(f"data.env: expected an id such as Pendulum-v1, got {env!r}.")
-        conformance.check_class(env)
+        api_check.check_class(env)
     return env
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from lightning_rl.envs.backends.returned_values import MisfitError, is_tensor, namespace
 from lightning_rl.envs.spaces import Layout, action_choices
-from lightning_rl.envs.values import MisfitError, is_tensor, namespace
 
 MASK_KEY = "action_mask"
 """The key of the mask in `info`, or in a Dict observation."""

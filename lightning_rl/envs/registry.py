@@ -7,9 +7,9 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from lightning_rl import checks
+from lightning_rl.config.imports import import_source
 from lightning_rl.envs.atari import looks_like_atari, register_games
 from lightning_rl.errors import InputError
-from lightning_rl.settings.imports import import_source
 
 
 def is_id(name: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from lightning_rl.envs.values import MisfitError, numbers, refuse_entries
+from lightning_rl.envs.backends.returned_values import MisfitError, numbers, refuse_entries
 from lightning_rl.errors import InputError
 
 Leaves = dict[str, Any]

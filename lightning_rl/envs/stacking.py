@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium import Space
 
 from lightning_rl import checks
+from lightning_rl.envs.backends.returned_values import MisfitError, namespace
 from lightning_rl.envs.spaces import MASK, SINGLE, Layout, Leaves
 from lightning_rl.envs.step import Step
-from lightning_rl.envs.values import MisfitError, namespace
 from lightning_rl.errors import InputError
 
 _SETTING = "data.stack_padding"

@@ -8,14 +8,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 
+from lightning_rl.algorithms.evaluator import Evaluator
+from lightning_rl.algorithms.footprint import Footprint, require_room
+from lightning_rl.algorithms.trainer_protocol import Peers, host_of
 from lightning_rl.clock import Clock
-from lightning_rl.data.collector import Collector
+from lightning_rl.config.arguments import RemembersArguments, default_arguments
+from lightning_rl.config.imports import ComponentLike, name_of
+from lightning_rl.config.instantiation import revived
+from lightning_rl.config.trust import distrusting, vouch_for_names_in
 from lightning_rl.envs.matching import require_fit, require_same_inputs
 from lightning_rl.envs.spec import SCALING, EnvSpec
 from lightning_rl.errors import InputError
-from lightning_rl.learner.evaluator import Evaluator
-from lightning_rl.learner.footprint import Footprint, require_room
-from lightning_rl.learner.host import Peers, host_of
+from lightning_rl.experience.collector import Collector
 from lightning_rl.networks.choice import NetworkChoice
 from lightning_rl.networks.target import Target
 from lightning_rl.optim.optimizers import OptimizerFactory
@@ -24,12 +28,8 @@ from lightning_rl.policy.design import PolicyDesign, built_like
 from lightning_rl.policy.loading import load_weights, named_again
 from lightning_rl.policy.player import Player
 from lightning_rl.policy.policy import Policy
-from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
-from lightning_rl.runs.stated_sizes import sized_by
-from lightning_rl.settings.arguments import RemembersArguments, default_arguments
-from lightning_rl.settings.building import revived
-from lightning_rl.settings.imports import ComponentLike, name_of
-from lightning_rl.settings.trust import distrusting, vouch_for_names_in
+from lightning_rl.storage.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
+from lightning_rl.storage.size_guard import sized_by
 
 
 class Learner(RemembersArguments, Evaluator):

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl import checks
+from lightning_rl.config.imports import ComponentLike
 from lightning_rl.errors import InputError
 from lightning_rl.networks.ensemble import BatchedLinear
 from lightning_rl.networks.normalization import BatchNorm, BatchRenorm, RMSNorm
 from lightning_rl.networks.perceptron import Bundled, checked_widths, initialized, make_activation
 from lightning_rl.networks.residual import Block
-from lightning_rl.settings.imports import ComponentLike
 
 
 class FlashNetwork(Bundled):

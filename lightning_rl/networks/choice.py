@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl import checks
+from lightning_rl.config.imports import component
 from lightning_rl.errors import InputError, first_line
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.networks.perceptron import MLP, Bundled, checked_activation, checked_widths
-from lightning_rl.settings.imports import component
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from lightning_rl.settings.imports import component
-from lightning_rl.settings.values import plain
+from lightning_rl.config.imports import component
+from lightning_rl.config.plain_values import plain
 
 
 def describe_layers(network: nn.Module) -> list[dict[str, Any]] | None:

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from lightning_rl import checks
+from lightning_rl.config.imports import ComponentLike, component
 from lightning_rl.errors import InputError, first_line
-from lightning_rl.settings.imports import ComponentLike, component
 
 WEIGHT_INITS = ("pytorch", "orthogonal", "xavier")
 HIDDEN_GAIN = math.sqrt(2)

@@ -6,6 +6,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from lightning_rl import checks
+from lightning_rl.config.imports import ComponentLike
 from lightning_rl.errors import InputError
 from lightning_rl.networks.perceptron import (
     Bundled,
@@ -14,7 +15,6 @@ from lightning_rl.networks.perceptron import (
     make_activation,
     make_norm,
 )
-from lightning_rl.settings.imports import ComponentLike
 
 
 class Residual(Bundled):

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from lightning_rl.config.imports import component
 from lightning_rl.errors import InputError, first_line
-from lightning_rl.settings.imports import component
 
 ROLE = "name"
 """The key of a parameter group that says which learning rate it follows, `actor` or `critic`."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributed import _functional_collectives as collectives
 from torch.optim import Optimizer
 
-from lightning_rl.optim.rules import GroupRule, LossScale, make_rules
+from lightning_rl.optim.optimizer_rules import GroupRule, LossScale, make_rules
 
 
 class GradientStep:

@@ -10,8 +10,8 @@ from torch.optim import Optimizer
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.optim.fast_path import FastPath
 from lightning_rl.optim.metrics import RunningMeans
+from lightning_rl.optim.optimizer_rules import GroupRule, has_rule
 from lightning_rl.optim.optimizers import ROLE
-from lightning_rl.optim.rules import GroupRule, has_rule
 from lightning_rl.optim.schedules import AdaptiveRate, Schedule
 from lightning_rl.optim.step import GradientStep
 

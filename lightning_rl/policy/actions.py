@@ -9,8 +9,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from lightning_rl.envs.backends.returned_values import namespace
 from lightning_rl.envs.spaces import ARRAY_SPACES, Layout, action_choices, nest
-from lightning_rl.envs.values import namespace
 from lightning_rl.errors import InputError
 from lightning_rl.transfers import Array, beside, upload
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lightning_rl.config.plain_values import plain
+from lightning_rl.config.trust import is_stock
 from lightning_rl.envs.spec import SCALING, EnvSpec
 from lightning_rl.networks.choice import NetworkChoice
 from lightning_rl.networks.convolutions import Stack
-from lightning_rl.settings.trust import is_stock
-from lightning_rl.settings.values import plain
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from lightning_rl.config.imports import component
 from lightning_rl.errors import InputError, first_line
 from lightning_rl.networks.convolutions import Convolutions
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.policy.design import PolicyDesign
 from lightning_rl.policy.observations import Observation, Preprocessor
-from lightning_rl.settings.imports import component
 
 
 class Joined(nn.Module):

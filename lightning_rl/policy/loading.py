@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
+from lightning_rl.config.imports import resolve
+from lightning_rl.config.trust import distrusting
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError, summary
 from lightning_rl.networks.description import rebuild_layers
 from lightning_rl.policy.design import PolicyDesign
 from lightning_rl.policy.policy import Policy
-from lightning_rl.runs.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
-from lightning_rl.runs.stated_sizes import sized_by
-from lightning_rl.settings.imports import resolve
-from lightning_rl.settings.trust import distrusting
+from lightning_rl.storage.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
+from lightning_rl.storage.size_guard import sized_by
 
 _CODE = ("encoder", "activation", "actor_network")
 

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
+from lightning_rl.config.plain_values import plain
+from lightning_rl.envs.backends.returned_values import MisfitError
 from lightning_rl.envs.masks import ObservedMask, as_flags, in_order
 from lightning_rl.envs.spaces import MASK, Layout, Leaves, action_choices, nest
 from lightning_rl.envs.spec import EnvSpec
-from lightning_rl.envs.values import MisfitError
 from lightning_rl.errors import InputError
 from lightning_rl.networks.description import describe_layers
 from lightning_rl.networks.dueling import Dueling
@@ -26,7 +27,6 @@ from lightning_rl.policy.distributions import TanhGaussian
 from lightning_rl.policy.encoders import make_encoder
 from lightning_rl.policy.observations import Preprocessor
 from lightning_rl.policy.player import Player, to_tensors
-from lightning_rl.settings.values import plain
 
 State = tuple[np.ndarray, ...]
 """What `predict` hands back to be passed in again. Only the memory knows what it holds."""

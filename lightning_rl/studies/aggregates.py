@@ -15,7 +15,7 @@ from scipy import stats
 
 from lightning_rl import checks
 from lightning_rl.errors import InputError
-from lightning_rl.runs.spreadsheet import Spreadsheet
+from lightning_rl.storage.spreadsheet import Spreadsheet
 from lightning_rl.studies.statistics import RESAMPLES
 
 Scores = Sequence[np.ndarray]

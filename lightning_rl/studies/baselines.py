@@ -10,7 +10,7 @@ from typing import Any
 from lightning_rl import checks
 from lightning_rl.errors import InputError, first_line
 from lightning_rl.paths import user_path
-from lightning_rl.runs.tables import EPISODE_TAGS
+from lightning_rl.storage.tables import EPISODE_TAGS
 from lightning_rl.text import open_text
 
 _EVALUATED = dict(zip(EPISODE_TAGS, ("mean_reward", "mean_length", "success_rate"), strict=True))

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import psutil
 
+from lightning_rl.config import merging
+from lightning_rl.config.config_file import dump_yaml
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.process_state import safe_path_for_children
-from lightning_rl.runs.atomic import write_text, writing
-from lightning_rl.runs.run_folder import FORMAT, RunFolder, lock_folder, refuse_links_out
-from lightning_rl.settings import layers
-from lightning_rl.settings.config_file import dump_yaml
+from lightning_rl.storage.atomic import write_text, writing
+from lightning_rl.storage.run_folder import FORMAT, RunFolder, lock_folder, refuse_links_out
 from lightning_rl.studies.plan import Cell
 
 SETTINGS = "cell.yaml"
@@ -32,7 +32,7 @@ _INTERRUPTED = {status for n in (signal.SIGINT, signal.SIGTERM) for status in (1
 def write_cell(cell: Cell, folder: Path) -> None:
     """Put into a cell's folder all that a worker needs."""
     refuse_links_out(folder)
-    write_text(folder / SETTINGS, dump_yaml(layers.merge(cell.assignments)))
+    write_text(folder / SETTINGS, dump_yaml(merging.merge(cell.assignments)))
     write_variant(folder, cell.variant)
 
 
@@ -116,7 +116,7 @@ def run_cell(folder: Path) -> None:
 
     from lightning_rl.training.command_line import Job
 
-    Job([*layers.from_file(folder / SETTINGS), layers.Assignment("run_dir", str(folder))]).fit()
+    Job([*merging.from_file(folder / SETTINGS), merging.Assignment("run_dir", str(folder))]).fit()
 
 
 def stop_with_parent() -> None:

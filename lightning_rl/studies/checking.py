@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from lightning_rl.config import merging, presets
+from lightning_rl.config.config_file import read_config
+from lightning_rl.config.placeholders import PLACEHOLDER
+from lightning_rl.config.plain_values import Settings, plain
 from lightning_rl.errors import InputError
 from lightning_rl.paths import user_path
 from lightning_rl.process_state import left_as_found
-from lightning_rl.settings import layers, presets
-from lightning_rl.settings.config_file import read_config
-from lightning_rl.settings.unnamed import PLACEHOLDER
-from lightning_rl.settings.values import Settings, plain
 from lightning_rl.studies.plan import Cell
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
@@ -68,16 +68,18 @@ class Checker:
     def check(self, cell: Cell) -> Settings:
         """Refuse a cell that cannot run, or return all its settings."""
         from lightning_rl.algorithms.offline import OfflineAlgorithm
-        from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
+        from lightning_rl.storage.checkpoint import SECTION, locate, read_checkpoint
         from lightning_rl.training.command_line import Job
         from lightning_rl.training.feasibility import check_feasible, open_data
-        from lightning_rl.training.unset_settings import take_preprocessing
+        from lightning_rl.training.inherited_settings import take_preprocessing
 
-        with layers.blamed_on(cell.assignments):
-            model, data, trainer = map(repr, map(layers.merge(cell.assignments).get, layers.GROUPS))
+        with merging.blamed_on(cell.assignments):
+            model, data, trainer = map(
+                repr, map(merging.merge(cell.assignments).get, merging.GROUPS)
+            )
         job = Job(cell.assignments, trainer=self._trainers.get(trainer))
         self._trainers[trainer] = job.trainer
-        with layers.blamed_on(cell.assignments):
+        with merging.blamed_on(cell.assignments):
             if job.init_from and user_path(job.init_from).exists():  # or another cell will write it
                 source = read_checkpoint(locate(job.init_from))[SECTION]["policy"]["spec"]
                 take_preprocessing(job.data, source["preprocessing"])

@@ -12,7 +12,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from lightning_rl.runs.atomic import atomic_write
+from lightning_rl.storage.atomic import atomic_write
 from lightning_rl.studies import aggregates
 from lightning_rl.studies.baselines import Baseline
 from lightning_rl.studies.grouping import Group

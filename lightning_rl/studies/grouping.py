@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from lightning_rl import checks
+from lightning_rl.config.comparison import learning_settings, scoring_settings
 from lightning_rl.errors import InputError
 from lightning_rl.paths import user_path
-from lightning_rl.runs import tables
-from lightning_rl.runs.run_folder import CONFIG, RunFolder
-from lightning_rl.settings.learning import learning_settings, scoring_settings
+from lightning_rl.storage import tables
+from lightning_rl.storage.run_folder import CONFIG, RunFolder
 from lightning_rl.studies.cell import read_variant
-from lightning_rl.studies.defaults import fill_missing
+from lightning_rl.studies.missing_settings import fill_missing
 from lightning_rl.studies.plan import shown
 
 _SEED = "seed_everything"

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl import checks
+from lightning_rl.config import merging
+from lightning_rl.config.merging import Assignment
+from lightning_rl.config.presets import find_config
 from lightning_rl.errors import InputError
-from lightning_rl.runs.run_folder import safe_name, system_name
-from lightning_rl.settings import layers
-from lightning_rl.settings.layers import Assignment
-from lightning_rl.settings.presets import find_config
+from lightning_rl.storage.run_folder import safe_name, system_name
 
 MAX_CELLS = 10_000
 _VARIANT_KEYS = {"base": None, "seeds": [0], "set": None, "grid": None}
@@ -99,12 +99,12 @@ def base_settings(base: Any, path: Path) -> list[Assignment]:
         return []
     if not isinstance(base, str):
         raise InputError(f"base: expected a config file or a preset, got {base!r}.")
-    return layers.from_file(find_config(system_name(base), path.parent))
+    return merging.from_file(find_config(system_name(base), path.parent))
 
 
 def assignments_in(settings: Mapping[str, Any], path: Path) -> list[Assignment]:
     """Settings that a study gives to its cells."""
-    found = layers.from_mapping(settings, str(path), path.parent)
+    found = merging.from_mapping(settings, str(path), path.parent)
     for one in found:
         if one.key in ("seed_everything", "run_dir", "ckpt_path"):
             raise InputError(f"{one.key}: is chosen for each cell. Use `seeds` and --output.")

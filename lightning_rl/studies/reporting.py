@@ -13,9 +13,9 @@ from lightning_rl import checks
 from lightning_rl.errors import InputError, notice, require
 from lightning_rl.paths import user_path
 from lightning_rl.progress import progress_bar
-from lightning_rl.runs import tables
-from lightning_rl.runs.atomic import write_text
-from lightning_rl.runs.run_folder import local_folder, readable_name
+from lightning_rl.storage import tables
+from lightning_rl.storage.atomic import write_text
+from lightning_rl.storage.run_folder import local_folder, readable_name
 from lightning_rl.studies.baselines import Baseline, read_baselines
 from lightning_rl.studies.grouping import Group, Run, find_runs, group_runs, read_run, rename_groups
 from lightning_rl.studies.summaries import (

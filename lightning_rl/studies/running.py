@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lightning_rl import checks
+from lightning_rl.config.plain_values import Settings
 from lightning_rl.errors import InputError, notice
 from lightning_rl.progress import progress_bar
-from lightning_rl.runs.run_folder import RunFolder, local_folder, lock_folder
-from lightning_rl.settings.values import Settings
+from lightning_rl.storage.run_folder import RunFolder, local_folder, lock_folder
 from lightning_rl.studies.cell import failure_of, has_failed, run_cell, write_cell
 from lightning_rl.studies.checking import ConfigLike, checking, in_file, read_plan
 from lightning_rl.studies.executors import Executor, open_executor
-from lightning_rl.studies.growth import find_earlier_runs, keep_earlier_runs
 from lightning_rl.studies.plan import Cell, plan_study
+from lightning_rl.studies.renamed_cells import find_earlier_runs, keep_earlier_runs
 
 POLL_SECONDS = 0.2
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl import checks
+from lightning_rl.config.merging import Assignment
 from lightning_rl.errors import InputError
-from lightning_rl.settings.layers import Assignment
 from lightning_rl.studies.plan import Cell, assignments_in, base_settings, checked_seeds, mapping
 
 _RETURN = "eval/mean_reward"

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from lightning_rl.runs.atomic import write_text
+from lightning_rl.storage.atomic import write_text
 
 Table = list[dict[str, Any]]
 _FIGURES = ("final_mean", "final_iqm", "final_low", "final_high", "best_mean")

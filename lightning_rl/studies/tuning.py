@@ -10,13 +10,13 @@ from typing import Any
 from urllib.parse import quote
 
 from lightning_rl import checks
+from lightning_rl.config import merging
+from lightning_rl.config.config_file import dump_yaml
 from lightning_rl.errors import InputError, RunError, notice, require
 from lightning_rl.progress import progress_bar
-from lightning_rl.runs import tables
-from lightning_rl.runs.atomic import write_text
-from lightning_rl.runs.run_folder import RunFolder, local_folder, lock_folder
-from lightning_rl.settings import layers
-from lightning_rl.settings.config_file import dump_yaml
+from lightning_rl.storage import tables
+from lightning_rl.storage.atomic import write_text
+from lightning_rl.storage.run_folder import RunFolder, local_folder, lock_folder
 from lightning_rl.studies.cell import failure_of, has_failed, write_cell
 from lightning_rl.studies.checking import ConfigLike, checking, in_file, read_plan
 from lightning_rl.studies.executors import Executor, open_executor
@@ -67,7 +67,7 @@ def tune(
     """
     optuna = require("optuna", "tune", "tune")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    from lightning_rl.data.evaluation import evaluation_tags
+    from lightning_rl.experience.evaluation import evaluation_tags
 
     contents, path = read_plan(config)
     try:
@@ -144,7 +144,7 @@ class _Search:
         if not self.study.get_trials(deepcopy=False, states=[self.states.COMPLETE]):
             return False
         best = self.study.best_trial
-        settings = layers.merge(self.space.settings(self.space.point_of(best.params)))
+        settings = merging.merge(self.space.settings(self.space.point_of(best.params)))
         name = " ".join(quantity(self.space.metric).split())
         heading = f"# Trial {best.number}, with a mean final {name} of {best.value:.6g}.\n"
         write_text(self.root / BEST_CONFIG, heading + dump_yaml(settings))

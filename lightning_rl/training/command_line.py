@@ -11,26 +11,26 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 import lightning_rl
 from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.data.module import EnvDataModule
-from lightning_rl.data.rule import Rule
+from lightning_rl.algorithms.evaluator import Evaluator
+from lightning_rl.config import merging, trust, unknown_names
+from lightning_rl.config.arguments import default_arguments
+from lightning_rl.config.comparison import code_name
+from lightning_rl.config.config_file import parse_yaml
+from lightning_rl.config.imports import resolve
+from lightning_rl.config.instantiation import Builder
+from lightning_rl.config.merging import Assignment, blamed_on
+from lightning_rl.config.plain_values import ALGORITHMS, Settings
+from lightning_rl.config.sb3_inputs import refuse_sb3_file, refuse_sb3_object
+from lightning_rl.data.data_module import EnvDataModule
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError, notice
-from lightning_rl.learner.evaluator import Evaluator
+from lightning_rl.experience.rule_policy import Rule
 from lightning_rl.paths import user_path
 from lightning_rl.policy.loading import restore_policy
 from lightning_rl.process_state import left_as_found
-from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
-from lightning_rl.settings import layers, names, trust
-from lightning_rl.settings.arguments import default_arguments
-from lightning_rl.settings.building import Builder
-from lightning_rl.settings.config_file import parse_yaml
-from lightning_rl.settings.foreign import refuse_sb3_file, refuse_sb3_object
-from lightning_rl.settings.imports import resolve
-from lightning_rl.settings.layers import Assignment, blamed_on
-from lightning_rl.settings.learning import code_name
-from lightning_rl.settings.values import ALGORITHMS, Settings
-from lightning_rl.training.quiet import quiet_lightning
+from lightning_rl.storage.checkpoint import SECTION, locate, read_checkpoint
 from lightning_rl.training.resuming import ResumeSource
+from lightning_rl.training.silenced_advice import quiet_lightning
 from lightning_rl.training.trainer import Trainer
 
 _USAGE = "%(prog)s [--config FILE] [--SETTING VALUE ...]"
@@ -138,7 +138,7 @@ class Job:
     ) -> None:
         self.assignments = assignments
         with blamed_on(assignments):
-            settings = given = layers.merge(assignments)
+            settings = given = merging.merge(assignments)
             paths = [given.get(key) for key in ("ckpt_path", "init_from", "run_dir")]
             self.ckpt_path, self.init_from, run_dir = (p if p is None else str(p) for p in paths)
             self._trusted = given.get("trust_checkpoint") is True
@@ -148,14 +148,16 @@ class Job:
                 base = locate(self.init_from)  # with no algorithm named, its settings serve too
             if base is not None:
                 saved = read_checkpoint(base)[SECTION]["settings"]
-                settings = layers.merge(layers.over_saved(saved, assignments))
+                settings = merging.merge(merging.over_saved(saved, assignments))
                 _refuse_other_algorithm(saved, settings, base)
-            names.refuse_typos(settings)
+            unknown_names.refuse_typos(settings)
             with trust.distrusting(base, settings, given):
                 cls = model_class(settings["model"]["class_path"])
                 trust.vouch_for_names_in(cls)
                 arguments = settings["model"]["init_args"]
-                names.refuse_unknown("model", arguments, default_arguments(cls), cls.__name__)
+                unknown_names.refuse_unknown(
+                    "model", arguments, default_arguments(cls), cls.__name__
+                )
                 _complete_optimizer(cls, arguments)
                 cli = CommandLine(cls, settings, trainer)
         assert isinstance(cli.model, Algorithm)
@@ -183,7 +185,7 @@ class Job:
 def load_for_evaluation(assignments: Sequence[Assignment]) -> CommandLine:
     """A checkpoint's policy, with its environment. Its learner and callbacks are not imported."""
     with blamed_on(assignments):
-        given = layers.merge(assignments)
+        given = merging.merge(assignments)
         if given.get("ckpt_path") is None:
             raise InputError("--ckpt_path: is required. Give a checkpoint or a run folder.")
         path = locate(str(given["ckpt_path"]))
@@ -194,29 +196,29 @@ def load_for_evaluation(assignments: Sequence[Assignment]) -> CommandLine:
             recorded = EnvSpec.rebuild(checkpoint[SECTION]["policy"]["spec"]).preprocessing
             data |= {key: value for key, value in recorded.items() if value is not None}
         kept = {"seed_everything": saved.get("seed_everything", 0), "data": data}
-        settings = layers.as_evaluated(layers.over_saved(kept, assignments))
+        settings = merging.as_evaluated(merging.over_saved(kept, assignments))
         settings["model"] = {"class_path": None, "init_args": {}}
-        names.refuse_typos(settings)
+        unknown_names.refuse_typos(settings)
         design = {"model": checkpoint[SECTION]["policy"]["design"]}
         with trust.distrusting(path, [settings, design], given):
             cli = CommandLine(Evaluator, settings)
         trusted, model = given.get("trust_checkpoint", False), given["model"]
         named = {"class_path": model["class_path"], **model["init_args"]}
         cli.model.policy = restore_policy(checkpoint, path, trusted, named)
-        names.say_unused(checkpoint[SECTION], assignments)
+        unknown_names.say_unused(checkpoint[SECTION], assignments)
         return cli
 
 
 def load_baseline(name: str, assignments: Sequence[Assignment]) -> CommandLine:
     """A rule, with the environment and the seed that the settings give."""
     with blamed_on(assignments):
-        given = layers.merge(assignments)
+        given = merging.merge(assignments)
         if given.get("ckpt_path") is not None:
             raise InputError("--policy: takes the place of --ckpt_path. Give one of the two.")
-        settings = {**layers.as_evaluated(assignments), "trainer": {}}
+        settings = {**merging.as_evaluated(assignments), "trainer": {}}
         settings["model"] = {"class_path": None, "init_args": {}}
         settings["data"]["eval_episodes"] = settings["data"].get("eval_episodes") or 10
-        names.refuse_typos(settings)
+        unknown_names.refuse_typos(settings)
         cli = CommandLine(Evaluator, settings)
         refuse_sb3_file(Path(name))
         cli.model.baseline = Rule(resolve("--policy", name))
@@ -229,7 +231,7 @@ def model_class(name: Any) -> type[Algorithm]:
         raise InputError(
             f"model: is required. Give --config, or --model with one of {', '.join(ALGORITHMS)}."
         )
-    bundled = names.bundled_algorithm(name)
+    bundled = unknown_names.bundled_algorithm(name)
     found = getattr(lightning_rl, bundled) if bundled else resolve("model", name)
     refuse_sb3_object(found)
     if not inspect.isclass(found) or not issubclass(found, Algorithm):
@@ -239,7 +241,7 @@ def model_class(name: Any) -> type[Algorithm]:
 
 def _refuse_other_algorithm(saved: Settings, settings: Settings, path: Path) -> None:
     old = code_name(str(saved["model"].get("class_path")))
-    new = names.bundled_algorithm(settings["model"]["class_path"])
+    new = unknown_names.bundled_algorithm(settings["model"]["class_path"])
     if new and old != new and old in ALGORITHMS:
         raise InputError(f"model: is {new}, but {path} holds a run of {old}. Start a new run.")
 

@@ -5,16 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.footprint import require_room
 from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
 from lightning_rl.algorithms.offline import OfflineAlgorithm
-from lightning_rl.data.datasets import DatasetSource
-from lightning_rl.data.datasets.dataset import stored_spec
-from lightning_rl.data.module import Earlier, EnvDataModule
-from lightning_rl.data.replay import Replay
+from lightning_rl.data.data_module import Earlier, EnvDataModule
+from lightning_rl.datasets import DatasetSource
+from lightning_rl.datasets.dataset import stored_spec
 from lightning_rl.envs.spaces import Layout, Leaves
 from lightning_rl.envs.spec import EnvSpec
-from lightning_rl.learner.footprint import require_room
 from lightning_rl.limits import Need
+from lightning_rl.replay import Replay
 
 
 class OpenedData(NamedTuple):

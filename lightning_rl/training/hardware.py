@@ -15,12 +15,12 @@ from threadpoolctl import threadpool_limits
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
-from lightning_rl.envs.tensor_vector import TensorVector
+from lightning_rl.envs.backends.tensor_vector import TensorVector
 from lightning_rl.machine import usable_cores
-from lightning_rl.training.base import TrainerBase
-from lightning_rl.training.contention import yielding_when_contended
+from lightning_rl.training.core_sharing import yielding_when_contended
+from lightning_rl.training.launch_state import LaunchState
 from lightning_rl.training.resuming import Resume
-from lightning_rl.training.state import LaunchState
+from lightning_rl.training.trainer_base import TrainerBase
 
 WORTH_COMPILING = 10_000
 """Updates from which compiling saves more time than it takes."""

@@ -8,35 +8,35 @@ from typing import Any
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
-from lightning_rl.data.goals import GoalRules
-from lightning_rl.data.module import Earlier
+from lightning_rl.config.comparison import learning_changes
+from lightning_rl.config.placeholders import PLACEHOLDER
+from lightning_rl.data.data_module import Earlier
 from lightning_rl.envs.matching import require_same_inputs
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.optim.cuda_graph import CudaGraphs
 from lightning_rl.policy.loading import load_weights
-from lightning_rl.runs.atomic import writing
-from lightning_rl.runs.checkpoint import SECTION, read_checkpoint
-from lightning_rl.runs.stated_sizes import sized_by
-from lightning_rl.settings.learning import learning_changes
-from lightning_rl.settings.unnamed import PLACEHOLDER
-from lightning_rl.training import hardware, parts, places
-from lightning_rl.training.base import TrainerBase
-from lightning_rl.training.callbacks import corrected
-from lightning_rl.training.claim import Claim
+from lightning_rl.replay.goal_rules import GoalRules
+from lightning_rl.storage.atomic import writing
+from lightning_rl.storage.checkpoint import SECTION, read_checkpoint
+from lightning_rl.storage.size_guard import sized_by
+from lightning_rl.training import hardware, output_paths, unsupported_parts
+from lightning_rl.training.checkpoint_io import RunFolderLogger
 from lightning_rl.training.feasibility import OpenedData, check_feasible, open_data
-from lightning_rl.training.loggers import open_loggers
+from lightning_rl.training.ineffective_settings import unused_settings
+from lightning_rl.training.inherited_settings import take_preprocessing, take_run_settings
+from lightning_rl.training.launch_state import LaunchState
+from lightning_rl.training.lightning_patches.callbacks import corrected
+from lightning_rl.training.logs.loggers import open_loggers
+from lightning_rl.training.logs.run_logger import RunLogger
 from lightning_rl.training.random_streams import seed_streams
 from lightning_rl.training.resuming import (
     Resume,
 )
-from lightning_rl.training.run_logger import RunLogger
+from lightning_rl.training.run_lock import Claim
 from lightning_rl.training.saving import Saver
-from lightning_rl.training.state import LaunchState
-from lightning_rl.training.storage import RunFolderLogger
-from lightning_rl.training.transfer import Transfer
-from lightning_rl.training.unset_settings import take_preprocessing, take_run_settings
-from lightning_rl.training.unused import unused_settings
+from lightning_rl.training.trainer_base import TrainerBase
+from lightning_rl.training.warm_start import Transfer
 from lightning_rl.training.wiring import Wiring
 from lightning_rl.transfers import is_host
 
@@ -59,7 +59,7 @@ class Launch(LaunchState):
         """Check, build and claim the folder. False if the run is already finished."""
         trainer, model, ranks = self.trainer, self.model, self.trainer.ranks
         self._init_from = init_from or _own_weights(model, trainer.seed)
-        places.check_folders(trainer)
+        output_paths.check_folders(trainer)
         origin = ranks.from_first(lambda: self.claim.find_origin(ckpt_path))
         self.in_place = origin.in_place
         with ranks.refusing_together():
@@ -128,7 +128,7 @@ class Launch(LaunchState):
             if isinstance(model, OffPolicyAlgorithm) and model.hindsight:
                 model.goal_rules = GoalRules(envs)
         self.monitor = trainer.monitor.for_run(self.data, model.held_out_tags)
-        parts.check_callbacks(trainer.callbacks, model)
+        unsupported_parts.check_callbacks(trainer.callbacks, model)
         if checkpoint and path:
             assert earlier is not None
             require_same_inputs(earlier.spec, model.policy.spec, "ckpt_path", critic=True)
@@ -140,10 +140,10 @@ class Launch(LaunchState):
     def open_parts(self) -> None:
         """Fit Lightning's callbacks, loggers and profiler to this run, before any of them runs."""
         trainer = self.trainer
-        places.check_folders(trainer)
+        output_paths.check_folders(trainer)
         for message in (
-            *parts.check_callbacks(trainer.callbacks, self.model),
-            places.settle(trainer),
+            *unsupported_parts.check_callbacks(trainer.callbacks, self.model),
+            output_paths.settle(trainer),
         ):
             if message:
                 self.say(message)

@@ -5,22 +5,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lightning_rl.envs.spec import SCALING
-from lightning_rl.errors import InputError
-from lightning_rl.optim.schedules import Schedule
-from lightning_rl.runs.checkpoint import RUN_LOGGER, SECTION, Checkpoint, locate
-from lightning_rl.runs.run_folder import CONFIG, LAST, RECORD, RunFolder, local_folder
-from lightning_rl.runs.tables import HELD_OUT_LOSS
-from lightning_rl.settings.learning import (
+from lightning_rl.config.comparison import (
     learning_changes,
     learning_settings,
     refuse_changes,
     scoring_settings,
     with_horizon,
 )
-from lightning_rl.settings.values import Settings
+from lightning_rl.config.plain_values import Settings
+from lightning_rl.envs.spec import SCALING
+from lightning_rl.errors import InputError
+from lightning_rl.optim.schedules import Schedule
+from lightning_rl.storage.checkpoint import RUN_LOGGER, SECTION, Checkpoint, locate
+from lightning_rl.storage.run_folder import CONFIG, LAST, RECORD, RunFolder, local_folder
+from lightning_rl.storage.tables import HELD_OUT_LOSS
 from lightning_rl.training.cluster import slurm_job, slurm_restarts
-from lightning_rl.training.monitor import Monitor
+from lightning_rl.training.logs.best_metric import Monitor
 
 TASK = ("env", "env_kwargs", "wrappers", "max_episode_steps", "action_repeat", "atari")
 _FIXED_MODEL = (

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl.data.evaluation import stream_seed
 from lightning_rl.errors import RunError, notice
-from lightning_rl.runs.atomic import writing
-from lightning_rl.runs.chunks import folder_beside
-from lightning_rl.runs.run_folder import BEST, LAST
+from lightning_rl.experience.evaluation import stream_seed
+from lightning_rl.storage.atomic import writing
+from lightning_rl.storage.chunks import folder_beside
+from lightning_rl.storage.run_folder import BEST, LAST
+from lightning_rl.training.launch_state import LaunchState
+from lightning_rl.training.logs.run_logger import RunLogger
 from lightning_rl.training.random_streams import restore_streams, seed_streams, stream_states
 from lightning_rl.training.resuming import TASK, Resume
-from lightning_rl.training.run_logger import RunLogger
-from lightning_rl.training.state import LaunchState
 from lightning_rl.training.wiring import Wiring
 
 

@@ -19,32 +19,33 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_rl import __version__, checks
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.evaluator import Evaluator
 from lightning_rl.clock import Clock
-from lightning_rl.data.module import EnvDataModule
-from lightning_rl.data.replay.buffer import free_dropped_replays
+from lightning_rl.config.sb3_inputs import refuse_sb3_object
+from lightning_rl.data.data_module import EnvDataModule
 from lightning_rl.errors import InputError, exit_refused, first_line
-from lightning_rl.learner.evaluator import Evaluator
 from lightning_rl.process_state import left_as_found
-from lightning_rl.runs.atomic import full_disk_explained
-from lightning_rl.runs.checkpoint import SECTION, locate, read_checkpoint
-from lightning_rl.runs.chunks import folder_beside
-from lightning_rl.runs.run_folder import BEST, FORMAT, LAST, local_folder
-from lightning_rl.settings.foreign import refuse_sb3_object
-from lightning_rl.training import loops, options, parts
-from lightning_rl.training.base import TrainerBase
-from lightning_rl.training.callbacks import use_averaged_weights
+from lightning_rl.replay.buffer import free_dropped_replays
+from lightning_rl.storage.atomic import full_disk_explained
+from lightning_rl.storage.checkpoint import SECTION, locate, read_checkpoint
+from lightning_rl.storage.chunks import folder_beside
+from lightning_rl.storage.run_folder import BEST, FORMAT, LAST, local_folder
+from lightning_rl.training import options, unsupported_parts
+from lightning_rl.training.checkpoint_io import AtomicCheckpointIO
 from lightning_rl.training.cluster import Requeuing, slurm_job
 from lightning_rl.training.hardware import using_threads
+from lightning_rl.training.inherited_settings import take_model_settings, take_preprocessing
 from lightning_rl.training.launch import Launch
-from lightning_rl.training.monitor import Monitor
-from lightning_rl.training.places import is_inside
-from lightning_rl.training.progress import StepBar
-from lightning_rl.training.quiet import quiet_lightning
+from lightning_rl.training.lightning_patches import loops
+from lightning_rl.training.lightning_patches.callbacks import use_averaged_weights
+from lightning_rl.training.logs.best_metric import Monitor
+from lightning_rl.training.logs.progress_bar import StepBar
+from lightning_rl.training.logs.run_logger import RunLogger
+from lightning_rl.training.output_paths import is_inside
 from lightning_rl.training.ranks import Ranks, lost_ranks_explained
-from lightning_rl.training.run_logger import RunLogger
 from lightning_rl.training.signals import Interrupted, Signals, exit_for
-from lightning_rl.training.storage import AtomicCheckpointIO
-from lightning_rl.training.unset_settings import take_model_settings, take_preprocessing
+from lightning_rl.training.silenced_advice import quiet_lightning
+from lightning_rl.training.trainer_base import TrainerBase
 
 PathLike = str | os.PathLike[str]
 
@@ -145,14 +146,14 @@ class Trainer(TrainerBase):
         self.launch: Launch | None = None
         self._start: tuple[PathLike | None, bool] = (None, False)
         self._saving: tuple[Path, bool] = (Path(), False)
-        given = parts.checked("callbacks", callbacks)
+        given = unsupported_parts.checked("callbacks", callbacks)
         if not isinstance(profiler, str):
-            parts.checked("profiler", profiler)
+            unsupported_parts.checked("profiler", profiler)
         if enable_progress_bar and not any(isinstance(one, ProgressBar) for one in given):
             given = [*given, StepBar(self.run_logger)]
         if enable_model_summary and not any(isinstance(one, ModelSummary) for one in given):
             given = [*given, ModelSummary()]
-        extensions = parts.checked("plugins", plugins)
+        extensions = unsupported_parts.checked("plugins", plugins)
         holders = [*extensions, getattr(strategy, "cluster_environment", None)]
         self.requeuing = Requeuing(next((p for p in holders if hasattr(p, "auto_requeue")), None))
         own_precision = any(isinstance(plugin, Precision) for plugin in extensions)
@@ -174,7 +175,7 @@ class Trainer(TrainerBase):
                     precision=chosen,
                     logger=False
                     if self.logs_to_run_dir
-                    else parts.checked("logger", logger) or False,
+                    else unsupported_parts.checked("logger", logger) or False,
                     callbacks=[self.run_logger, *given],
                     profiler=profiler or loops.NoProfiler(),
                     enable_checkpointing=self.saves

@@ -13,19 +13,19 @@ from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
 from lightning_rl.algorithms.offline import OfflineAlgorithm
 from lightning_rl.algorithms.on_policy import OnPolicyAlgorithm
 from lightning_rl.clock import Clock
-from lightning_rl.data.collector import Collector
-from lightning_rl.data.evaluation import stream_seed
-from lightning_rl.data.exploration import ActionNoise, HeldNoise, PeriodicNoise
-from lightning_rl.data.module import EnvDataModule
-from lightning_rl.data.replay import ReplayFiles
-from lightning_rl.data.rewards import RewardScaler
-from lightning_rl.data.stream import DatasetStream, TransitionStream
+from lightning_rl.data.data_module import EnvDataModule
+from lightning_rl.data.streams import DatasetStream, TransitionStream
 from lightning_rl.errors import notice
+from lightning_rl.experience.collector import Collector
+from lightning_rl.experience.evaluation import stream_seed
+from lightning_rl.experience.exploration import ActionNoise, HeldNoise, PeriodicNoise
+from lightning_rl.experience.reward_scaling import RewardScaler
 from lightning_rl.optim.schedules import Schedule
 from lightning_rl.optim.step import GradientStep
 from lightning_rl.optim.updater import Updater
 from lightning_rl.policy.player import Player
-from lightning_rl.runs.chunks import MissingRowsError
+from lightning_rl.replay import ReplayFiles
+from lightning_rl.storage.chunks import MissingRowsError
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.transfers import is_host
 

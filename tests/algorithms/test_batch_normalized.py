@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from lightning_rl import Ensemble, FlashNetwork, RenormMLP, Transitions, evaluating
-from lightning_rl.data.exploration import HeldNoise
+from lightning_rl.experience.exploration import HeldNoise
 from lightning_rl.networks.noisy import NoisyLinear, exploring
 from lightning_rl.networks.normalization import BatchNorm, BatchRenorm
 from tests.runs import built, small, train

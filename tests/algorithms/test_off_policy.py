@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 
 from lightning_rl import SAC, InputError, Transitions, record
-from lightning_rl.data.exploration import ActionNoise
+from lightning_rl.experience.exploration import ActionNoise
 from tests.parts import Tiny
 from tests.runs import GREEDY, OFF_POLICY, SMALL, built, scalars, small, train
 from tests.toys import Noise

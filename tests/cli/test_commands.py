@@ -8,8 +8,8 @@ import pytest
 import torch
 import yaml
 
-from lightning_rl.settings import presets
-from lightning_rl.settings.values import ALGORITHMS
+from lightning_rl.config import presets
+from lightning_rl.config.plain_values import ALGORITHMS
 from tests.runs import PARTS, QUICK_SAC, TOYS, assert_same_run, cli, finish, spawn, table
 
 PRESETS = sorted(path.name for path in presets.FOLDER.glob("*.yaml"))

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lightning_rl.runs.checkpoint import SECTION, read_checkpoint
+from lightning_rl.storage.checkpoint import SECTION, read_checkpoint
 from tests.cli.test_commands import PRESETS, printed_config
 from tests.runs import PARTS, cli, scalars
 

@@ -9,7 +9,7 @@ import pytest
 from lightning_rl import EnvDataModule, InputError
 from lightning_rl.envs import atari
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.vector import Environments
+from lightning_rl.envs.environments import Environments
 from tests.parts import Batches
 from tests.runs import small, table, train
 from tests.toys import Toy

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from lightning_rl import load_policy
-from lightning_rl.runs.checkpoint import read_checkpoint
+from lightning_rl.storage.checkpoint import read_checkpoint
 from tests.runs import cli
 
 pytest.importorskip("mjlab")

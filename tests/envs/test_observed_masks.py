@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 
 from lightning_rl import evaluate, export, load_policy
-from lightning_rl.envs.vector import Environments
+from lightning_rl.envs.environments import Environments
 from tests.runs import assert_same_run, built, small, train
 from tests.toys import Toy
 

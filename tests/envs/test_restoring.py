@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.vector import Environments
+from lightning_rl.envs.environments import Environments
 from tests.runs import assert_same_run, small, train
 from tests.toys import SavingWalker, Walker
 

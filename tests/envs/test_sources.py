@@ -11,7 +11,7 @@ import pytest
 
 from lightning_rl import EnvDataModule, InputError, evaluate
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.vector import Environments
+from lightning_rl.envs.environments import Environments
 from tests.runs import TOYS, small, train
 from tests.toys import Constant, Counter, Toy
 

@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorWrapper
 from lightning.pytorch import Callback
 
 from lightning_rl import SAC, InputError, Quadrotor, RunError, evaluate, export, load_policy
-from lightning_rl.runs.checkpoint import read_checkpoint
+from lightning_rl.storage.checkpoint import read_checkpoint
 from tests.parts import SignalAt
 from tests.runs import ALL, GREEDY, SMALL, assert_same_run, built, cli, scalars, small, table, train
 from tests.tensor_toys import Choices, IsaacLike, Ticks

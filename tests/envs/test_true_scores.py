@@ -11,7 +11,7 @@ from gymnasium import wrappers
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from lightning_rl import EnvDataModule, InputError, Trainer, evaluate, load_policy
-from lightning_rl.runs.checkpoint import read_checkpoint
+from lightning_rl.storage.checkpoint import read_checkpoint
 from tests.runs import TOYS, built, cli, scalars, small, train
 from tests.toys import Configured, Counter, Masked, Toy
 

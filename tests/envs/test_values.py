@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from lightning_rl import InputError, RunError
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.vector import Environments
+from lightning_rl.envs.environments import Environments
 from tests.runs import built, small, train
 from tests.toys import Toy
 

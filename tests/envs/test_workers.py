@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 from lightning_rl import EnvDataModule, InputError, RunError
-from lightning_rl.data import module
+from lightning_rl.data import data_module
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.vector import Environments
+from lightning_rl.envs.environments import Environments
 from tests.runs import assert_same_run, small, train
 from tests.toys import Counter, Toy
 
@@ -72,7 +72,7 @@ def test_ids_that_a_script_registers_are_known_in_workers():
     script = """
 import gymnasium as gym, numpy as np
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.vector import Environments
+from lightning_rl.envs.environments import Environments
 class Mine(gym.Env):
     observation_space = action_space = gym.spaces.Discrete(2)
     def reset(self, *, seed=None, options=None): return 1, {}
@@ -177,5 +177,5 @@ def test_a_worker_with_several_environments_names_the_one_that_fails(fault, mess
     ],
 )
 def test_how_many_workers_are_chosen(env, settings, cores, workers, monkeypatch):
-    monkeypatch.setattr(module, "usable_cores", lambda: cores)
+    monkeypatch.setattr(data_module, "usable_cores", lambda: cores)
     assert EnvDataModule(env, **settings).workers == workers

@@ -11,10 +11,10 @@ from lightning.pytorch import Callback
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from lightning_rl import SAC, Quadrotor, RunError, transfers
-from lightning_rl.data.replay import buffer
-from lightning_rl.envs.vector import Environments
+from lightning_rl.envs.environments import Environments
 from lightning_rl.optim.cuda_graph import CudaGraphs
-from lightning_rl.runs.checkpoint import read_checkpoint
+from lightning_rl.replay import buffer
+from lightning_rl.storage.checkpoint import read_checkpoint
 from tests.parts import SignalAt
 from tests.runs import SMALL, assert_same_run, classic, small, train
 

@@ -3,7 +3,7 @@ import torch
 from torch.optim import SGD, Adam, AdamW, RAdam, RMSprop
 
 from lightning_rl import InputError
-from lightning_rl.optim.rules import LossScale, make_rules
+from lightning_rl.optim.optimizer_rules import LossScale, make_rules
 from lightning_rl.optim.schedules import Schedule
 from lightning_rl.optim.step import GradientStep
 

@@ -9,7 +9,7 @@ import yaml
 from scipy import stats
 
 from lightning_rl import InputError, report
-from lightning_rl.runs import tables
+from lightning_rl.storage import tables
 from tests.runs import cli, small, train
 
 FINALS = [3.0, 50, 4, 9, 1, 7, 20, 5]

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from lightning_rl import tune
-from lightning_rl.settings import presets
-from lightning_rl.settings.config_file import read_config
-from lightning_rl.settings.layers import merge
+from lightning_rl.config import presets
+from lightning_rl.config.config_file import read_config
+from lightning_rl.config.merging import merge
 from lightning_rl.studies import executors
 from lightning_rl.studies.checking import Checker
 from lightning_rl.studies.plan import plan_study

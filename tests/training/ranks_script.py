@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch import Callback
 
 import lightning_rl
-from lightning_rl.runs.checkpoint import read_checkpoint
+from lightning_rl.storage.checkpoint import read_checkpoint
 from tests.runs import SMALL, train
 
 

@@ -6,7 +6,7 @@ import pytest
 from lightning.pytorch.callbacks import Callback, EarlyStopping
 
 from lightning_rl import load_policy
-from lightning_rl.runs.checkpoint import read_checkpoint
+from lightning_rl.storage.checkpoint import read_checkpoint
 from tests.runs import scalars, small, table, train
 from tests.toys import Counter, Toy
 

@@ -16,7 +16,7 @@ from lightning.pytorch.callbacks import (
 )
 
 from lightning_rl import A2C, EnvDataModule, InputError, Trainer, evaluate, load_policy
-from lightning_rl.runs.checkpoint import read_checkpoint
+from lightning_rl.storage.checkpoint import read_checkpoint
 from tests.parts import FailAt, SignalAt
 from tests.runs import assert_same_run, table
 from tests.training.short import Reach, fit, record, saved_in

@@ -10,7 +10,7 @@ from lightning.pytorch import Callback
 from torch.utils.tensorboard import SummaryWriter
 
 from lightning_rl import EnvDataModule, InputError, Trainer, report
-from lightning_rl.runs.checkpoint import read_checkpoint
+from lightning_rl.storage.checkpoint import read_checkpoint
 from tests.runs import (
     QUICK_SAC,
     TOYS,

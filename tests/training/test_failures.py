@@ -17,8 +17,8 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from lightning_rl import InputError, RunError
 from lightning_rl.optim import fast_path
-from lightning_rl.runs.checkpoint import read_checkpoint
-from lightning_rl.runs.run_folder import RunFolder
+from lightning_rl.storage.checkpoint import read_checkpoint
+from lightning_rl.storage.run_folder import RunFolder
 from tests.parts import FailAt
 from tests.runs import (
     QUICK_SAC,

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from lightning_rl import PPO, SAC, EnvDataModule, InputError, Trainer, play, report, study
-from lightning_rl.settings.config_file import read_config
+from lightning_rl.config.config_file import read_config
 from tests.parts import Tiny
 from tests.runs import assert_same_run, small, train
 from tests.toys import Counter

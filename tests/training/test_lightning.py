@@ -13,10 +13,10 @@ from lightning.pytorch.trainer.connectors.logger_connector.logger_connector impo
 from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
 
 from lightning_rl import EnvDataModule, InputError, Trainer
-from lightning_rl.runs.checkpoint import read_checkpoint
-from lightning_rl.settings.arguments import default_arguments
-from lightning_rl.settings.names import REFUSED
-from lightning_rl.training import loops
+from lightning_rl.config.arguments import default_arguments
+from lightning_rl.config.unknown_names import REFUSED
+from lightning_rl.storage.checkpoint import read_checkpoint
+from lightning_rl.training.lightning_patches import loops
 from tests.parts import Batches, SignalAt
 from tests.runs import assert_identical, assert_same_run, scalars, small, table, train
 from tests.toys import Counter

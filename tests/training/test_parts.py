@@ -16,7 +16,7 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from stable_baselines3.common.callbacks import CheckpointCallback
 
 from lightning_rl import EnvDataModule, InputError, Trainer, load_policy
-from lightning_rl.training import parts
+from lightning_rl.training import unsupported_parts
 from tests.runs import ROOT, scalars, small
 from tests.training.short import Reach, fit, record
 
@@ -151,7 +151,7 @@ def test_a_refused_part_is_named_before_anything_is_written(name):
 @pytest.mark.parametrize("name", [*listed_as("Not run"), *listed_as("Base")])
 def test_the_other_classes_are_accepted(name):
     cls, setting = EXPORTED[name]
-    parts.check_class(setting, cls)
+    unsupported_parts.check_class(setting, cls)
 
 
 @pytest.mark.parametrize(

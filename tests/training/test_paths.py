@@ -15,7 +15,7 @@ from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lightning.pytorch.profilers import SimpleProfiler
 
 from lightning_rl import EnvDataModule, InputError, Trainer
-from lightning_rl.runs.checkpoint import read_checkpoint, write_checkpoint
+from lightning_rl.storage.checkpoint import read_checkpoint, write_checkpoint
 from tests.parts import FailAt
 from tests.runs import cli, fingerprint, small
 from tests.training.short import Reach, fit, saved_in

@@ -12,7 +12,7 @@ from gymnasium.wrappers import TimeAwareObservation
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from lightning_rl import InputError
-from lightning_rl.runs.checkpoint import read_checkpoint
+from lightning_rl.storage.checkpoint import read_checkpoint
 from tests.parts import SignalAt, Tiny
 from tests.runs import (
     ALL,

@@ -9,8 +9,8 @@ import pytest
 from lightning.pytorch import Callback
 
 from lightning_rl import InputError, evaluate, report
-from lightning_rl.runs.checkpoint import SECTION, read_checkpoint
-from lightning_rl.runs.tables import append_rows, read_columns, trim_table
+from lightning_rl.storage.checkpoint import SECTION, read_checkpoint
+from lightning_rl.storage.tables import append_rows, read_columns, trim_table
 from tests.parts import SignalAt
 from tests.runs import assert_same_run, cli, scalars, small, train
 from tests.toys import Toy, Walker

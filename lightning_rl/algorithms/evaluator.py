@@ -1,0 +1,114 @@
+"""The part of a LightningModule that scores its policy."""
+
+import contextlib
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+
+from lightning_rl.algorithms.trainer_protocol import host_of
+from lightning_rl.errors import notice
+from lightning_rl.experience.evaluation import Scores, cut_notice, play_episodes, stream_seed
+from lightning_rl.experience.rule_policy import Rule
+from lightning_rl.policy.policy import Policy
+
+
+class Evaluator(LightningModule):
+    """A policy under Lightning's validation loop. It needs no learner.
+
+    Attributes:
+        scores: The latest evaluation, or None if a signal cut it short.
+        baseline: A rule that is scored in place of a policy.
+        scenario_scores: Those of each of `data.eval_scenarios`.
+    """
+
+    policy: Policy
+
+    def __init__(self, policy: Policy | None = None) -> None:
+        super().__init__()
+        if policy is not None:
+            self.policy = policy
+        self.scores: Scores | None = None
+        self.baseline: Rule | None = None
+        self.scenario_scores: dict[str, Scores] = {}
+        self._said_cut = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this some twenty times in a batch, and a module's own way is slow.
+        if name == "_current_fx_name":
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def validation_step(self, episodes: int, batch_idx: int) -> None:
+        """Play the evaluation's episodes, and then the same ones in each scenario."""
+        host, found = host_of(self.trainer), {}
+        self.scores, self.scenario_scores = None, {}
+        for scenario in (None, *host.datamodule.scenarios):
+            if (scores := self._play(episodes, scenario)) is None:
+                return host.abandon_evaluation()
+            found[scenario] = scores
+        self.scores = found.pop(None)
+        self.scenario_scores = {str(name): scores for name, scores in found.items()}
+        return self.log_dict(self.eval_metrics())
+
+    def eval_metrics(self) -> dict[str, float]:
+        """The latest evaluation's figures, by their tags."""
+        named = {f"eval/{name}": scores for name, scores in self.scenario_scores.items()}
+        return {
+            f"{prefix}/{name}": value
+            for prefix, scores in {"eval": self.scores, **named}.items()
+            for name, value in (scores.summary() if scores else {}).items()
+        }
+
+    def _play(self, episodes: int, scenario: str | None) -> Scores | None:
+        """Each rank plays its share. Training's random streams are left alone."""
+        trainer, host = self.trainer, host_of(self.trainer)
+        data = host.datamodule
+        seed = host.seed if data.eval_seed is None else data.eval_seed
+        seed = stream_seed("evaluation" if trainer.state.fn == "fit" else "validation", seed)
+        rank, ranks = trainer.global_rank, trainer.world_size
+        share = range(episodes * rank // ranks, episodes * (rank + 1) // ranks)
+        afterwards = stream_seed("training", host.seed, rank, trainer.global_step)
+        with (
+            own_random_streams(seed),
+            torch.autocast(self.device.type, enabled=False),
+            data.evaluating(afterwards, scenario) as envs,
+        ):
+            acting, greedy = self.baseline or self.policy, data.eval_deterministic
+            mine = play_episodes(
+                acting, envs, share, seed, greedy, data.eval_cap, host.on_evaluation_step
+            )
+        whole = [share for share in host.ranks.gather(mine) if share is not None]
+        if len(whole) < ranks:
+            return None
+        scores = sum(whole, Scores())
+        if scores.cut and not self._said_cut and trainer.is_global_zero:
+            notice(cut_notice(scores, "data.eval_max_steps"))
+            self._said_cut = True
+        return scores
+
+    def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
+        """Lightning's `log`. It cannot infer a batch size from a rollout, so that is 1."""
+        super().log(name, value, *args, **{**kwargs, "batch_size": kwargs.get("batch_size") or 1})
+
+
+@contextlib.contextmanager
+def own_random_streams(seed: int) -> Iterator[None]:
+    """Seed the global generators for a block and put them back, as an environment may use them."""
+    python, numpy = random.getstate(), np.random.get_state()
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        with torch.random.fork_rng(gpus):
+            torch.default_generator.manual_seed(seed)
+            for gpu in gpus:
+                torch.cuda.default_generators[gpu].manual_seed(seed)
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

@@ -1,0 +1,470 @@
+"""The `data` settings: which environment, how many, and how it is evaluated."""
+
+import contextlib
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import batch_space
+from lightning.pytorch import LightningDataModule
+
+from lightning_rl import checks
+from lightning_rl.config.arguments import RemembersArguments
+from lightning_rl.config.imports import anchored_path
+from lightning_rl.data.streams import DatasetStream, TransitionStream
+from lightning_rl.datasets import DatasetSource, open_dataset
+from lightning_rl.datasets.compatibility import require_same_env, require_same_spaces, spec_of
+from lightning_rl.envs.atari import STICKY
+from lightning_rl.envs.attributes import Request
+from lightning_rl.envs.backends.tensor_vector import TensorVector
+from lightning_rl.envs.backends.worker_count import worker_count
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.environments import Environments
+from lightning_rl.envs.hidden_keys import hidden_keys
+from lightning_rl.envs.matching import arranged_like
+from lightning_rl.envs.spaces import Layout, key_name, nest
+from lightning_rl.envs.spec import SCALING, EnvSpec
+from lightning_rl.envs.stacking import padding_frame
+from lightning_rl.errors import InputError, notice
+from lightning_rl.experience.curriculum import Curriculum
+from lightning_rl.experience.evaluation import SIDE_BY_SIDE, evaluation_tags, stream_seed
+from lightning_rl.machine import usable_cores
+
+
+class Earlier(NamedTuple):
+    """The spec of the checkpoint that a run starts from, and the setting that names it."""
+
+    spec: EnvSpec
+    setting: str
+
+
+class EnvDataModule(RemembersArguments, LightningDataModule):
+    """Environments for training and for evaluation.
+
+    Args:
+        env: A Gymnasium id, `package.module:Name` or `file.py:Name`. In Python also a callable, an
+            `Env` or a `VectorEnv`. A vector may take and return tensors. Offline algorithms only
+            evaluate in it, and can do without.
+        dataset: Recorded steps: an `.npz` file, or the folder or local id of a Minari dataset.
+        check_dataset_env: Refuse a dataset that was recorded in another registered environment.
+        env_kwargs: Arguments of the environment. Each copy of it gets its own copy of them.
+        wrappers: Gymnasium wrappers, innermost first: names or `{class_path, init_args}`.
+        num_envs: Environments on each rank.
+        vectorization: `sync` steps them in this process and `async` in workers. `auto` takes
+            workers where they are known to be faster.
+        num_workers: Processes that share the environments. By default one for each core with
+            Gymnasium's simulators and Atari, and otherwise one for each environment.
+        max_episode_steps: A time limit, in place of the registered one.
+        normalize_obs: Standardize vector observations with running statistics.
+        normalize_images: The same for each pixel, which removes a background that stands still.
+        normalize_reward: Scale rewards by the standard deviation of the discounted return.
+        clip_obs: The bound on a standardized observation.
+        norm_obs_keys: The only keys of a Dict observation that `normalize_obs` applies to.
+        frame_stack: Frames in one observation. By default 4 for Atari and pixels, else 1.
+        stack_padding: What fills an episode's first stacks: its first frame (`reset`), `zero`, or
+            a frame's values, as a list or a list for each dotted key.
+        action_repeat: How many times each action is applied.
+        pixels: Observe rendered frames: true, or `{size: 84, grayscale: true}`.
+        atari: Options of the Atari pipeline, which a game's id turns on. False turns it off.
+        critic_only: Keys of a Dict observation that the actor never sees.
+        actor_only: Keys of a Dict observation that the critic never sees.
+        curriculum: Attributes of the training environments, each with a schedule.
+        log_info: Keys of `info` whose means are logged under `info/` and `eval/`.
+        step_timeout: Seconds after which a worker counts as hung. By default 300.
+        resume_env: For an environment without `state_dict`: `replay` repeats the episode's actions
+            and `reset` starts a new one. By default only known simulators replay.
+        eval_env: Another environment for evaluation, in any form of `env`. It gets no `env_kwargs`.
+        eval_episodes: Episodes in one evaluation. 0 turns evaluation off.
+        eval_env_kwargs: Arguments that differ in evaluation.
+        eval_scenarios: Further evaluations, each a name with the arguments that differ in it.
+        eval_seed: Chooses the evaluation episodes. By default the run's seed.
+        eval_deterministic: Evaluate the best action instead of a sample.
+        eval_max_steps: Where an evaluation episode is cut. By default its time limit, or 30,000.
+    """
+
+    def __init__(
+        self,
+        env: Any = None,
+        *,
+        dataset: str | Path | None = None,
+        check_dataset_env: bool = True,
+        env_kwargs: dict[str, Any] | None = None,
+        wrappers: list[Any] | None = None,
+        num_envs: int = 1,
+        vectorization: str = "auto",
+        num_workers: int | None = None,
+        max_episode_steps: int | None = None,
+        normalize_obs: bool = False,
+        normalize_images: bool = False,
+        normalize_reward: bool = False,
+        clip_obs: float = 10.0,
+        norm_obs_keys: list[str] | None = None,
+        frame_stack: int | None = None,
+        stack_padding: str | list[Any] | dict[str, Any] = "reset",
+        action_repeat: int = 1,
+        pixels: bool | dict[str, Any] = False,
+        atari: bool | dict[str, Any] | None = None,
+        critic_only: list[str] | None = None,
+        actor_only: list[str] | None = None,
+        curriculum: dict[str, Any] | None = None,
+        log_info: list[str] | None = None,
+        step_timeout: float | None = None,
+        resume_env: str | None = None,
+        eval_env: Any = None,
+        eval_episodes: int = 10,
+        eval_env_kwargs: dict[str, Any] | None = None,
+        eval_scenarios: dict[str, dict[str, Any]] | None = None,
+        eval_seed: int | None = None,
+        eval_deterministic: bool = True,
+        eval_max_steps: int | None = None,
+        **unknown: Any,
+    ) -> None:
+        super().__init__()
+        self._refuse_unknown("data", unknown)
+        shared: tuple[Any, ...] = (
+            wrappers,
+            max_episode_steps,
+            action_repeat,
+            frame_stack,
+            pixels,
+            atari,
+        )
+        shared = (*shared, stack_padding)
+        if dataset is None and env is None:
+            _absent_environment()
+        if not isinstance(dataset, str | os.PathLike | None):
+            raise InputError(f"data.dataset: expected a path or an id, got {dataset!r}.")
+        self.dataset = dataset and anchored_path(os.fspath(dataset), Path.cwd())
+        self.source: DatasetSource | None = None
+        self.has_env = env is not None or eval_env is not None
+        self.check_dataset_env = checks.flag("data.check_dataset_env", check_dataset_env)
+        stacking = {"frame_stack": frame_stack, "stack_padding": stack_padding}
+        self._stacking = {k: v for k, v in stacking.items() if v not in (None, "reset")}
+        env = _absent_environment if env is None else env
+        self.env_config = EnvConfig.from_settings(env, env_kwargs, *shared)
+        self.num_envs = checks.count("data.num_envs", num_envs)
+        self.normalize_obs = checks.flag("data.normalize_obs", normalize_obs)
+        self.normalize_images = checks.flag("data.normalize_images", normalize_images)
+        self.normalize_reward = checks.flag("data.normalize_reward", normalize_reward)
+        self.clip_obs = checks.positive("data.clip_obs", clip_obs)
+        self.critic_only, self.actor_only, self.norm_obs_keys, logged = (
+            [keys] if isinstance(keys, str) else keys and list(map(key_name, keys))
+            for keys in (critic_only, actor_only, norm_obs_keys, log_info)
+        )
+        self.log_info = logged or []
+        self.curriculum = Curriculum(curriculum)
+        self.step_timeout = checks.optional_positive("data.step_timeout", step_timeout)
+        self.resume_env = resume_env
+        if resume_env is not None:
+            self.resume_env = checks.choice("data.resume_env", resume_env, ("replay", "reset"))
+        self.eval_episodes = checks.count("data.eval_episodes", eval_episodes, 0)
+        self.eval_seed = checks.optional_count("data.eval_seed", eval_seed, 0)
+        self.eval_deterministic = checks.flag("data.eval_deterministic", eval_deterministic)
+        self.eval_env_config = self.env_config
+        if eval_env is not None:
+            self.eval_env_config = EnvConfig.from_settings(eval_env, None, *shared)
+        if not isinstance(eval_env_kwargs or {}, dict):
+            raise InputError(f"data.eval_env_kwargs: expected a mapping, got {eval_env_kwargs!r}.")
+        self.eval_env_config = self.eval_env_config.with_kwargs(eval_env_kwargs or {})
+        self._has_eval_kwargs = bool(eval_env_kwargs)
+        self.scenarios = _scenarios(self.eval_env_config, eval_scenarios)
+        self.eval_tags = evaluation_tags(self.log_info, self.scenarios)
+        self.eval_cap = checks.optional_count("data.eval_max_steps", eval_max_steps)
+        modes = ("auto", "sync", "async")
+        self.vectorization = checks.choice("data.vectorization", vectorization, modes)
+        self.num_workers = checks.optional_count("data.num_workers", num_workers)
+        self._check_workers()
+        self.workers = self._worker_count()
+        self.envs: Environments | None = None
+        self.eval_envs: Environments | None = None
+        self.scenario_envs: dict[str, Environments] = {}
+        self.stream: TransitionStream | DatasetStream | None = None
+        self._checks_wrappers = True
+        self._last_assignments: dict[str, dict[str, Any]] = {}
+
+    @property
+    def tensors(self) -> TensorVector | None:
+        """The open training environments, if they take and return tensors."""
+        return None if self.envs is None else self.envs.tensors
+
+    @property
+    def restarts_episodes(self) -> bool:
+        """Whether evaluation borrows training's environments, which cannot go back afterwards."""
+        borrowed = self.tensors if self.eval_envs is self.envs else None
+        return borrowed is not None and not borrowed.can_restore
+
+    def arguments(self) -> dict[str, Any]:
+        """The dataset is saved by its whole path, and a game with its chance of a sticky action."""
+        found = {**super().arguments(), "dataset": self.dataset}
+        if game := self.env_config.atari or self.eval_env_config.atari:
+            given = found["atari"] if isinstance(found["atari"], dict) else {}
+            found["atari"] = {**given, STICKY: game[STICKY]}
+        return found
+
+    def unset(self, saved: dict[str, Any]) -> dict[str, Any]:
+        found, own, game = super().unset(saved), self._given.get("atari"), saved.get("atari")
+        found.pop("atari", None)
+        if isinstance(game, dict) and self.env_config.atari:
+            stated = {STICKY: game[STICKY], **(own if isinstance(own, dict) else {})}
+            found["atari"] = stated if "atari" in self._given else game
+        return found
+
+    def open(
+        self,
+        seed: int,
+        rank: int = 0,
+        processes: int = 1,
+        collects: bool = True,
+        earlier: Earlier | None = None,
+    ) -> EnvSpec:
+        """Open the dataset and the environments: for training too, if the run `collects`."""
+        self.close()
+        self.workers = self._worker_count(processes)
+        self.source = None if self.dataset is None else open_dataset(self.dataset)
+        resumed = earlier.spec if earlier and earlier.setting == "ckpt_path" else None
+        self._checks_wrappers = resumed is None or resumed.checks_wrappers
+        spec = self._open_training(seed, rank) if collects else self._open_offline(seed, earlier)
+        spec = self._completed(spec, earlier)
+        if self.eval_envs not in (None, self.envs) and collects:
+            self.open_evaluation().require_fit(spec, "data.eval_env_kwargs")
+        for name in self.scenarios if self.eval_envs is not None else ():
+            self.open_evaluation(name).require_fit(spec, f"data.eval_scenarios.{name}")
+        for name in self.curriculum.schedules if collects else ():
+            self._require_unshared(name, f"data.curriculum.{name}")
+        if self.source is not None:
+            if self.check_dataset_env:
+                require_same_env(self.source, spec)
+            require_same_spaces(self.source, spec)
+        if not (collects or self.eval_episodes):
+            self.close()
+        return spec
+
+    def _open_offline(self, seed: int, earlier: Earlier | None) -> EnvSpec:
+        if self.source is not None and not self.has_env:
+            # What is known of the spaces beats what a file's values suggest.
+            knows_more = earlier is not None and not self.source.declares_spaces
+            return earlier.spec if earlier and knows_more else spec_of(self.source, self._stacking)
+        envs = self.open_evaluation()
+        envs.use_observed_mask(True)
+        envs.reset(stream_seed("training", seed, 0))
+        return envs.spec()
+
+    def _open_training(self, seed: int, rank: int) -> EnvSpec:
+        options = (self.workers, self.step_timeout, self.resume_env, self.log_info)
+        env_config = replace(self.env_config, checks_wrappers=self._checks_wrappers)
+        self.envs = envs = Environments(env_config, self.num_envs, *options)
+        if envs.came_as_vector and self.num_envs not in (1, envs.count):
+            raise InputError(
+                f"data.num_envs: is {self.num_envs}, but the VectorEnv has {envs.count}."
+            )
+        if envs.came_as_vector and self.resume_env == "replay":
+            raise InputError("data.resume_env: replay needs single environments, not a VectorEnv.")
+        envs.use_observed_mask(True)
+        self.curriculum.begin(envs)
+        envs.reset(stream_seed("training", seed, rank))
+        same_source = self.eval_env_config.source is self.env_config.source
+        if self.eval_episodes and self.tensors and same_source and not self._has_eval_kwargs:
+            self.eval_envs = envs  # some simulators allow only one instance in a process
+        elif self.eval_episodes and same_source and self.env_config.is_instance:
+            if rank == 0:
+                notice("Evaluation is off: a lone instance is never copied. Pass eval_env= too.")
+        elif self.eval_episodes:
+            self.open_evaluation()
+        return envs.spec()
+
+    def call(self, name: str, /, *args: Any, evaluation: bool = False, **kwargs: Any) -> list[Any]:
+        """Call a method of every training environment of this rank, and list the results.
+
+        It is looked up through the wrappers, and runs in the workers if there are any. A vector
+        that is one object gives one result. With `evaluation`, the evaluation environments are
+        called instead, and then those of each scenario.
+        """
+        return self._ask(Request("call", name, args, kwargs), evaluation)
+
+    def get_attr(self, name: str, evaluation: bool = False) -> list[Any]:
+        """An attribute of every environment, as in `call`. Dots lead into it: `cfg.mass`."""
+        return self._ask(Request("get", name), evaluation)
+
+    def set_attr(self, name: str, value: Any, evaluation: bool = False) -> None:
+        """Set an attribute of every environment, as in `call`. A resumed run sets it again."""
+        if name in self.curriculum.schedules and not evaluation:
+            raise InputError(f"set_attr: data.curriculum already sets {name!r}. Use one of them.")
+        self._require_unshared(name, "set_attr")
+        self._ask(Request("set", name, (value,)), evaluation)
+
+    def assignments(self) -> dict[str, dict[str, Any]]:
+        """The attributes that have been set, in each set of environments."""
+        found = {role: envs.assignments() for role, envs in self._opened().items()}
+        if self.envs is not None and self.eval_envs is self.envs:
+            found["eval"] = self.envs.assigned_when_lent
+        return found or self._last_assignments
+
+    def assign_again(self, saved: dict[str, dict[str, Any]], dropped: Collection[str]) -> None:
+        """Undo `assignments`, but for the attributes that an earlier curriculum set."""
+        for role, envs in self._opened().items():
+            for name, value in saved.get(role, {}).items():
+                if name not in dropped or name in self.curriculum.schedules:
+                    envs.ask(Request("restore", name, (value,)))
+        if self.envs is not None and self.eval_envs is self.envs:
+            with self.envs.lent():
+                for name, value in saved.get("eval", {}).items():
+                    self.envs.ask(Request("restore", name, (value,)))
+
+    def open_evaluation(self, scenario: str | None = None) -> Environments:
+        """The environments for evaluation, or for one of its scenarios."""
+        if scenario is None:
+            self.eval_envs = self.eval_envs or self._build_for_evaluation(self.eval_env_config)
+            return self.eval_envs
+        if scenario not in self.scenario_envs:
+            try:
+                self.scenario_envs[scenario] = self._build_for_evaluation(self.scenarios[scenario])
+            except InputError as error:
+                raise InputError(f"data.eval_scenarios.{scenario}: {error}") from error
+        return self.scenario_envs[scenario]
+
+    @contextlib.contextmanager
+    def evaluating(self, seed: int, scenario: str | None = None) -> Iterator[Environments]:
+        """The environments for one evaluation, which a tensor environment's training lends.
+
+        Training goes on from `seed`, if its episodes cannot be continued afterwards.
+        """
+        envs = self.open_evaluation(scenario)
+        with contextlib.ExitStack() as stack:
+            if envs is self.envs and isinstance(self.stream, TransitionStream):
+                stack.enter_context(self.stream.collector.lent(seed))
+                stack.enter_context(envs.lent())
+            yield envs
+
+    def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
+        """One evaluation environment, wrapped and stacked as the policy expects."""
+        env, depth = self.eval_env_config.build(render_mode), self.env_config.frame_stack
+        if isinstance(env, VectorEnv):
+            raise InputError("data.env: is a VectorEnv, so there is no single environment to make.")
+        if depth == 1:
+            return env
+        space = env.observation_space
+        padding = padding_frame(self.env_config.stack_padding, batch_space(space, depth))
+        frame: Any = "reset"
+        if padding is not None:
+            leaves = Layout(space).leaves
+            frame = nest(space, (padding[x.name].astype(x.space.dtype)[()] for x in leaves))
+        return gym.wrappers.FrameStackObservation(env, depth, padding_type=frame)
+
+    def close(self) -> None:
+        """Close every environment that was built here."""
+        opened, self._last_assignments = self._opened(), self.assignments()
+        self.envs = self.eval_envs = self.stream = None
+        self.scenario_envs = {}
+        with contextlib.ExitStack() as stack:
+            for envs in reversed(opened.values()):
+                stack.callback(envs.close)
+
+    def train_dataloader(self) -> TransitionStream | DatasetStream | None:
+        return self.stream
+
+    def val_dataloader(self) -> list[int]:
+        """One batch, which is the number of episodes to play."""
+        return [self.eval_episodes]
+
+    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
+        """A rollout stays where it is. Only what an update needs is moved."""
+        return batch
+
+    def _opened(self) -> dict[str, Environments]:
+        found = {
+            "train": self.envs,
+            "eval": None if self.eval_envs is self.envs else self.eval_envs,
+        }
+        found |= {f"eval/{name}": envs for name, envs in self.scenario_envs.items()}
+        return {role: envs for role, envs in found.items() if envs is not None}
+
+    def _ask(self, request: Request, evaluation: bool) -> list[Any]:
+        asked = [self.eval_envs, *self.scenario_envs.values()] if evaluation else [self.envs]
+        if asked[0] is None:
+            kind = "evaluation" if evaluation else "training"
+            raise InputError(
+                f"{request.name}: there are no {kind} environments now. They exist during a run, "
+                "so reach them from a callback."
+            )
+        borrows = evaluation and asked[0] is self.envs and not asked[0].is_lent
+        with asked[0].lent() if borrows else contextlib.nullcontext():
+            return [found for envs in asked if envs is not None for found in envs.ask(request)]
+
+    def _build_for_evaluation(self, env_config: EnvConfig) -> Environments:
+        env_config = replace(env_config, checks_wrappers=self._checks_wrappers)
+        many = SIDE_BY_SIDE if env_config.is_simulator else self.num_envs
+        count = 1 if env_config.is_instance else min(self.eval_episodes or 1, many)
+        shares = env_config.is_stock or self.num_workers
+        workers = (
+            0 if env_config.is_instance else self.workers if shares else self.workers and count
+        )
+        return Environments(
+            env_config, count, workers, self.step_timeout, None, self.log_info, single_episode=True
+        )
+
+    def _completed(self, spec: EnvSpec, earlier: Earlier | None) -> EnvSpec:
+        """With the settings that the environments know nothing of, in a checkpoint's order."""
+        keys = {leaf.key: None for leaf in Layout(spec.observation_space).leaves if leaf.key}
+        checks.options("data.norm_obs_keys", dict.fromkeys(self.norm_obs_keys or ()), keys)
+        own: dict[str, Any] = {name: getattr(self, name) for name in SCALING}
+        if earlier is not None and earlier.setting == "ckpt_path":
+            kept = ("critic_only", "actor_only", "checks_wrappers")
+            own |= {name: getattr(earlier.spec, name) for name in kept}
+            if spec.mask_in_obs and not earlier.spec.mask_in_obs:  # it goes on without such masks
+                own |= {"masked": False, "mask_in_obs": False}
+        else:
+            is_simulator = any(envs.tensors for envs in self._opened().values())
+            own |= hidden_keys(spec, self.critic_only, self.actor_only, is_simulator)
+        spec = replace(spec, **own)
+        return spec if earlier is None else arranged_like(earlier.spec, spec, earlier.setting)
+
+    def _require_unshared(self, name: str, setting: str) -> None:
+        """Refuse to set what a training and an evaluation environment hold in common."""
+        owners = [id(envs.owner_of(name) or envs) for envs in self._opened().values()]
+        if len(set(owners)) < len(owners):
+            raise InputError(
+                f"{setting}: training and evaluation share the object that holds {name!r}, so "
+                "setting it would change both. Have each environment copy it in __init__, or "
+                "pass it through data.env_kwargs."
+            )
+
+    def _worker_count(self, processes: int = 1) -> int:
+        """`processes` are the ranks that share this machine's cores."""
+        if self.env_config.is_instance or self.vectorization == "sync":
+            return 0
+        if self.num_workers:
+            return self.num_workers
+        asked = self.vectorization == "async" or bool(self.step_timeout)
+        cores = max(1, usable_cores() // processes)
+        return worker_count(self.env_config, self.num_envs, cores, only_if_faster=not asked)
+
+    def _check_workers(self) -> None:
+        needy = "step_timeout" if self.step_timeout else "num_workers" if self.num_workers else None
+        if self.env_config.is_instance:
+            copies = self.num_envs > 1 and not isinstance(self.env_config.source, VectorEnv)
+            if copies or self.vectorization == "async" or needy:
+                raise InputError(
+                    "data.env: an instance is never copied, so num_envs, workers and step_timeout "
+                    "cannot apply. Pass its class, or a function that builds it."
+                )
+        if needy and self.vectorization == "sync":
+            raise InputError(f"data.{needy}: needs workers. Remove data.vectorization: sync.")
+
+
+def _absent_environment(**_: Any) -> NoReturn:
+    """Stands in for `data.env` in a run that has only a dataset."""
+    raise InputError("data.env: is required. Give an id such as Pendulum-v1, or file.py:Name.")
+
+
+def _scenarios(env_config: EnvConfig, setting: Any) -> dict[str, EnvConfig]:
+    given = setting or {}
+    if not isinstance(given, dict) or not all(isinstance(x or {}, dict) for x in given.values()):
+        raise InputError(
+            "data.eval_scenarios: expected names with the environment's arguments, such as "
+            f"{{heavy: {{mass: 2.0}}}}, got {setting!r}."
+        )
+    return {str(name): env_config.with_kwargs(kwargs or {}) for name, kwargs in given.items()}

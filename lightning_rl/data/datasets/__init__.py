@@ -1,7 +1,0 @@
-"""Recorded steps: their files, their checks, and the memory that they are read into."""
-
-from lightning_rl.data.datasets.dataset import Dataset, LoggedSteps
-from lightning_rl.data.datasets.opening import open_dataset
-from lightning_rl.data.datasets.source import DatasetSource
-
-__all__ = ["Dataset", "DatasetSource", "LoggedSteps", "open_dataset"]

@@ -1,0 +1,1 @@
+"""The forms in which environments come, each behind the `Vector` interface."""

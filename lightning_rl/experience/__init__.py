@@ -1,0 +1,1 @@
+"""Experience: collection, evaluation and replay."""

@@ -1,0 +1,1 @@
+"""Every use of a private name of Lightning, each with its reason."""

@@ -1,0 +1,1 @@
+"""What a run records: its tables, loggers, progress bar and origin."""
