@@ -132,7 +132,7 @@ def dataset(folder: Path) -> None:
         np.savez(paths[1], **flat)
         for path in paths:
             began = time.perf_counter()
-            model.load_dataset(open_dataset(path), None, model.device, speaks=False)
+            model.feed.open(None, open_dataset(path), model.device, speaks=False)
             print(f"{path.name}: {episodes * 500:,} steps in {time.perf_counter() - began:.2f} s")
 
 

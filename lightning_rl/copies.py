@@ -1,8 +1,20 @@
 """Copies of the user's values, so that no two environments or episodes share one."""
 
+import contextlib
 import copy
 from collections.abc import Sequence
 from typing import Any
+
+
+def generators_in(value: Any, shared: Sequence[Any] = ()) -> list[Any]:
+    """The random generators that a deep copy of `value` would reach, as far as it can be made."""
+    memo: dict[int, Any] = {id(one): one for one in shared}
+    with contextlib.suppress(Exception):
+        copy.deepcopy(value, memo)
+    originals = memo.get(id(memo), ())  # where `deepcopy` keeps them alive
+    return [
+        one for one in originals if type(one).__name__ in ("Generator", "RandomState", "Random")
+    ]
 
 
 def own_copy(value: Any, shared: Sequence[Any] = ()) -> Any:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+_SAFE_PATH, _OURS = "PYTHONSAFEPATH", "lightning_rl"
 _TRACKERS = ("WANDB_", "MLFLOW_")
 """Their runs stay open after `fit`, and find their services by such variables."""
 
@@ -46,12 +47,17 @@ def forget_working_folder() -> None:
 @contextlib.contextmanager
 def safe_path_for_children() -> Iterator[None]:
     """A Python that starts in this block imports nothing from the working folder by itself."""
-    name = "PYTHONSAFEPATH"
-    sets = name not in os.environ and not runs_from_working_folder()
+    sets = _SAFE_PATH not in os.environ and not runs_from_working_folder()
     if sets:
-        os.environ[name] = "1"
+        os.environ[_SAFE_PATH] = _OURS
     try:
         yield
     finally:
         if sets:
-            del os.environ[name]
+            del os.environ[_SAFE_PATH]
+
+
+def forget_safe_path() -> None:
+    """In such a child: a script that its environment starts must find its own neighbours."""
+    if os.environ.get(_SAFE_PATH) == _OURS:
+        del os.environ[_SAFE_PATH]

@@ -83,6 +83,13 @@ def write_rows(target: Array, values: Array, needed: Array) -> None:
         target[needed] = values[needed]
 
 
+def selected_rows(marks: Tensor) -> Tensor | slice | None:
+    """An index of at least the marked rows, or None for none. Off the host, shapes stay fixed."""
+    if torch.compiler.is_compiling() or not is_host(marks.device):
+        return slice(None)
+    return marks if marks.any() else None
+
+
 def quick_views(*tensors: Any) -> tuple[Array, ...]:
     """NumPy views of tensors that are all on the host, or else the tensors themselves.
 

@@ -54,7 +54,7 @@ class StopAfterUpdates(Callback):
         self.updates = updates
 
     def on_train_batch_end(self, trainer, module, outputs, batch, index):
-        if module.planned_updates(trainer.global_step, batch.size, 1) >= self.updates:
+        if module.feed.planned_updates(trainer.global_step, batch.size, 1) >= self.updates:
             trainer.should_stop = True
 
 

@@ -16,6 +16,7 @@ from lightning_rl.data.streams import DatasetStream
 from lightning_rl.experience.collector import Collector
 from lightning_rl.studies import cell, executors, running, tuning
 from lightning_rl.training import launch
+from tests import settings_tables
 from tests.runs import OFFLINE, ROOT, cli, scalars, small, train
 from tests.toys import Walker
 
@@ -52,7 +53,7 @@ def short_runs(monkeypatch):
 
     def leaping(self, calls):
         rollout = collect(self, min(calls, 32))
-        self.steps += 10_000 - self.steps % 10_000
+        self.clock.steps += 10_000 - self.clock.steps % 10_000
         return rollout
 
     def leaping_offline(self):
@@ -111,13 +112,12 @@ def run_examples(text, capsys):
                 assert cli(*shlex.split(line, comments=True)) == 0, capsys.readouterr().err
 
 
-def test_every_setting_is_in_the_manual():
-    listed = set(re.findall(r"(?m)^\| `(\w+)`", (ROOT / "docs/settings.md").read_text("utf-8")))
+def test_the_manuals_tables_are_those_of_the_signatures_and_hold_every_setting():
+    text = settings_tables.PAGE.read_text("utf-8")
+    assert text.endswith(settings_tables.tables()), "run: python -m tests.settings_tables"
     classes = [getattr(lightning_rl, name) for name in (*ALGORITHMS, "Trainer", "EnvDataModule")]
-    assert listed == {key for cls in classes for key in default_arguments(cls)} - {
-        "seed",
-        "run_dir",
-    }
+    taken = {key for cls in classes for key in default_arguments(cls)} - {"seed", "run_dir"}
+    assert set(re.findall(r"(?m)^\| `(\w+)`", text.partition(settings_tables.START)[2])) == taken
 
 
 def test_every_tag_is_in_the_manual_and_no_other():

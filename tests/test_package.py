@@ -16,7 +16,6 @@ LAYERS = [
     "deploy",
     "training",
     "algorithms",
-    "learner",
     "data",
     "datasets",
     "replay",

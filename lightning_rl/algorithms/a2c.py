@@ -1,18 +1,19 @@
 """Advantage actor-critic: the synchronous form of Mnih et al. (2016), arXiv:1602.01783."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from lightning_rl.algorithms.blueprint import require_bounded_actions
 from lightning_rl.algorithms.on_policy import Distribution, Minibatch, OnPolicyAlgorithm
 from lightning_rl.config.imports import ComponentLike
 from lightning_rl.envs.spaces import MASK, Layout, Leaves
 from lightning_rl.errors import InputError
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.transfers import Array, where
+from lightning_rl.validation import Count, Fraction, validated
 
 _RMSPROP = {"class_path": "torch.optim.RMSprop", "init_args": {"alpha": 0.99, "eps": 1e-5}}
 
@@ -20,25 +21,21 @@ _RMSPROP = {"class_path": "torch.optim.RMSprop", "init_args": {"alpha": 0.99, "e
 class A2C(OnPolicyAlgorithm):
     """One policy-gradient step on each short rollout of many environments.
 
-    That is the default of `OnPolicyAlgorithm`: its `learn` computes the advantages, and its
+    That is the default of `OnPolicyAlgorithm`: its feed computes the advantages, and its
     `update` adds the value loss and the entropy bonus to the `actor_loss` below.
 
     Args:
         random_action_rates: For each environment, the chance of a uniform random action: a number
             or a schedule. The gradient takes such actions for the policy's own, which biases it.
-        n_steps: Vector steps in one rollout.
-        gae_lambda: Trades bias for variance in advantages. 1 gives n-step returns.
-        normalize_advantage: Standardize the advantages of each rollout.
-        learning_rate: A number or a schedule.
-        optimizer: A name in `torch.optim`, or `{class_path, init_args}`.
     """
 
+    @validated("model.")
     def __init__(
         self,
         *,
         random_action_rates: list[ScheduleLike] | None = None,
-        n_steps: int = 5,
-        gae_lambda: float = 1.0,
+        n_steps: Count = 5,
+        gae_lambda: Fraction = 1.0,
         normalize_advantage: bool = False,
         learning_rate: ScheduleLike = 7e-4,
         optimizer: ComponentLike = _RMSPROP,
@@ -55,7 +52,7 @@ class A2C(OnPolicyAlgorithm):
         name = "model.random_action_rates"
         if not isinstance(random_action_rates, list | tuple | None):
             raise InputError(f"{name}: expected a list, with one rate for each environment.")
-        self.random_rates = [Schedule(name, rate, 0, 1) for rate in random_action_rates or ()]
+        self.random_rates = [Schedule(name, rate, Fraction) for rate in random_action_rates or ()]
         self._schedules = nn.ModuleList(self.random_rates)
 
     def check_feasible(self, obs: Leaves, processes: int) -> None:
@@ -66,8 +63,7 @@ class A2C(OnPolicyAlgorithm):
             )
         for part in Layout(self.policy.action_space).spaces.values() if rates else ():
             if isinstance(part, spaces.Box):
-                spec = replace(self.policy.spec, action_space=part)
-                self.require_bounded_actions(spec, "model.random_action_rates")
+                require_bounded_actions(part, "model.random_action_rates")
 
     def explore(self, obs: Leaves, start: Array) -> Array:
         """A sample of the policy, or at each environment's own rate a uniform action."""

@@ -1,22 +1,21 @@
 """Behavioral cloning (Pomerleau, 1991): supervised learning of a dataset's actions."""
 
-from typing import Any
+from typing import Annotated, Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lightning_rl import checks
 from lightning_rl.algorithms.offline import OfflineAlgorithm
 from lightning_rl.datasets import LoggedSteps
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.networks.modes import evaluating
+from lightning_rl.optim.metrics import Metrics
 from lightning_rl.optim.schedules import ScheduleLike
-from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.actions import is_bounded
 from lightning_rl.storage.tables import HELD_OUT_LOSS
+from lightning_rl.validation import Bounds, validated
 
 _TO_ZERO = {"kind": "cosine", "start": 1e-3, "end": 0.0}
 
@@ -26,21 +25,21 @@ class BC(OfflineAlgorithm):
 
     Args:
         validation_fraction: The share of the episodes that is held out, for `val/loss`.
-        learning_rate: A number or a schedule.
     """
 
     needs_rewards = False
 
+    @validated("model.")
     def __init__(
         self,
         *,
-        validation_fraction: float = 0.1,
+        validation_fraction: Annotated[float, Bounds(ge=0, le=0.9)] = 0.1,
         learning_rate: ScheduleLike = _TO_ZERO,
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
-        self.held_share = checks.number("model.validation_fraction", validation_fraction, 0, 0.9)
-        self.held_out_tags = (HELD_OUT_LOSS,) if self.held_share else ()
+        self.validation_fraction = validation_fraction
+        self.held_out_tags = (HELD_OUT_LOSS,) if validation_fraction else ()
 
     def build(self, spec: EnvSpec) -> None:
         space = spec.action_space
@@ -51,12 +50,6 @@ class BC(OfflineAlgorithm):
     def configure_optimizers(self) -> Optimizer:
         self.optimizer = self.make_optimizer(self.policy.parameters())
         return self.optimizer
-
-    def connect(self) -> None:
-        self.training_slots, self.held_out_slots = self.dataset.split(self.held_share)
-
-    def draw_slots(self) -> np.ndarray:
-        return self.rng.choice(self.training_slots, self.batch_size)
 
     def update(self, batch: LoggedSteps) -> Metrics:
         loss = self.actor_loss(batch)
@@ -72,11 +65,10 @@ class BC(OfflineAlgorithm):
     @torch.no_grad()
     def held_out_metrics(self) -> dict[str, float]:
         """The loss on the steps that no update sees."""
-        if not (count := len(self.held_out_slots)):
-            return {}
+        feed = self.feed
         with evaluating(self.policy):
-            total = sum(
-                len(slots) * self.actor_loss(self.prepared(self.dataset.read(slots)))
-                for slots in np.array_split(self.held_out_slots, -(-count // self.batch_size))
-            )
-        return {HELD_OUT_LOSS: float(total) / count}
+            losses = [
+                len(slots) * self.actor_loss(feed.prepared(feed.dataset.read(slots)))
+                for slots in feed.held_out_batches()
+            ]
+        return {HELD_OUT_LOSS: float(sum(losses)) / len(feed.held_out)} if losses else {}

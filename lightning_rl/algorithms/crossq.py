@@ -5,12 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_rl.algorithms.base import NetArch
 from lightning_rl.algorithms.off_policy import Transitions
 from lightning_rl.algorithms.sac import SAC
 from lightning_rl.config.imports import ComponentLike
+from lightning_rl.networks.choice import NetArch
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.optim.schedules import ScheduleLike
+from lightning_rl.validation import Count
 
 _ADAM = {"class_path": "torch.optim.Adam", "init_args": {"betas": [0.5, 0.999]}}
 _WIDTHS = {"pi": [256, 256], "qf": [1024, 1024]}
@@ -20,13 +21,10 @@ class CrossQ(SAC):
     """SAC with batch renormalization in place of target networks.
 
     Args:
-        net_arch: Hidden widths: one list, or `pi` for the actor and `qf` for the critics.
-        actor_network: A bundled network or your own module.
-        critic_network: The same for each critic. It needs batch normalization.
-        policy_delay: Critic updates for each actor update.
-        learning_rate: A number or a schedule.
-        optimizer: A name in `torch.optim`, or `{class_path, init_args}`.
+        critic_network: In place of each critic's perceptron. It needs batch normalization.
     """
+
+    takes_discrete_actions = False
 
     def __init__(
         self,
@@ -34,7 +32,7 @@ class CrossQ(SAC):
         net_arch: NetArch = _WIDTHS,
         actor_network: ComponentLike | None = "RenormMLP",
         critic_network: ComponentLike | None = "RenormMLP",
-        policy_delay: int | None = 3,
+        policy_delay: Count | None = 3,
         learning_rate: ScheduleLike = 1e-3,
         optimizer: ComponentLike = _ADAM,
         **kwargs: Any,

@@ -1,26 +1,29 @@
 """Deep Q-learning, from Mnih et al. (2015), Nature 518."""
 
 import contextlib
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
-from lightning_rl import checks
-from lightning_rl.algorithms.action_values import ActionValues
+from lightning_rl.algorithms import inspection
+from lightning_rl.algorithms.blueprint import require_discrete_actions
 from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm, Transitions
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.experience.exploration import EpsilonGreedy
 from lightning_rl.experience.rollout import Rollout
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.networks.noisy import exploring
 from lightning_rl.networks.target import Target
+from lightning_rl.optim.metrics import Metrics
 from lightning_rl.optim.schedules import ScheduleLike
-from lightning_rl.optim.updater import Metrics
 from lightning_rl.transfers import Array
+from lightning_rl.validation import Count, Positive, PositiveFraction, validated
 
 
-class DQN(OffPolicyAlgorithm, ActionValues):
+class DQN(OffPolicyAlgorithm):
     """A value for each discrete action, learned against a target network.
 
     Args:
@@ -30,31 +33,28 @@ class DQN(OffPolicyAlgorithm, ActionValues):
         double: Choose the next action with the trained network (van Hasselt et al., 2016).
         dueling: Split the network into value and advantage streams (Wang et al., 2016).
         noisy: Explore by learned noise on the weights (Fortunato et al., 2018).
-        learning_rate: A number or a schedule.
-        batch_size: Transitions in one update.
-        train_freq: Vector steps between rounds of updates.
         tau: How far the target network moves. 1 copies.
-        max_grad_norm: Clips the norm of the gradient.
-        value_loss: `mse` or `huber`.
     """
 
     default_exploration: ClassVar = {"kind": "linear", "start": 1.0, "end": 0.05, "steps": 100_000}
+    net_arch_keys = (None, "qf")
     n_quantiles = 1
 
+    @validated("model.")
     def __init__(
         self,
         *,
         exploration: ScheduleLike | None = None,
-        target_update_interval: int = 1_000,
+        target_update_interval: Count = 1_000,
         double: bool = False,
         dueling: bool = False,
         noisy: bool = False,
         learning_rate: ScheduleLike = 1e-4,
-        batch_size: int = 32,
-        train_freq: int = 4,
-        tau: float = 1.0,
-        max_grad_norm: float | None = 10.0,
-        value_loss: str = "huber",
+        batch_size: Count = 32,
+        train_freq: Count = 4,
+        tau: PositiveFraction = 1.0,
+        max_grad_norm: Positive | None = 10.0,
+        value_loss: Literal["mse", "huber"] = "huber",
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -66,24 +66,28 @@ class DQN(OffPolicyAlgorithm, ActionValues):
             value_loss=value_loss,
             **kwargs,
         )
-        self.noisy = checks.flag("model.noisy", noisy)
-        self.configure_exploration(
-            0 if exploration is None and noisy else exploration, self.default_exploration
-        )
-        self.target_interval = checks.count("model.target_update_interval", target_update_interval)
-        self.double_q = checks.flag("model.double", double)
-        self.dueling = checks.flag("model.dueling", dueling)
+        self.noisy, self.double_q, self.dueling = noisy, double, dueling
+        self.target_interval = target_update_interval
+        epsilon = 0 if exploration is None and noisy else exploration
+        self.exploration = EpsilonGreedy(epsilon, self.default_exploration)
 
     def build(self, spec: EnvSpec) -> None:
+        """The policy's actor is the Q-network: it gives the value of each action."""
+        require_discrete_actions(spec.action_space, type(self).__name__)
         head = {"dueling": self.dueling, "noisy": self.noisy, "quantiles": self.n_quantiles}
-        self.build_values(spec, [64, 64], **head)
+        widths = [512] if spec.has_images else [64, 64]
+        self.policy = self.make_policy(spec, "greedy", widths, image_top="none", **head)
         self.target_encoder = Target(self.policy.encoder)
         self.target_values = Target(self.policy.actor, training=self.noisy)
+
+    def configure_optimizers(self) -> Optimizer:
+        self.optimizer = self.make_optimizer(self.policy.parameters())
+        return self.optimizer
 
     def explore(self, obs: Leaves, start: Array) -> Array:
         """Epsilon-greedy. With noisy layers, each environment has its own sample of the weights."""
         with exploring(self.policy.actor) if self.noisy else contextlib.nullcontext():
-            return super().explore(obs, start)
+            return self.exploration.act(self.player, obs, start, self.steps, self.rng)
 
     def learn(self, rollout: Rollout) -> None:
         """Move the target once for each interval that the rollout completed, then update."""
@@ -95,6 +99,7 @@ class DQN(OffPolicyAlgorithm, ActionValues):
         super().learn(rollout)
 
     def update(self, batch: Transitions) -> Metrics:
+        """One gradient step of algorithm 1."""
         loss = self.critic_loss(batch)
         return {"loss": loss, "grad_norm": self.optimize(loss, self.optimizer)}
 
@@ -115,3 +120,8 @@ class DQN(OffPolicyAlgorithm, ActionValues):
             with evaluating(self.policy.actor):
                 next_values = self.policy.actor(features, batch.next_mask)
         return next_values.argmax(1, keepdim=True)
+
+    def diagnostics(self) -> dict[str, float]:
+        return {**super().diagnostics(), "exploration_rate": self.exploration.at(self.steps)}
+
+    q_values, value = inspection.greedy_q_values, inspection.greedy_value

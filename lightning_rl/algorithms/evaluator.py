@@ -37,9 +37,9 @@ class Evaluator(LightningModule):
         self._said_cut = False
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning sets this some twenty times in a batch, and a module's own way is slow.
-        if name == "_current_fx_name":
-            vars(self)[name] = value
+        # Lightning notes its hook's name some twenty times in a batch, and a module's way is slow.
+        if (value is None or type(value) is str) and name in self.__dict__:
+            self.__dict__[name] = value
         else:
             super().__setattr__(name, value)
 

@@ -1,12 +1,10 @@
 """FlashSAC, with the settings of its authors' code at github.com/Holiday-Robot/FlashSAC."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from lightning_rl import checks
-from lightning_rl.algorithms.base import NetArch
 from lightning_rl.algorithms.off_policy import Transitions
 from lightning_rl.algorithms.sac import SAC
 from lightning_rl.config.imports import ComponentLike
@@ -16,11 +14,14 @@ from lightning_rl.experience.exploration import HeldNoise
 from lightning_rl.experience.reward_scaling import BoundedRewardScaler
 from lightning_rl.functional import categorical_loss, categorical_projection
 from lightning_rl.networks.batch_normalized import project_weights
+from lightning_rl.networks.choice import NetArch
 from lightning_rl.networks.modes import evaluating
+from lightning_rl.networks.perceptron import WeightInit
 from lightning_rl.networks.target import Target
+from lightning_rl.optim.metrics import Metrics
 from lightning_rl.optim.schedules import ScheduleLike
-from lightning_rl.optim.updater import Metrics
 from lightning_rl.transfers import Array
+from lightning_rl.validation import Count, Number, PositiveFraction, Several, Whole, validated
 
 _BOUND = 5.0
 """Rewards are scaled so that returns lie within this, where the critics' bins end."""
@@ -36,38 +37,30 @@ class FlashSAC(SAC):
         n_bins: The number of bins in each critic's distribution over returns.
         max_noise_steps: The longest that exploration holds its noise.
         net_arch: The width of each residual block: one list, or `pi` and `qf`.
-        actor_network: A bundled network or your own module.
-        critic_network: The same for each critic.
-        weight_init: `orthogonal`, `xavier` or `pytorch`. Your own modules keep their own.
-        ent_coef: The temperature: a fixed number, or learned, as with `auto_0.01`.
         target_entropy: What a learned temperature aims at. `auto` is -0.478 for each dimension.
-        policy_delay: Critic updates for each actor update.
-        learning_rate: A number or a schedule.
-        batch_size: Transitions in one update.
-        learning_starts: Steps of uniform random actions before the first update.
-        tau: How far target networks move towards the trained ones.
     """
 
-    smooth_std = True
+    takes_discrete_actions = False
     entropy_per_dimension = -0.478  # that of a Gaussian with a standard deviation of 0.15
     support: Tensor
 
+    @validated("model.")
     def __init__(
         self,
         *,
-        n_bins: int = 101,
-        max_noise_steps: int = 16,
+        n_bins: Several = 101,
+        max_noise_steps: Count = 16,
         net_arch: NetArch = _WIDTHS,
         actor_network: ComponentLike | None = "FlashNetwork",
         critic_network: ComponentLike | None = "FlashNetwork",
-        weight_init: str = "orthogonal",
+        weight_init: WeightInit = "orthogonal",
         ent_coef: float | str = "auto_0.01",
-        target_entropy: float | str = "auto",
-        policy_delay: int | None = 2,
+        target_entropy: Number | Literal["auto"] = "auto",
+        policy_delay: Count | None = 2,
         learning_rate: ScheduleLike = _COSINE,
-        batch_size: int = 512,
-        learning_starts: int = 10_000,
-        tau: float = 0.01,
+        batch_size: Count = 512,
+        learning_starts: Whole = 10_000,
+        tau: PositiveFraction = 0.01,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -84,9 +77,10 @@ class FlashSAC(SAC):
             tau=tau,
             **kwargs,
         )
-        self.critic_outputs = checks.count("model.n_bins", n_bins, 2)
+        self.critic_outputs = n_bins
+        self.blueprint.design["smooth_std"] = True
         self.register_buffer("support", torch.linspace(-_BOUND, _BOUND, n_bins), persistent=False)
-        self.held_noise = HeldNoise(checks.count("model.max_noise_steps", max_noise_steps))
+        self.held_noise = HeldNoise(max_noise_steps)
 
     def build(self, spec: EnvSpec) -> None:
         super().build(spec)
@@ -99,10 +93,10 @@ class FlashSAC(SAC):
         self.target_critics = Target(self.critics, training=True)
         self.target_encoder = Target(self.critic_encoder)
 
-    def explore(self, obs: Leaves, start: Array) -> Array:
+    def sample_action(self, obs: Leaves, start: Array) -> Array:
         """A sample of the policy, whose noise is held for a random number of steps."""
         if self.sde_noise is not None:
-            return super().explore(obs, start)
+            return super().sample_action(obs, start)
         noise = self.held_noise.draw(len(start), self.policy.actions.size, self.rng)
         return self.player.act_with(obs, start, noise)
 
@@ -123,15 +117,14 @@ class FlashSAC(SAC):
         for_actor, for_critics = self.actor_loss_features(batch.obs)
         joined = torch.cat([for_actor, self.actor_features(batch.next_obs)])
         action, log_prob = (x[: len(for_actor)] for x in self.policy.actor(joined).sample())
-        self.record(entropy=-log_prob.mean())
+        self.sampled_entropy = -log_prob.detach().mean()
         with evaluating(self.critics):
             value = self.expected(self.critics(for_critics, action)).amin(0)
         return torch.mean(self.alpha * log_prob - value)
 
-    def temperature_loss(self, batch: Transitions) -> Tensor:
+    def temperature_loss(self, batch: Transitions, entropy: Tensor) -> Tensor:
         """In the temperature itself, so that its gradient shrinks with it."""
-        entropy = self.recorded("entropy")
-        assert entropy is not None and self.target_entropy is not None
+        assert self.target_entropy is not None
         return self.log_alpha.exp() * (entropy - self.target_entropy)
 
     def critic_loss(self, batch: Transitions) -> Tensor:

@@ -103,7 +103,7 @@ class Footprint:
         advice = "Lower it and data.num_envs."
         return Need(setting, what, steps * envs * (raw + beside), steps, advice)
 
-    def on_policy(self, n_steps: int, batch_size: int | None, obs: Leaves) -> Need:
+    def on_policy(self, n_steps: int, batch_size: int, obs: Leaves) -> Need:
         """A rollout that is evaluated at once and then learned from, whole or in minibatches."""
         design = self._design
         widest = max(width for block in self._blocks for width in block.outputs)
@@ -113,7 +113,7 @@ class Footprint:
         rollout = self.rollout("model.n_steps", n_steps, obs, per_step)
         rows = batch_size or n_steps * len(next(iter(obs.values())))
         update = self._update(rows, obs)
-        if batch_size is None:
+        if not batch_size:
             update = update._replace(setting="model.n_steps", value=n_steps)
         return max(rollout, update, key=lambda need: need.size)
 

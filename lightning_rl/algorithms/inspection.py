@@ -35,3 +35,51 @@ def inspect_values(
         if (scaler := getattr(model, "reward_scaler", None)) is not None:
             found = found / scaler.scale
     return found.numpy(force=True)[0 if single else slice(None)]
+
+
+# The methods `q_values` and `value`, for the two kinds of model that have action values.
+
+
+def critics_q_values(
+    model: Any, observation: Any, action: Any = None, action_masks: Any = None
+) -> Any:
+    """Each critic's value of `action`, by default the policy's best: `[batch, critic]`.
+
+    Observations are raw and actions are the environment's own, one or a batch.
+    """
+
+    def values(obs: Observation, action: Tensor | None, mask: Tensor | None) -> Tensor:
+        if action is None:
+            model.policy.require_mask(action_masks)
+            action = model.policy.actor.best(model.policy.encoder(obs), mask)
+        return model.expected(model.critics(model.critic_encoder(obs), action)).T
+
+    return inspect_values(model, values, observation, action, action_masks)
+
+
+def critics_value(model: Any, observation: Any, action_masks: Any = None) -> Any:
+    """The lowest critic's value of the policy's best action."""
+    return critics_q_values(model, observation, None, action_masks).min(-1)
+
+
+def greedy_q_values(
+    model: Any, observation: Any, action: Any = None, action_masks: Any = None
+) -> Any:
+    """The value of every action, `[batch, action]`, or of the given one, `[batch]`.
+
+    Observations are raw and actions are the environment's own, one or a batch.
+    """
+
+    def values(obs: Observation, action: Tensor | None, mask: Tensor | None) -> Tensor:
+        found: Tensor = model.policy.actor(model.policy.encoder(obs), mask)
+        if action is not None:
+            return found.gather(1, action).squeeze(1)
+        model.policy.require_mask(action_masks)
+        return found
+
+    return inspect_values(model, values, observation, action, action_masks)
+
+
+def greedy_value(model: Any, observation: Any, action_masks: Any = None) -> Any:
+    """The value of the best legal action."""
+    return greedy_q_values(model, observation, None, action_masks).max(-1)

@@ -1,33 +1,48 @@
-"""Learning from replay."""
+"""Learning from a replay: the batch, the settings, and the feed."""
 
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.feed import Feed
+from lightning_rl.algorithms.footprint import Footprint
 from lightning_rl.config.plain_values import plain
 from lightning_rl.datasets import Dataset, DatasetSource
 from lightning_rl.envs.environments import Environments
 from lightning_rl.envs.spaces import MASK, Leaves
-from lightning_rl.errors import InputError, RunError
+from lightning_rl.errors import InputError, RunError, notice
 from lightning_rl.experience.rollout import Rollout
+from lightning_rl.limits import Need
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
-from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.observations import Observation
 from lightning_rl.replay import (
     MixedSampler,
     PrioritizedSampler,
     Replay,
+    ReplayFiles,
     Sample,
     Sampler,
     Transform,
     UniformSampler,
 )
 from lightning_rl.replay.goal_rules import GoalRules, require_goals
-from lightning_rl.replay.hindsight import Hindsight, hindsight_options
+from lightning_rl.replay.hindsight import Hindsight, HindsightOptions
+from lightning_rl.replay.samplers import priority_options
+from lightning_rl.storage.chunks import MissingRowsError
 from lightning_rl.transfers import Array
+from lightning_rl.validation import (
+    Count,
+    CountOrAll,
+    Fraction,
+    PositiveFraction,
+    Whole,
+    record_from,
+    validated,
+)
 
 
 class Transitions(NamedTuple):
@@ -57,7 +72,7 @@ class Transitions(NamedTuple):
 
 
 class OffPolicyAlgorithm(Algorithm):
-    """Stores each rollout, and updates on samples of all that is stored.
+    """An algorithm that a `ReplayFeed` gives `Transitions`.
 
     Args:
         gamma: The discount: a number or a schedule.
@@ -75,174 +90,253 @@ class OffPolicyAlgorithm(Algorithm):
         dataset_fraction: The share of each batch that comes from `data.dataset`. By default half.
     """
 
-    replay: Replay
-    goal_rules: GoalRules
+    feed: "ReplayFeed"
 
+    @validated("model.")
     def __init__(
         self,
         *,
         gamma: ScheduleLike = 0.99,
-        buffer_size: int = 1_000_000,
-        batch_size: int = 256,
-        learning_starts: int = 1_000,
-        train_freq: int = 1,
-        gradient_steps: int = 1,
-        tau: float = 0.005,
-        return_steps: int = 1,
+        buffer_size: Count = 1_000_000,
+        batch_size: Count = 256,
+        learning_starts: Whole = 1_000,
+        train_freq: Count = 1,
+        gradient_steps: CountOrAll = 1,
+        tau: PositiveFraction = 0.005,
+        return_steps: Count = 1,
         prioritized: bool | dict[str, Any] = False,
-        random_shift: int = 0,
+        random_shift: Whole = 0,
         hindsight: bool | dict[str, Any] = False,
-        dataset_fraction: float | None = None,
+        dataset_fraction: Fraction | None = None,
         **kwargs: Any,
     ) -> None:
-        discount = Schedule("model.gamma", gamma, 0, 1)
+        discount = Schedule("model.gamma", gamma, Fraction)
         super().__init__(gamma=discount.end, **kwargs)
-        self.gamma_schedule = discount
-        self.buffer_size = checks.count("model.buffer_size", buffer_size)
-        self.batch_size = checks.count("model.batch_size", batch_size)
-        self.learning_starts = checks.count("model.learning_starts", learning_starts, 0)
-        self.steps_per_rollout = checks.count("model.train_freq", train_freq)
-        self.gradient_steps = checks.count("model.gradient_steps", gradient_steps, -1)
-        self.tau = checks.positive("model.tau", tau, 1)
-        self.return_steps = checks.count("model.return_steps", return_steps)
-        self.random_shift = checks.count("model.random_shift", random_shift, 0)
-        self.hindsight = hindsight_options(hindsight)
+        self.gamma_schedule, self.tau, self.return_steps = discount, tau, return_steps
+        self.buffer_size, self.batch_size = buffer_size, batch_size
+        self.learning_starts, self.random_shift = learning_starts, random_shift
+        self.steps_per_rollout, self.gradient_steps = train_freq, gradient_steps
         self.dataset_fraction = dataset_fraction
-        if dataset_fraction is not None:
-            self.dataset_fraction = checks.number("model.dataset_fraction", dataset_fraction, 0, 1)
-        self._priorities = fields = _priority_options(prioritized)
-        self.priority_alpha = None if prioritized is False else fields["alpha"]
-        self.priority_beta = Schedule("model.prioritized.beta", fields["beta"], 0, 1)
+        self.hindsight = self.priorities = None
+        if hindsight not in (False, None):
+            self.hindsight = record_from("model.hindsight", hindsight, HindsightOptions)
+        if prioritized is not False:
+            self.priorities = priority_options(prioritized)
+            self.priority_beta = Schedule("model.prioritized.beta", self.priorities.beta, Fraction)
+            # Spelled out, so that the length of its schedule is saved like any other.
+            self._resolved["prioritized"] = plain(self.priorities._asdict())
+        self.feed = ReplayFeed(self)
 
-    def update(self, batch: Transitions) -> Metrics:
-        """Take one step of learning, and return its metrics."""
-        raise NotImplementedError
+    @property
+    def replay(self) -> Replay:
+        """The stored steps of the latest run."""
+        return self.feed.replay
+
+
+class ReplayFeed(Feed):
+    """Stores each rollout, and updates on samples of all that is stored.
+
+    Attributes:
+        updates: How many the run has made.
+        warm_up_from: The step at which the replay was empty.
+    """
+
+    acts_ahead = True
+    model: OffPolicyAlgorithm
+    replay: Replay
+    updates = warm_up_from = 0
+
+    def __init__(self, model: OffPolicyAlgorithm) -> None:
+        super().__init__(model)
+        self._goal_rules: GoalRules | None = None
+        self._errors: list[Tensor] = []
+
+    # From a rollout to updates.
 
     def behavior(self, obs: Leaves, start: Array) -> Array:
-        if self.steps < self.warm_up_end and not self.critic_warmup:
-            return self.policy.actions.uniform(len(start), obs.get(MASK), self.rng)
-        return self.explore(obs, start)
-
-    def start_replay(self, envs: Environments) -> None:
-        """Begin a run with an empty replay."""
-        self.updates = self.warm_up_from = 0
-        alpha = self.priority_alpha
-        sampler: Sampler = UniformSampler() if alpha is None else PrioritizedSampler(alpha)
-        fraction = 0.5 if self.dataset_fraction is None else self.dataset_fraction
-        if self.dataset is not None and fraction:
-            sampler = MixedSampler(sampler, self.dataset.replay.sample, fraction)
-        self.replay = Replay(
-            self.policy.spec,
-            envs.count,
-            self.buffer_size,
-            gamma=self.gamma,
-            return_steps=self.return_steps,
-            sampler=sampler,
-            device=self.device,
-            to_env=self.policy.actions.to_env,
-            transforms=self._transforms(),
-            from_tensors=envs.tensors is not None,
-        )
-
-    def check_dataset(self, source: DatasetSource | None) -> None:
-        if source is not None:
-            source.require_all_columns(type(self).__name__)
-        elif self.dataset_fraction:
-            raise InputError("model.dataset_fraction: needs data.dataset, which is not set.")
-
-    def load_dataset(
-        self, source: DatasetSource, envs: Environments | None, device: torch.device, speaks: bool
-    ) -> Dataset:
-        return Dataset(
-            source,
-            self.policy,
-            device,
-            gamma=self.gamma,
-            return_steps=self.return_steps,
-            transforms=self._transforms(),
-            speaks=speaks,
-        )
-
-    def _transforms(self) -> list[Transform]:
-        return [Hindsight(self.goal_rules, **self.hindsight)] if self.hindsight else []
+        """Uniform actions in the warm-up, unless the critics are to learn about a given actor."""
+        model = self.model
+        if model.steps < self.warm_up_end and not model.critic_warmup:
+            return model.policy.actions.uniform(len(start), obs.get(MASK), model.rng)
+        return model.explore(obs, start)
 
     def learn(self, rollout: Rollout) -> None:
         """Store the rollout, and after the warm-up make a round of updates."""
-        replay, steps = self.replay, self.steps
+        model, replay, steps = self.model, self.replay, self.model.steps
         replay.add(rollout)
         if steps <= self.warm_up_end:
             return
-        self.updater.advance(steps)
-        count = self.gradient_steps if self.gradient_steps >= 0 else rollout.size
-        turns = [(self.updates + i + 1) % self.policy_delay == 0 for i in range(count)]
-        if self.gamma_schedule.varies:  # a graph would keep the discount that it first saw
-            replay.gamma = self.gamma_schedule.at(steps)
-            if self.dataset is not None:
-                self.dataset.replay.gamma = replay.gamma
-        elif replay.reads_in_graph and self.updater.fast_path.compiled:
-            self.updates += count
-            slots = replay.draw(count, self.batch_size, self.rng)
-            return self.updater.run_each(self._update_on_slots, steps, slots, turns)
-        beta = self.priority_beta.at(steps) if self.priority_alpha is not None else 0.0
+        count = model.gradient_steps if model.gradient_steps >= 0 else rollout.size
+        turns = [(self.updates + i + 1) % model.policy_delay == 0 for i in range(count)]
+        self.updates += count
+        if model.gamma_schedule.varies:  # a graph that read the replay would keep its first one
+            self._set_discount(model.gamma_schedule.at(steps))
+        elif replay.reads_in_graph and model.updater.fast_path.compiled:  # as on a GPU
+            slots = replay.draw(count, model.batch_size, model.rng)
+            return model.updater.run_each(self._update_on_slots, steps, slots, turns)
+        beta = model.priority_beta.at(steps) if model.priorities else 0.0
         for turn in turns:
-            sample = replay.sample(self.batch_size, self.rng, beta)
-            self.updates += 1
-            _, errors = self.updater.run(self._update_on, steps, sample._replace(slots=None), turn)
-            if sample.weight is not None:
-                if errors is None:
-                    raise RunError(
-                        "model.prioritized: the update gave no errors. Pass batch.weight to "
-                        "self.regression(), or call self.record(td_errors=...)."
-                    )
-                replay.update_priorities(sample, errors)
-
-    def _update_on_slots(self, slots: Tensor, actor_turn: bool) -> Any:
-        return self._update_on(self.replay.read(slots), actor_turn)
+            sample = replay.sample(model.batch_size, model.rng, beta)
+            # This calls `_update_on`: directly, or as one compiled graph.
+            _, errors = model.updater.run(self._update_on, steps, sample._replace(slots=None), turn)
+            if model.priorities:
+                replay.update_priorities(sample, _required(errors))
 
     def _update_on(self, sample: Sample, actor_turn: bool) -> Any:
+        """Prepare a sample, and update. Returns the metrics, and any errors that the loss gave."""
+        model = self.model
         batch = Transitions(
-            self.policy.preprocessor(sample.obs, self.random_shift),
+            model.policy.preprocessor(sample.obs, model.random_shift),
             sample.action,
-            self.scale_rewards(sample.reward),
+            model.scale_rewards(sample.reward),
             sample.discount,
-            self.policy.preprocessor(sample.next_obs, self.random_shift),
+            model.policy.preprocessor(sample.next_obs, model.random_shift),
             sample.weight,
             sample.obs.get(MASK),
             sample.next_obs.get(MASK),
             actor_turn,
         )
-        return self.outputs(self.update(batch))
+        return *model.run_update(batch), self._errors.pop() if self._errors else None
 
-    def planned_updates(self, steps: int, steps_per_batch: int, ranks: int) -> float:
-        per_step = self.gradient_steps / steps_per_batch if self.gradient_steps >= 0 else 1 / ranks
-        return (steps - self.learning_starts) * per_step
+    def _update_on_slots(self, slots: Tensor, actor_turn: bool) -> Any:
+        return self._update_on(self.replay.read(slots), actor_turn)
 
-    def check_feasible(self, obs: Leaves, processes: int) -> None:
-        self.check_sampling(self.batch_size, self.random_shift)
-        if self.hindsight:
-            require_goals(self.policy.spec)
+    def take_errors(self, errors: Tensor) -> None:
+        self._errors.clear()
+        self._errors.append(errors.detach())
+
+    def schedules_at(self, before: int, after: int) -> int:
+        return after
 
     @property
     def warm_up_end(self) -> int:
         """The step up to which actions are random and nothing is learned."""
-        return self.warm_up_from + self.learning_starts
+        return self.warm_up_from + self.model.learning_starts
 
     def diagnostics(self) -> dict[str, float]:
-        return {**super().diagnostics(), "n_updates": self.updates}
+        return {"n_updates": self.updates}
 
-    def settings(self) -> dict[str, Any]:
-        """Priorities are spelled out, so that their schedule's length is saved like any other."""
-        settings = super().settings()
-        if self.priority_alpha is not None and "prioritized" in settings["init_args"]:
-            settings["init_args"]["prioritized"] = plain(self._priorities)
-        return settings
+    def _set_discount(self, gamma: float) -> None:
+        self.replay.gamma = gamma
+        if self.dataset is not None:
+            self.dataset.replay.gamma = gamma
+
+    # Before a run starts.
+
+    def check_dataset(self, source: DatasetSource | None) -> None:
+        if source is not None:
+            source.require_all_columns(type(self.model).__name__)
+        elif self.model.dataset_fraction:
+            raise InputError("model.dataset_fraction: needs data.dataset, which is not set.")
+
+    def check_batches(self, obs: Leaves) -> None:
+        self.require_samples_fit(self.model.batch_size, self.model.random_shift)
+        if self.model.hindsight:
+            require_goals(self.model.policy.spec)
+
+    def memory_needs(self, footprint: Footprint, obs: Leaves, from_tensors: bool) -> list[Need]:
+        model, size = self.model, self.model.buffer_size
+        step = Replay.bytes_per_step(model.policy.spec, bool(model.priorities), not from_tensors)
+        return [
+            Need("model.buffer_size", f"a replay of {size:,} steps", size * step, size),
+            footprint.rollout("model.train_freq", model.steps_per_rollout, obs),
+            footprint.replay_batch(model.batch_size, model.return_steps, obs),
+        ]
+
+    def planned_updates(self, steps: int, steps_per_batch: int, ranks: int) -> float:
+        each = self.model.gradient_steps
+        per_step = each / steps_per_batch if each >= 0 else 1 / ranks
+        return (steps - self.model.learning_starts) * per_step
+
+    def open(
+        self,
+        envs: Environments | None,
+        source: DatasetSource | None,
+        device: torch.device,
+        speaks: bool,
+    ) -> None:
+        model = self.model
+        self._goal_rules = GoalRules(envs) if envs and model.hindsight else None
+        self.dataset = None
+        if source is not None:
+            options: dict[str, Any] = {"gamma": model.gamma, "return_steps": model.return_steps}
+            self.dataset = Dataset(
+                source,
+                model.policy,
+                device,
+                **options,
+                transforms=self._transforms(),
+                speaks=speaks,
+            )
+
+    def start(self, envs: Environments | None) -> None:
+        assert envs is not None
+        model, self.updates, self.warm_up_from = self.model, 0, 0
+        sampler: Sampler = UniformSampler()
+        if model.priorities:
+            sampler = PrioritizedSampler(model.priorities.alpha)
+        if self.dataset is not None:
+            self.start_statistics(self.dataset)
+            if fraction := 0.5 if model.dataset_fraction is None else model.dataset_fraction:
+                sampler = MixedSampler(sampler, self.dataset.replay.sample, fraction)
+        self.replay = Replay(
+            model.policy.spec,
+            envs.count,
+            model.buffer_size,
+            gamma=model.gamma,
+            return_steps=model.return_steps,
+            sampler=sampler,
+            device=model.device,
+            to_env=model.policy.actions.to_env,
+            transforms=self._transforms(),
+            from_tensors=envs.tensors is not None,
+        )
+        self._files = ReplayFiles(self.replay, model.ranks.rank)
+
+    def detours(self) -> Iterator[str]:
+        if self.replay.storage.device != self.replay.device:
+            yield (
+                "The replay needs over half of the GPU's free memory, so it lies on the host and "
+                "each batch is copied over. A smaller model.buffer_size would be faster."
+            )
+
+    def _transforms(self) -> list[Transform]:
+        rules, options = self._goal_rules, self.model.hindsight
+        return [Hindsight(rules, *options)] if rules and options else []
+
+    # Between launches.
+
+    def state_dict(self, folder: Path) -> dict[str, Any]:
+        state = {"updates": self.updates, "warm_up_from": self.warm_up_from}
+        goals = {"goals_seen": self._goal_rules.seen} if self._goal_rules else {}
+        return {**super().state_dict(folder), **state, **goals, "replay": self._files.save(folder)}
+
+    def load_state_dict(self, state: dict[str, Any], folder: Path) -> None:
+        """Without its files, the replay starts empty, with a new warm-up."""
+        self.updates, self.warm_up_from = state["updates"], state["warm_up_from"]
+        if self._goal_rules is not None:
+            self._goal_rules.seen = state.get("goals_seen", self._goal_rules.seen)
+        problem = None
+        try:
+            self._files.load(folder, state["replay"])
+        except MissingRowsError as error:
+            problem = str(error)
+        # Every rank must make the same updates, so all wait for one that lost its replay.
+        if problem := next(filter(None, self.model.ranks.gather(problem)), None):
+            self.warm_up_from = self.model.steps
+            notice(
+                f"Warning: the replay cannot be restored: {problem}. It fills again from here, "
+                f"with a new warm-up of {self.model.learning_starts:,} steps."
+            )
+
+    def after_save(self, folder: Path) -> None:
+        self._files.prune(folder)
 
 
-def _priority_options(setting: Any) -> dict[str, Any]:
-    name = "model.prioritized"
-    given = {} if isinstance(setting, bool) else setting
-    fields = checks.options(name, given, {"alpha": 0.6, "beta": 0.4})
-    beta = fields["beta"]
-    if not isinstance(beta, dict):
-        beta = {"start": checks.number(f"{name}.beta", beta, 0, 1), "end": 1.0}
-    return {"alpha": checks.number(f"{name}.alpha", fields["alpha"], 0), "beta": beta}
+def _required(errors: Tensor | None) -> Tensor:
+    if errors is None:
+        raise RunError(
+            "model.prioritized: the update gave no errors. Pass batch.weight to "
+            "self.regression(), or call self.record(td_errors=...)."
+        )
+    return errors

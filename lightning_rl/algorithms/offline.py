@@ -1,90 +1,111 @@
-"""Learning from a dataset alone."""
+"""Learning from a dataset alone: the settings, and the feed."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 
-from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.feed import Feed
+from lightning_rl.algorithms.footprint import Footprint
 from lightning_rl.datasets import Dataset, DatasetSource, LoggedSteps
 from lightning_rl.envs.environments import Environments
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.errors import InputError
-from lightning_rl.optim.updater import Metrics
+from lightning_rl.limits import Need
+from lightning_rl.validation import Count, Whole, validated
 
 
 class OfflineAlgorithm(Algorithm):
-    """Updates on samples of `data.dataset`. A step is one update, and nothing is collected.
+    """An algorithm that a `DatasetFeed` gives `LoggedSteps`. A step is one update.
 
     Args:
         batch_size: Steps of the dataset in one update.
         random_shift: Pixels by which sampled images are moved at random.
     """
 
-    needs_rewards: ClassVar[bool] = True
-    """False if observations and actions are all that it reads."""
+    feed: "DatasetFeed"
+    validation_fraction = 0.0
 
-    steps_per_rollout = 1
-    dataset: Dataset
-
-    def __init__(self, *, batch_size: int = 256, random_shift: int = 0, **kwargs: Any) -> None:
+    @validated("model.")
+    def __init__(self, *, batch_size: Count = 256, random_shift: Whole = 0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.batch_size = checks.count("model.batch_size", batch_size)
-        self.random_shift = checks.count("model.random_shift", random_shift, 0)
-
-    def update(self, batch: LoggedSteps) -> Metrics:
-        """Take one step of learning, and return its metrics."""
-        raise NotImplementedError
-
-    def check_dataset(self, source: DatasetSource | None) -> None:
-        if source is None:
-            raise InputError(
-                f"data.dataset: is required, since {type(self).__name__} learns from recorded "
-                "steps. Give an .npz file, or a folder that `record` has written."
-            )
-        if self.needs_rewards:
-            source.require_all_columns(type(self).__name__)
-
-    def check_feasible(self, obs: Leaves, processes: int) -> None:
-        self.check_sampling(self.batch_size, self.random_shift)
-
-    def load_dataset(
-        self, source: DatasetSource, envs: Environments | None, device: torch.device, speaks: bool
-    ) -> Dataset:
-        return Dataset(
-            source,
-            self.policy,
-            device,
-            gamma=self.gamma,
-            needs_ends=self.needs_rewards,
-            speaks=speaks,
-        )
-
-    def draw_slots(self) -> np.ndarray:
-        """The dataset's steps for the next update."""
-        return self.rng.integers(self.dataset.size, size=self.batch_size)
-
-    def draw(self) -> LoggedSteps:
-        """The next update's batch, with raw observations."""
-        return self.dataset.read(self.draw_slots())
+        self.batch_size, self.random_shift = batch_size, random_shift
+        self.feed = DatasetFeed(self)
 
     def training_step(self, batch: LoggedSteps, batch_idx: int) -> None:  # type: ignore[override]
-        self.updater.advance(self.steps - 1)
-        with self.actor_held(self.steps - 1):
-            turn = self.steps % self.policy_delay == 0
-            self.updater.run(self._update_on_raw, self.steps, batch, turn)
-        self.average_over_ranks()
+        """Nothing was collected, so there are no rewards to shape and no statistics to keep."""
+        self.learn_after(batch, 1)
+
+
+class DatasetFeed(Feed):
+    """Updates on samples of `data.dataset`, and collects nothing.
+
+    Attributes:
+        slots: The steps that are drawn from.
+        held_out: Those that no update sees.
+    """
+
+    collects = False
+    model: OfflineAlgorithm
+    dataset: Dataset
+
+    def draw(self) -> LoggedSteps:
+        """The next batch of the training loop, with raw observations."""
+        return self.dataset.read(self.model.rng.choice(self.slots, self.model.batch_size))
+
+    def learn(self, batch: LoggedSteps) -> None:
+        model = self.model
+        turn = model.steps % model.policy_delay == 0
+        model.updater.run(self._update_on, model.steps, batch, turn)
+
+    def _update_on(self, raw: LoggedSteps, actor_turn: bool) -> Any:
+        batch = self.prepared(raw, self.model.random_shift)._replace(actor_turn=actor_turn)
+        return *self.model.run_update(batch), None
 
     def prepared(self, raw: Any, shift: int = 0) -> LoggedSteps:
         """What `dataset.read` gave, as `update` takes it."""
-        obs, next_obs = (self.policy.preprocessor(x, shift) for x in (raw.obs, raw.next_obs))
+        obs, next_obs = (self.model.policy.preprocessor(x, shift) for x in (raw.obs, raw.next_obs))
         batch: LoggedSteps = raw._replace(obs=obs, next_obs=next_obs)
-        return batch._replace(reward=self.scale_rewards(batch.reward))
+        return batch._replace(reward=self.model.scale_rewards(batch.reward))
 
-    def _update_on_raw(self, raw: LoggedSteps, actor_turn: bool) -> Any:
-        batch = self.prepared(raw, self.random_shift)._replace(actor_turn=actor_turn)
-        return self.outputs(self.update(batch))
+    def held_out_batches(self) -> list[np.ndarray]:
+        """The held-out steps, in pieces no larger than a batch."""
+        count = -(-len(self.held_out) // self.model.batch_size)
+        return np.array_split(self.held_out, count) if count else []
+
+    def check_dataset(self, source: DatasetSource | None) -> None:
+        name = type(self.model).__name__
+        if source is None:
+            raise InputError(
+                f"data.dataset: is required, since {name} learns from recorded steps. "
+                "Give an .npz file, or a folder that `record` has written."
+            )
+        if self.model.needs_rewards:
+            source.require_all_columns(name)
+
+    def check_batches(self, obs: Leaves) -> None:
+        self.require_samples_fit(self.model.batch_size, self.model.random_shift)
+
+    def memory_needs(self, footprint: Footprint, obs: Leaves, from_tensors: bool) -> list[Need]:
+        return [footprint.replay_batch(self.model.batch_size, 1, obs)]
 
     def planned_updates(self, steps: int, steps_per_batch: int, ranks: int) -> float:
         return steps
+
+    def open(
+        self,
+        envs: Environments | None,
+        source: DatasetSource | None,
+        device: torch.device,
+        speaks: bool,
+    ) -> None:
+        assert source is not None
+        model, needs_ends = self.model, self.model.needs_rewards
+        self.dataset = Dataset(
+            source, model.policy, device, gamma=model.gamma, needs_ends=needs_ends, speaks=speaks
+        )
+
+    def start(self, envs: Environments | None) -> None:
+        self.start_statistics(self.dataset)
+        self.slots, self.held_out = self.dataset.split(self.model.validation_fraction)

@@ -4,20 +4,24 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
-from lightning_rl import checks
-from lightning_rl.algorithms.action_values import ActionValues
-from lightning_rl.algorithms.latest_rollout import Columns, LatestRollout, flatten, joined
+from lightning_rl.algorithms import inspection
+from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.blueprint import require_discrete_actions
+from lightning_rl.algorithms.rollout_rows import Columns, RolloutRows, flatten, joined
 from lightning_rl.config.imports import ComponentLike
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.experience.exploration import EpsilonGreedy
 from lightning_rl.experience.rollout import Experience, Rollout
 from lightning_rl.functional import lambda_returns
 from lightning_rl.networks.modes import evaluating
+from lightning_rl.optim.metrics import Metrics
 from lightning_rl.optim.schedules import ScheduleLike
-from lightning_rl.optim.updater import Metrics
 from lightning_rl.policy.observations import Observation
-from lightning_rl.transfers import upload
+from lightning_rl.transfers import Array, upload
+from lightning_rl.validation import Count, Fraction, Positive, validated
 
 _EXPLORATION = {"kind": "linear", "start": 1.0, "end": 0.01, "steps": 100_000}
 _NORMALIZED = {"class_path": "MLP", "init_args": {"norm": "layer"}}
@@ -31,7 +35,7 @@ class Returns(NamedTuple):
     returns: Tensor
 
 
-class PQN(LatestRollout, ActionValues):
+class PQN(Algorithm):
     """Q-learning with no replay and no target. LayerNorm and many environments keep it stable.
 
     Args:
@@ -42,23 +46,23 @@ class PQN(LatestRollout, ActionValues):
         exploration: Epsilon, the chance of a random action. By default it falls from 1 to 0.01 over
             100,000 steps.
         actor_network: A bundled network or your own module. It needs LayerNorm.
-        learning_rate: A number or a schedule.
-        optimizer: A name in `torch.optim`, or `{class_path, init_args}`.
-        max_grad_norm: Clips the norm of the gradient.
     """
 
+    net_arch_keys = (None, "qf")
+
+    @validated("model.")
     def __init__(
         self,
         *,
-        n_steps: int = 128,
-        n_epochs: int = 2,
-        batch_size: int = 128,
-        q_lambda: float = 0.65,
+        n_steps: Count = 128,
+        n_epochs: Count = 2,
+        batch_size: Count = 128,
+        q_lambda: Fraction = 0.65,
         exploration: ScheduleLike | None = None,
         actor_network: ComponentLike | None = _NORMALIZED,
         learning_rate: ScheduleLike = 2.5e-4,
         optimizer: ComponentLike = "RAdam",
-        max_grad_norm: float | None = 10.0,
+        max_grad_norm: Positive | None = 10.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -68,23 +72,23 @@ class PQN(LatestRollout, ActionValues):
             max_grad_norm=max_grad_norm,
             **kwargs,
         )
-        self.steps_per_rollout = checks.count("model.n_steps", n_steps)
-        self.n_epochs = checks.count("model.n_epochs", n_epochs)
-        self.batch_size = checks.count("model.batch_size", batch_size)
-        self.q_lambda = checks.number("model.q_lambda", q_lambda, 0, 1)
-        self.configure_exploration(exploration, _EXPLORATION)
+        self.steps_per_rollout, self.n_epochs, self.batch_size = n_steps, n_epochs, batch_size
+        self.q_lambda = q_lambda
+        self.exploration = EpsilonGreedy(exploration, _EXPLORATION)
+        self.feed = ReturnsFeed(self)
 
     def build(self, spec: EnvSpec) -> None:
-        self.build_values(spec, [256, 256], image_norm=True)
+        require_discrete_actions(spec.action_space, type(self).__name__)
+        widths = [512] if spec.has_images else [256, 256]
+        self.policy = self.make_policy(spec, "greedy", widths, image_top="none", image_norm=True)
 
-    def learn(self, rollout: Rollout) -> None:
-        """Algorithm 2: compute the Q(lambda) returns once, and regress on them for some epochs."""
-        steps = rollout.to(self.device)
-        reward, ends = self.scale_rewards(steps.reward), (steps.terminated, steps.done)
-        returns = lambda_returns(reward, self.next_values(steps), *ends, self.gamma, self.q_lambda)
-        data = (flatten(steps.obs), steps.action.flatten(0, 1), returns.float().flatten())
-        for rows in self.shuffled_rows(rollout, self.batch_size):
-            self.updater.run(self._update_on_rows, self.steps, *data, upload(rows, self.device))
+    def configure_optimizers(self) -> Optimizer:
+        self.optimizer = self.make_optimizer(self.policy.parameters())
+        return self.optimizer
+
+    def explore(self, obs: Leaves, start: Array) -> Array:
+        """Epsilon-greedy."""
+        return self.exploration.act(self.player, obs, start, self.steps, self.rng)
 
     def update(self, batch: Returns) -> Metrics:
         """One step on the squared error."""
@@ -93,23 +97,41 @@ class PQN(LatestRollout, ActionValues):
         self.record(q_value=value.mean())
         return {"loss": loss, "grad_norm": self.optimize(loss, self.optimizer)}
 
+    def diagnostics(self) -> dict[str, float]:
+        return {**super().diagnostics(), "exploration_rate": self.exploration.at(self.steps)}
+
+    q_values, value = inspection.greedy_q_values, inspection.greedy_value
+
+
+class ReturnsFeed(RolloutRows):
+    """Algorithm 2: compute the Q(lambda) returns once, and regress on them for some epochs."""
+
+    model: PQN
+
+    def learn(self, rollout: Rollout) -> None:
+        model, steps = self.model, rollout.to(self.model.device)
+        reward, ends = model.scale_rewards(steps.reward), (steps.terminated, steps.done)
+        returns = lambda_returns(
+            reward, self.next_values(steps), *ends, model.gamma, model.q_lambda
+        )
+        data = (flatten(steps.obs), steps.action.flatten(0, 1), returns.float().flatten())
+        for rows in self.shuffled_rows(rollout):
+            model.updater.run(self._update_on, model.steps, *data, upload(rows, model.device))
+
     @torch.no_grad()
     def next_values(self, steps: Experience) -> Tensor:
         """The best legal action's value after each step, also where a time limit cut it."""
-        following = {}
+        policy, following = self.model.policy, {}
         for name, x in steps.obs.items():
             cut = steps.truncated.view(*steps.reward.shape, *[1] * (x.ndim - 2))
             following[name] = torch.where(cut, steps.final_obs[name], x[1:])
-        with evaluating(self.policy):
+        with evaluating(policy):
             values = [
-                self.policy.actor(self.policy.features(obs)[0], obs.get(MASK)).amax(1)
+                policy.actor(policy.features(obs)[0], obs.get(MASK)).amax(1)
                 for _, obs in self.pieces(flatten(following))
             ]
         return joined(values).view_as(steps.reward)
 
-    def check_feasible(self, obs: Leaves, processes: int) -> None:
-        self.require_whole_minibatch(self.batch_size, obs)
-
-    def _update_on_rows(self, obs: Columns, action: Tensor, returns: Tensor, rows: Tensor) -> Any:
-        prepared = self.policy.preprocessor({name: x[rows] for name, x in obs.items()})
-        return self.outputs(self.update(Returns(prepared, action[rows], returns[rows])))
+    def _update_on(self, obs: Columns, action: Tensor, returns: Tensor, rows: Tensor) -> Any:
+        prepared = self.model.policy.preprocessor({name: x[rows] for name, x in obs.items()})
+        return *self.model.run_update(Returns(prepared, action[rows], returns[rows])), None

@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from lightning_rl import checks
 from lightning_rl.algorithms.dqn import DQN
 from lightning_rl.algorithms.off_policy import Transitions
 from lightning_rl.config.imports import ComponentLike
 from lightning_rl.functional import quantile_loss
 from lightning_rl.optim.schedules import ScheduleLike
 from lightning_rl.policy.actors import ILLEGAL
+from lightning_rl.validation import Positive, Several, validated
 
 _ADAM = {"class_path": "torch.optim.Adam", "init_args": {"eps": 0.01 / 32}}
 
@@ -23,21 +23,19 @@ class QRDQN(DQN):
         n_quantiles: The number of quantiles for each action.
         exploration: Epsilon, the chance of a random action. By default it falls from 1 to 0.01 over
             100,000 steps, or with noisy layers is 0.
-        learning_rate: A number or a schedule.
-        optimizer: A name in `torch.optim`, or `{class_path, init_args}`.
-        max_grad_norm: Clips the norm of the gradient.
     """
 
     default_exploration: ClassVar = {**DQN.default_exploration, "end": 0.01}
 
+    @validated("model.")
     def __init__(
         self,
         *,
-        n_quantiles: int = 200,
+        n_quantiles: Several = 200,
         exploration: ScheduleLike | None = None,
         learning_rate: ScheduleLike = 5e-5,
         optimizer: ComponentLike = _ADAM,
-        max_grad_norm: float | None = None,
+        max_grad_norm: Positive | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -47,7 +45,7 @@ class QRDQN(DQN):
             max_grad_norm=max_grad_norm,
             **kwargs,
         )
-        self.n_quantiles = checks.count("model.n_quantiles", n_quantiles, 2)
+        self.n_quantiles = n_quantiles
 
     def critic_loss(self, batch: Transitions) -> Tensor:
         """Algorithm 1: the quantile Huber loss, against the best legal next action's quantiles."""

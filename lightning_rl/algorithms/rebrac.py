@@ -4,50 +4,52 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
-from lightning_rl import checks
-from lightning_rl.algorithms.actor_critic import DeterministicActorCritic
+from lightning_rl.algorithms import inspection
+from lightning_rl.algorithms.blueprint import require_bounded_actions
+from lightning_rl.algorithms.critics import CriticSettings, make_critics, make_optimizers
 from lightning_rl.algorithms.offline import OfflineAlgorithm
 from lightning_rl.config.imports import ComponentLike
 from lightning_rl.datasets import LoggedSteps
+from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.networks.modes import evaluating
+from lightning_rl.networks.target import Target
+from lightning_rl.optim.metrics import Metrics
 from lightning_rl.optim.schedules import ScheduleLike
-from lightning_rl.optim.updater import Metrics
+from lightning_rl.validation import Count, NonNegative, PositiveFraction, validated
 
 _NORMALIZED = {"class_path": "MLP", "init_args": {"norm": "layer"}}
 
 
-class ReBRAC(DeterministicActorCritic, OfflineAlgorithm):
+class ReBRAC(CriticSettings, OfflineAlgorithm):
     """TD3 on a dataset, with penalties that keep actor and critics near the dataset's actions.
 
     Args:
         actor_bc_coef: The weight of the actor's distance from the dataset's action.
         critic_bc_coef: The weight of the target action's distance from the dataset's next action.
-        n_critics: The lowest of their values counts.
+        n_critics: How many critics there are. The lowest of their values counts.
         policy_delay: Critic updates for each actor update.
         target_policy_noise: The standard deviation of the noise on the target action.
         target_noise_clip: The bound on that noise.
         tau: How far target networks move towards the trained ones.
         critic_network: A bundled network or your own module. It needs LayerNorm.
-        learning_rate: A number or a schedule.
-        batch_size: Steps of the dataset in one update.
     """
 
-    default_widths = (256, 256, 256)
-
+    @validated("model.")
     def __init__(
         self,
         *,
-        actor_bc_coef: float = 0.01,
-        critic_bc_coef: float = 0.01,
-        n_critics: int = 2,
-        policy_delay: int = 2,
-        target_policy_noise: float = 0.2,
-        target_noise_clip: float = 0.5,
-        tau: float = 0.005,
+        actor_bc_coef: NonNegative = 0.01,
+        critic_bc_coef: NonNegative = 0.01,
+        n_critics: Count = 2,
+        policy_delay: Count = 2,
+        target_policy_noise: NonNegative = 0.2,
+        target_noise_clip: NonNegative = 0.5,
+        tau: PositiveFraction = 0.005,
         critic_network: ComponentLike | None = _NORMALIZED,
         learning_rate: ScheduleLike = 1e-3,
-        batch_size: int = 1024,
+        batch_size: Count = 1024,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -56,15 +58,22 @@ class ReBRAC(DeterministicActorCritic, OfflineAlgorithm):
             batch_size=batch_size,
             **kwargs,
         )
-        self.actor_bc_coef = checks.number("model.actor_bc_coef", actor_bc_coef, 0)
-        self.critic_bc_coef = checks.number("model.critic_bc_coef", critic_bc_coef, 0)
-        self.critic_count = checks.count("model.n_critics", n_critics)
-        self.policy_delay = checks.count("model.policy_delay", policy_delay)
-        self.target_policy_noise = checks.number(
-            "model.target_policy_noise", target_policy_noise, 0
-        )
-        self.target_noise_clip = checks.number("model.target_noise_clip", target_noise_clip, 0)
-        self.tau = checks.positive("model.tau", tau, 1)
+        self.actor_bc_coef, self.critic_bc_coef = actor_bc_coef, critic_bc_coef
+        self.critic_count, self.policy_delay, self.tau = n_critics, policy_delay, tau
+        self.target_policy_noise, self.target_noise_clip = target_policy_noise, target_noise_clip
+
+    def build(self, spec: EnvSpec) -> None:
+        require_bounded_actions(spec.action_space, type(self).__name__)
+        self.policy = self.make_policy(spec, "deterministic", [256] * 3, image_top="layer_norm")
+        self.critics = make_critics(self)
+        self.target_critics, self.target_encoder = Target(self.critics), Target(self.critic_encoder)
+        self.target_actor = Target(self.policy.actor)
+        shared = self.own_critic_encoder is None
+        self.target_actor_encoder = None if shared else Target(self.policy.encoder)
+
+    def configure_optimizers(self) -> list[Optimizer]:
+        self.actor_optimizer, self.critic_optimizer = make_optimizers(self, self.critics)
+        return [self.actor_optimizer, self.critic_optimizer]
 
     def update(self, batch: LoggedSteps) -> Metrics:
         """TD3's order: the critics, and on its turn the actor and then the targets."""
@@ -73,19 +82,20 @@ class ReBRAC(DeterministicActorCritic, OfflineAlgorithm):
         if batch.actor_turn:
             metrics["actor_loss"] = self.actor_loss(batch)
             metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
-            self.update_actor_target()
-            self.update_targets()
+            self.target_critics.follow(self.critics, self.tau)
+            self.target_encoder.follow(self.critic_encoder, self.tau)
+            self.target_actor.follow(self.policy.actor, self.tau)
+            if self.target_actor_encoder is not None:
+                self.target_actor_encoder.follow(self.policy.encoder, self.tau)
         return metrics
 
     def critic_loss(self, batch: LoggedSteps) -> Tensor:
         """The Bellman error, with the next value lowered as its action leaves the data, eq. 4."""
         with torch.no_grad():
-            for_actor, for_critics = self.target_features(batch.next_obs)
-            action = self.target_actor(for_actor)
-            noise, clip = (
-                self.target_policy_noise * torch.randn_like(action),
-                self.target_noise_clip,
-            )
+            for_critics, own = self.target_encoder(batch.next_obs), self.target_actor_encoder
+            action = self.target_actor(for_critics if own is None else own(batch.next_obs))
+            noise = self.target_policy_noise * torch.randn_like(action)
+            clip = self.target_noise_clip
             action = (action + noise.clamp(-clip, clip)).clamp(-1, 1)
             distance = (action - batch.next_action).square().sum(1) * batch.continues
             next_value = self.target_critics(for_critics, action).amin(0)
@@ -103,3 +113,5 @@ class ReBRAC(DeterministicActorCritic, OfflineAlgorithm):
         distance = (action - batch.action).square().sum(1).mean()
         self.record(action_distance=distance)
         return self.actor_bc_coef * distance - value.mean() / value.abs().mean().detach()
+
+    q_values, value = inspection.critics_q_values, inspection.critics_value

@@ -5,18 +5,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_rl import checks
 from lightning_rl.algorithms.ddpg import DDPG
 from lightning_rl.algorithms.off_policy import Transitions
 from lightning_rl.networks.modes import evaluating
-from lightning_rl.optim.updater import Metrics
+from lightning_rl.optim.metrics import Metrics
+from lightning_rl.validation import Count, NonNegative, validated
 
 
 class TD3(DDPG):
     """DDPG's networks and exploration, with three guards against overestimation.
 
     Args:
-        n_critics: By default 2. The target takes the lowest of their values.
+        n_critics: How many critics there are, by default 2. The target takes the lowest of their values.
         policy_delay: Critic updates for each actor update.
         target_policy_noise: The standard deviation of the noise on the target action.
         target_noise_clip: The bound on that noise.
@@ -24,22 +24,19 @@ class TD3(DDPG):
 
     critic_count = 2
 
+    @validated("model.")
     def __init__(
         self,
         *,
-        n_critics: int | None = None,
-        policy_delay: int = 2,
-        target_policy_noise: float = 0.2,
-        target_noise_clip: float = 0.5,
+        n_critics: Count | None = None,
+        policy_delay: Count = 2,
+        target_policy_noise: NonNegative = 0.2,
+        target_noise_clip: NonNegative = 0.5,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.critic_count = checks.optional_count("model.n_critics", n_critics) or self.critic_count
-        self.policy_delay = checks.count("model.policy_delay", policy_delay)
-        self.target_policy_noise = checks.number(
-            "model.target_policy_noise", target_policy_noise, 0
-        )
-        self.target_noise_clip = checks.number("model.target_noise_clip", target_noise_clip, 0)
+        self.critic_count, self.policy_delay = n_critics or self.critic_count, policy_delay
+        self.target_policy_noise, self.target_noise_clip = target_policy_noise, target_noise_clip
 
     def update(self, batch: Transitions) -> Metrics:
         """Algorithm 1."""

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_rl import checks
 from lightning_rl.algorithms.off_policy import Transitions
 from lightning_rl.algorithms.sac import SAC
 from lightning_rl.errors import InputError
 from lightning_rl.functional import quantile_loss
 from lightning_rl.networks.modes import evaluating
+from lightning_rl.validation import Several, Whole, validated
 
 
 class TQC(SAC):
@@ -20,23 +20,25 @@ class TQC(SAC):
         n_quantiles: The number of quantiles that each critic predicts.
         top_quantiles_to_drop_per_net: The target pools all critics' quantiles and drops the
             highest: this many for each critic.
-        n_critics: By default 2.
     """
 
+    takes_discrete_actions = False
+
+    @validated("model.")
     def __init__(
         self,
         *,
-        n_quantiles: int = 25,
-        top_quantiles_to_drop_per_net: int = 2,
-        n_critics: int | None = None,
+        n_quantiles: Several = 25,
+        top_quantiles_to_drop_per_net: Whole = 2,
         **kwargs: Any,
     ) -> None:
-        super().__init__(n_critics=n_critics, **kwargs)
-        name = "model.top_quantiles_to_drop_per_net"
-        self.critic_outputs = checks.count("model.n_quantiles", n_quantiles, 2)
-        dropped = checks.count(name, top_quantiles_to_drop_per_net, 0)
-        if dropped >= self.critic_outputs:
-            raise InputError(f"{name}: must be below model.n_quantiles, got {dropped}.")
+        super().__init__(**kwargs)
+        self.critic_outputs, dropped = n_quantiles, top_quantiles_to_drop_per_net
+        if dropped >= n_quantiles:
+            raise InputError(
+                "model.top_quantiles_to_drop_per_net: must be below model.n_quantiles, "
+                f"got {dropped}."
+            )
         self.kept_quantiles = self.critic_count * (self.critic_outputs - dropped)
 
     def critic_loss(self, batch: Transitions) -> Tensor:
@@ -56,7 +58,7 @@ class TQC(SAC):
         """SAC's, on the mean of all quantiles. None is dropped here, or it would count twice."""
         for_actor, for_critics = self.actor_loss_features(batch.obs)
         action, log_prob = self.policy.actor(for_actor).sample()
-        self.record(entropy=-log_prob.mean())
+        self.sampled_entropy = -log_prob.detach().mean()
         with evaluating(self.critics):
             value = self.critics(for_critics, action).mean((0, 2))
         return torch.mean(self.alpha * log_prob - value)

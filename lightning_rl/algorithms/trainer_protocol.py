@@ -15,6 +15,7 @@ class Peers(Protocol):
     """The ranks that train together."""
 
     count: int
+    rank: int
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """Add an array up over all ranks."""

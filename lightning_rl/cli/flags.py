@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lightning_rl import checks
 from lightning_rl.config import merging
 from lightning_rl.config.config_file import names_path, parse_yaml
 from lightning_rl.config.presets import find_config
 from lightning_rl.errors import InputError
+from lightning_rl.validation import checked, suggestion
 
 _TEXT_OPTIONS = (
     *("config", "output", "ray", "policy", "env", "vecnormalize"),
@@ -72,7 +72,7 @@ def parse_flags(
             if paths and text and text.lower() not in ("true", "false"):
                 flags.paths.append(text)
                 text = None
-            value = text is None or checks.flag(f"--{name}", _value(name, text))
+            value = text is None or checked(f"--{name}", _value(name, text), bool)
         elif text is None:
             raise InputError(f"--{name}: needs a value.")
         else:
@@ -107,5 +107,5 @@ def _advice(name: str, known: list[str]) -> str:
     if name == "seed" and "seed_everything" in known:
         return " Did you mean --seed_everything?"
     grouped = " Settings go under --model., --data. or --trainer., as in --trainer.max_steps."
-    nearest = checks.suggestion(f"--{name.partition('.')[0]}", [f"--{option}" for option in known])
+    nearest = suggestion(f"--{name.partition('.')[0]}", [f"--{option}" for option in known])
     return nearest or (grouped if "trainer" in known else " See --help.")

@@ -7,9 +7,10 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from lightning_rl import __version__, checks
+from lightning_rl import __version__
 from lightning_rl.cli.printing import print_any_text
 from lightning_rl.errors import InputError, RunError, summary
+from lightning_rl.validation import suggestion
 
 COMMANDS = {
     "fit": "Train, or resume a run",
@@ -44,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0 if words else 2
     try:
         if words[0] not in COMMANDS:
-            advice = checks.suggestion(words[0], COMMANDS) or f" Use one of {', '.join(COMMANDS)}."
+            advice = suggestion(words[0], COMMANDS) or f" Use one of {', '.join(COMMANDS)}."
             raise InputError(f"{words[0]} is not a command.{advice}")
         command = importlib.import_module(f"lightning_rl.cli.{words[0]}")
         # With a model named, `fit` describes that model's settings.

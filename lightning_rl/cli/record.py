@@ -15,19 +15,22 @@ Write a policy's episodes as a Minari dataset, which --data.dataset reads.
 
 import contextlib
 
-from lightning_rl import checks
 from lightning_rl.cli.flags import parse_flags
 from lightning_rl.cli.validate import SETTINGS
 from lightning_rl.config.merging import blamed_on
 from lightning_rl.errors import notice
 from lightning_rl.storage.run_folder import local_folder
+from lightning_rl.validation import Count, checked
 
 
 def run(words: list[str]) -> None:
     """The `record` command."""
     flags = parse_flags(words, {"episodes": 10, "output": None, "policy": None}, SETTINGS)
     assignments, folder = flags.assignments(), local_folder("--output", flags.required("output"))
-    episodes, rule = checks.count("--episodes", flags.options["episodes"]), flags.options["policy"]
+    episodes, rule = (
+        checked("--episodes", flags.options["episodes"], Count),
+        flags.options["policy"],
+    )
 
     from lightning_rl.datasets.recording import record_episodes
     from lightning_rl.experience.evaluation import cut_notice

@@ -6,14 +6,16 @@ import functools
 import inspect
 import typing
 from enum import Enum, EnumType
-from types import SimpleNamespace, UnionType
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
+import docstring_parser
 from jsonargparse import ArgumentParser
 
 from lightning_rl.config.placeholders import PLACEHOLDER
 from lightning_rl.config.plain_values import plain
 from lightning_rl.config.unknown_names import refuse_unknown
+from lightning_rl.validation import is_checked, members
 
 
 def default_arguments(cls: Any) -> dict[str, Any]:
@@ -30,11 +32,16 @@ def _parsed_defaults(cls: Any) -> dict[str, Any]:
 
 
 class Declared(NamedTuple):
-    """A constructor's argument. `is_own` says that this package declares it."""
+    """A constructor's argument. `is_own` says that this package declares it.
+
+    Attributes:
+        checked_as: The type with its bounds, if the constructor holds a value to that itself.
+    """
 
     hint: Any = Any
     default: Any = None
     is_own: bool = False
+    checked_as: Any = None
 
 
 @functools.cache
@@ -46,16 +53,23 @@ def declared(cls: Any, name: str) -> Declared:
             alone = SimpleNamespace(__annotations__={name: init.__annotations__.get(name, Any)})
             with contextlib.suppress(NameError, AttributeError):  # a name only type checkers know
                 hint = typing.get_type_hints(alone, init.__globals__)[name]
-                return Declared(hint, found.default, base.__module__.startswith("lightning_rl."))
+                is_own, whole = base.__module__.startswith("lightning_rl."), found.annotation
+                bounded = whole if is_own and is_checked(whole) else None
+                return Declared(hint, found.default, is_own, bounded)
             break
     return Declared()
 
 
-def members(hint: Any) -> list[Any]:
-    """The types in a union."""
-    if typing.get_origin(hint) in (typing.Union, UnionType):
-        return [kind for member in typing.get_args(hint) for kind in members(member)]
-    return [Any if hint is object else hint]
+@functools.cache
+def meanings(cls: Any) -> dict[str, str]:
+    """What each setting means, from the first docstring that says, in the class or its bases."""
+    return {
+        one.arg_name: " ".join((one.description or "").split())
+        for base in reversed(cls.__mro__)
+        if not base.__module__.startswith(("lightning.", "torch."))
+        for one in docstring_parser.parse(vars(base).get("__doc__") or "").params
+        if one.args[0] == "param"
+    }
 
 
 def takes_record(cls: Any, name: str) -> bool:
@@ -79,6 +93,8 @@ class RemembersArguments:
     """A subclass needs no call of its own to have its arguments saved."""
 
     _given: dict[str, Any]
+    _taken: dict[str, Any]
+    """Values from a run or a policy, in place of those that were left to default."""
     _resolved: dict[str, Any]
     """Values to save in place of defaults that depend on other arguments."""
 
@@ -86,7 +102,7 @@ class RemembersArguments:
         self = super().__new__(cls)
         positional = list(inspect.signature(cls.__init__).parameters)[1:]
         vars(self)["_given"] = {**dict(zip(positional, args, strict=False)), **kwargs}
-        vars(self)["_resolved"] = {}
+        vars(self).update(_taken={}, _resolved={})
         return self
 
     def _refuse_unknown(self, group: str, unknown: dict[str, Any]) -> None:
@@ -101,14 +117,20 @@ class RemembersArguments:
         return {k: v for k, v in saved.items() if k in known and not PLACEHOLDER.search(str(v))}
 
     def rebuild_with(self, arguments: dict[str, Any]) -> None:
-        """Run the constructor again, with these arguments besides those that it was given."""
-        given = {**self._given, **arguments}
-        type(self).__init__(self, **given)
-        vars(self)["_given"] = given
+        """Run the constructor again, with these arguments besides those that it has."""
+        taken = {**self._taken, **arguments}
+        type(self).__init__(self, **{**self._given, **taken})
+        vars(self)["_taken"] = taken
+
+    def give_back(self) -> None:
+        """Undo every `rebuild_with`."""
+        if self._taken:
+            vars(self)["_taken"] = {}
+            self.rebuild_with({})
 
     def arguments(self) -> dict[str, Any]:
         """All constructor arguments, defaults included, as plain data."""
         cls = type(self)
-        found = {**default_arguments(cls), **self._given}
+        found = {**default_arguments(cls), **self._given, **self._taken}
         found |= {name: value for name, value in self._resolved.items() if name in found}
         return {k: plain(_as_data(v) if takes_record(cls, k) else v) for k, v in found.items()}

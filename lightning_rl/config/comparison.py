@@ -83,7 +83,7 @@ def learning_changes(old: Settings, new: Settings) -> dict[str, tuple[Any, Any]]
 
 
 def _was_unnamed(key: str, old: Any, new: Any) -> bool:
-    """Format 1 saved a model's enum or dataclass as a placeholder, which says nothing of it."""
+    """A placeholder for a model's argument says nothing of the value that it stood for."""
     group, _, name = key.partition(".")
     was, still = (bool(PLACEHOLDER.fullmatch(str(value))) for value in (old, new))
     return was and not still and group == "model" and name not in ("", *_NAMES_CODE)

@@ -12,11 +12,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lightning_rl import checks
 from lightning_rl.config.placeholders import PLACEHOLDER, placeholder_for
 from lightning_rl.config.trust import permit_import
 from lightning_rl.errors import InputError, summary
 from lightning_rl.paths import user_path
+from lightning_rl.validation import completed, suggestion
 
 ComponentLike = str | dict[str, Any] | type
 """A name, a class, or `{class_path, init_args}`."""
@@ -50,8 +50,7 @@ def resolve(setting: str, name: str, home: str | None = None) -> Any:
     for part in attribute.split("."):
         if not hasattr(found, part):
             raise InputError(
-                f"{setting}: {source or home} has no {attribute}."
-                + checks.suggestion(part, dir(found))
+                f"{setting}: {source or home} has no {attribute}." + suggestion(part, dir(found))
             )
         found = getattr(found, part)
     return found
@@ -81,7 +80,7 @@ def component(setting: str, value: Any, home: str | None = None) -> tuple[Any, d
     """The callable and the arguments that a `ComponentLike` setting stands for."""
     arguments: Any = {}
     if isinstance(value, Mapping):
-        fields = checks.options(setting, value, {"class_path": None, "init_args": None})
+        fields = completed(setting, value, {"class_path": None, "init_args": None})
         value, arguments = fields["class_path"], fields["init_args"] or {}
         if not isinstance(arguments, Mapping):
             raise InputError(f"{setting}.init_args: expected a mapping, got {arguments!r}.")
@@ -102,7 +101,7 @@ def check_arguments(setting: str, target: Any, arguments: Mapping[str, Any]) -> 
         return
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.parameters.values()):
         known = [name for name in parameters.parameters if name != "self"]
-        checks.options(setting, arguments, dict.fromkeys(known))
+        completed(setting, arguments, dict.fromkeys(known))
 
 
 def name_of(target: Any) -> str:

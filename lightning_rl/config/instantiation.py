@@ -12,18 +12,17 @@ from typing import Any
 
 from jsonargparse.typing import get_registered_type
 
-from lightning_rl import checks
 from lightning_rl.config.arguments import (
     declared,
     default_arguments,
     fields_of,
-    members,
     takes_record,
 )
 from lightning_rl.config.config_file import parse_yaml
 from lightning_rl.config.imports import component, resolve
 from lightning_rl.config.trust import STOCK, chose_folder
 from lightning_rl.errors import InputError, summary
+from lightning_rl.validation import comma_advice, completed, members
 
 _PLAIN = {NoneType: "null", bool: "true or false", int: "a whole number", float: "a number"}
 _PLAIN |= {str: "text in quotes"}
@@ -57,10 +56,12 @@ class Builder:
         """Call `cls`, or `make` in its place. `key` is the setting that holds the arguments."""
         values, misfit = {}, None
         for name, value in arguments.items():
-            hint, default, is_own = declared(cls, name)
+            hint, default, is_own, checked_as = declared(cls, name)
             setting = f"{key}.{name}"
             values[name] = value = _unquoted(setting, value) if is_own else value
             if value is None and not is_own:  # `k: int = None` is common, and a run saves it
+                continue
+            if checked_as is not None:
                 continue
             if dataclasses.is_dataclass(default) and isinstance(value, dict):
                 value = (
@@ -72,8 +73,7 @@ class Builder:
                 values[name] = self._typed(setting, value, hint)
             except _MisfitError:
                 misfit = misfit or InputError(
-                    f"{setting}: expected {_described(hint)}, got {value!r}."
-                    + checks.comma_advice(value)
+                    f"{setting}: expected {_described(hint)}, got {value!r}." + comma_advice(value)
                 )
         try:
             # A constructor's own check explains a wrong value better than its type does.
@@ -142,9 +142,7 @@ class Builder:
         _required(isinstance(spec, dict), spec)
         if "class_path" not in spec and key not in STOCK:
             spec = {"class_path": base, "init_args": spec.get("init_args", spec)}
-        fields = checks.options(
-            key, spec, dict.fromkeys(("class_path", "init_args", "dict_kwargs"))
-        )
+        fields = completed(key, spec, dict.fromkeys(("class_path", "init_args", "dict_kwargs")))
         cls = fields["class_path"]
         if not inspect.isclass(cls):
             cls = resolve(key, str(cls), base.__module__.rpartition(".")[0])
@@ -152,7 +150,7 @@ class Builder:
             return cls  # a constant, such as torch.float32
         _required(inspect.isclass(cls) and _is_a(cls, base, issubclass), cls)
         given, extra = fields["init_args"] or {}, fields["dict_kwargs"] or {}
-        checks.options(f"{key}.init_args", given, default_arguments(cls))
+        completed(f"{key}.init_args", given, default_arguments(cls))
         arguments = {**given, **_required(isinstance(extra, dict), extra)}
         for name, parameter in inspect.signature(cls).parameters.items():
             named = parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lightning_rl import checks
 from lightning_rl.config.comparison import code_name
 from lightning_rl.config.config_file import read_config
 from lightning_rl.config.imports import anchored, anchored_path
 from lightning_rl.config.plain_values import Settings
 from lightning_rl.config.sb3_inputs import is_zoo_entry, zoo_advice
 from lightning_rl.errors import InputError
+from lightning_rl.validation import suggestion
 
 GROUPS = ("model", "data", "trainer")
 LAUNCH_KEYS = ("run_dir", "ckpt_path", "init_from", "trust_checkpoint")
@@ -146,7 +146,7 @@ def _entries(config: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]
         if parts[0] not in (known := (*GROUPS, "seed_everything", *LAUNCH_KEYS)):
             if is_zoo_entry(value):
                 raise InputError(prefix + zoo_advice(prefix[:-2] or "FILE"))
-            advice = checks.suggestion(parts[0], known) or (
+            advice = suggestion(parts[0], known) or (
                 " Settings go under model, data or trainer, as in trainer.max_steps."
             )
             raise InputError(f"{prefix}{raw}: unknown setting.{advice}")

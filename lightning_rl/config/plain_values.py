@@ -30,3 +30,14 @@ def plain(value: Any) -> Any:
     if hasattr(value, "tolist") and not isinstance(value, type):
         return plain(value.tolist())
     return name_of(value)
+
+
+def dotted(settings: Mapping[Any, Any], prefix: str = "") -> Settings:
+    """Nested settings by their whole paths, as loggers show them: `model/init_args/gamma`."""
+    found: Settings = {}
+    for key, value in settings.items():
+        if value and isinstance(value, list) and all(isinstance(x, Mapping) for x in value):
+            value = dict(enumerate(value))
+        name = f"{prefix}{key}"
+        found |= dotted(value, f"{name}/") if isinstance(value, Mapping) else {name: value}
+    return found

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from lightning_rl import checks
 from lightning_rl.errors import InputError
 from lightning_rl.paths import user_path
+from lightning_rl.validation import suggestion
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the folder inside the package. A clone has it at the top.
@@ -22,5 +22,5 @@ def find_config(name: str | Path, beside: Path = Path(), presets: Path = FOLDER)
         if candidate.exists() and not candidate.is_dir():
             return candidate
     names = [file.name for folder in (presets, path.parent) for file in folder.glob("*.y*ml")]
-    advice = checks.suggestion(path.name, names) or " `lightning-rl presets` lists the presets."
+    advice = suggestion(path.name, names) or " `lightning-rl presets` lists the presets."
     raise InputError(f"There is no config file or preset named {name}.{advice}")

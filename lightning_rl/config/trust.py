@@ -13,8 +13,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from lightning_rl import checks
 from lightning_rl.errors import InputError
+from lightning_rl.validation import checked
 
 _LIGHTNING = "lightning.pytorch"
 _NETWORKS = {"lightning_rl": "MLP|Residual|FlashNetwork|RenormMLP", "torch.nn": "Linear"}
@@ -30,6 +30,7 @@ STOCK = {
         "gymnasium.wrappers": r"(?!RecordVideo)\w+",  # it writes where its argument says
         "gymnasium.wrappers.vector": r"(?!RecordVideo)\w+",
         "lightning_rl": "SelectObservation",
+        "lightning_rl.sb3.unmasked": "Unmasked",
     },
     "trainer.callbacks": {f"{_LIGHTNING}.callbacks": r"\w+", "lightning_rl": "EvaluationVideo"},
     "trainer.logger": {f"{_LIGHTNING}.loggers": "(CSV|TensorBoard)Logger"},  # no tracker
@@ -75,7 +76,7 @@ _current: ContextVar[_Suspicion | None] = ContextVar("suspicion", default=None)
 @contextlib.contextmanager
 def distrusting(path: Path | None, settings: Any, given: Mapping[str, Any]) -> Iterator[None]:
     """Build `settings`, of which the user gave only `given` and the rest is from `path`, if any."""
-    trusted = checks.flag("trust_checkpoint", given.get("trust_checkpoint") or False)
+    trusted = checked("trust_checkpoint", given.get("trust_checkpoint") or False, bool)
     token = _current.set(None if trusted or path is None else _Suspicion(path, settings, given))
     try:
         yield

@@ -6,11 +6,11 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from lightning_rl import checks
 from lightning_rl.config.comparison import learning_settings, with_horizon
 from lightning_rl.config.merging import Assignment, merge, over_saved
 from lightning_rl.config.plain_values import ALGORITHMS, Settings
 from lightning_rl.errors import InputError, notice
+from lightning_rl.validation import choice, suggestion
 
 REFUSED = {
     "gradient_clip_val": "Use model.max_grad_norm or model.max_grad_value.",
@@ -51,7 +51,7 @@ def bundled_algorithm(name: object) -> str | None:
     if isinstance(name, str) and {".", ":"} & set(name):
         return None
     bare = "".join(filter(str.isalnum, name)) if isinstance(name, str) else name
-    return checks.choice("model", bare, ALGORITHMS)
+    return choice("model", bare, ALGORITHMS)
 
 
 def refuse_typos(settings: Settings) -> None:
@@ -73,9 +73,7 @@ def refuse_unknown(
         if group == "trainer" and name in REFUSED:
             raise InputError(f"trainer.{name}: does not apply here. {REFUSED[name]}")
         owners = [one for one in ALGORITHMS if algorithm and name in bundled_settings(one)]
-        advice = (
-            f" It belongs to {', '.join(owners)}." if owners else checks.suggestion(name, known)
-        )
+        advice = f" It belongs to {', '.join(owners)}." if owners else suggestion(name, known)
         raise InputError(
             f"{group}.{name}: unknown setting{f' for {algorithm}' if algorithm else ''}."
             + (advice or f" `fit --model {algorithm or 'SAC'} --help` lists the settings.")

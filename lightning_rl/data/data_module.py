@@ -5,14 +5,13 @@ import os
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 from lightning.pytorch import LightningDataModule
 
-from lightning_rl import checks
 from lightning_rl.config.arguments import RemembersArguments
 from lightning_rl.config.imports import anchored_path
 from lightning_rl.data.streams import DatasetStream, TransitionStream
@@ -33,6 +32,7 @@ from lightning_rl.errors import InputError, notice
 from lightning_rl.experience.curriculum import Curriculum
 from lightning_rl.experience.evaluation import SIDE_BY_SIDE, evaluation_tags, stream_seed
 from lightning_rl.machine import usable_cores
+from lightning_rl.validation import Count, Positive, Whole, completed, validated
 
 
 class Earlier(NamedTuple):
@@ -53,7 +53,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         check_dataset_env: Refuse a dataset that was recorded in another registered environment.
         env_kwargs: Arguments of the environment. Each copy of it gets its own copy of them.
         wrappers: Gymnasium wrappers, innermost first: names or `{class_path, init_args}`.
-        num_envs: Environments on each rank.
+        num_envs: Environments on each rank. A class or function that takes `num_envs` is given it.
         vectorization: `sync` steps them in this process and `async` in workers. `auto` takes
             workers where they are known to be faster.
         num_workers: Processes that share the environments. By default one for each core with
@@ -70,7 +70,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         action_repeat: How many times each action is applied.
         pixels: Observe rendered frames: true, or `{size: 84, grayscale: true}`.
         atari: Options of the Atari pipeline, which a game's id turns on. False turns it off.
-        critic_only: Keys of a Dict observation that the actor never sees.
+        critic_only: Keys of a Dict observation that the actor never sees, or needs once deployed.
         actor_only: Keys of a Dict observation that the critic never sees.
         curriculum: Attributes of the training environments, each with a schedule.
         log_info: Keys of `info` whose means are logged under `info/` and `eval/`.
@@ -86,6 +86,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         eval_max_steps: Where an evaluation episode is cut. By default its time limit, or 30,000.
     """
 
+    @validated("data.")
     def __init__(
         self,
         env: Any = None,
@@ -94,46 +95,39 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         check_dataset_env: bool = True,
         env_kwargs: dict[str, Any] | None = None,
         wrappers: list[Any] | None = None,
-        num_envs: int = 1,
-        vectorization: str = "auto",
-        num_workers: int | None = None,
-        max_episode_steps: int | None = None,
+        num_envs: Count = 1,
+        vectorization: Literal["auto", "sync", "async"] = "auto",
+        num_workers: Count | None = None,
+        max_episode_steps: Count | None = None,
         normalize_obs: bool = False,
         normalize_images: bool = False,
         normalize_reward: bool = False,
-        clip_obs: float = 10.0,
+        clip_obs: Positive = 10.0,
         norm_obs_keys: list[str] | None = None,
-        frame_stack: int | None = None,
+        frame_stack: Count | None = None,
         stack_padding: str | list[Any] | dict[str, Any] = "reset",
-        action_repeat: int = 1,
+        action_repeat: Count = 1,
         pixels: bool | dict[str, Any] = False,
         atari: bool | dict[str, Any] | None = None,
         critic_only: list[str] | None = None,
         actor_only: list[str] | None = None,
         curriculum: dict[str, Any] | None = None,
         log_info: list[str] | None = None,
-        step_timeout: float | None = None,
-        resume_env: str | None = None,
+        step_timeout: Positive | None = None,
+        resume_env: Literal["replay", "reset"] | None = None,
         eval_env: Any = None,
-        eval_episodes: int = 10,
+        eval_episodes: Whole = 10,
         eval_env_kwargs: dict[str, Any] | None = None,
         eval_scenarios: dict[str, dict[str, Any]] | None = None,
-        eval_seed: int | None = None,
+        eval_seed: Whole | None = None,
         eval_deterministic: bool = True,
-        eval_max_steps: int | None = None,
+        eval_max_steps: Count | None = None,
         **unknown: Any,
     ) -> None:
         super().__init__()
         self._refuse_unknown("data", unknown)
-        shared: tuple[Any, ...] = (
-            wrappers,
-            max_episode_steps,
-            action_repeat,
-            frame_stack,
-            pixels,
-            atari,
-        )
-        shared = (*shared, stack_padding)
+        shared: tuple[Any, ...] = (wrappers, max_episode_steps, action_repeat, frame_stack)
+        shared = (*shared, pixels, atari, stack_padding)
         if dataset is None and env is None:
             _absent_environment()
         if not isinstance(dataset, str | os.PathLike | None):
@@ -141,29 +135,24 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self.dataset = dataset and anchored_path(os.fspath(dataset), Path.cwd())
         self.source: DatasetSource | None = None
         self.has_env = env is not None or eval_env is not None
-        self.check_dataset_env = checks.flag("data.check_dataset_env", check_dataset_env)
+        self.check_dataset_env = check_dataset_env
         stacking = {"frame_stack": frame_stack, "stack_padding": stack_padding}
         self._stacking = {k: v for k, v in stacking.items() if v not in (None, "reset")}
         env = _absent_environment if env is None else env
         self.env_config = EnvConfig.from_settings(env, env_kwargs, *shared)
-        self.num_envs = checks.count("data.num_envs", num_envs)
-        self.normalize_obs = checks.flag("data.normalize_obs", normalize_obs)
-        self.normalize_images = checks.flag("data.normalize_images", normalize_images)
-        self.normalize_reward = checks.flag("data.normalize_reward", normalize_reward)
-        self.clip_obs = checks.positive("data.clip_obs", clip_obs)
+        self.normalize_obs, self.normalize_images = normalize_obs, normalize_images
+        self.normalize_reward, self.clip_obs = normalize_reward, clip_obs
         self.critic_only, self.actor_only, self.norm_obs_keys, logged = (
             [keys] if isinstance(keys, str) else keys and list(map(key_name, keys))
             for keys in (critic_only, actor_only, norm_obs_keys, log_info)
         )
         self.log_info = logged or []
         self.curriculum = Curriculum(curriculum)
-        self.step_timeout = checks.optional_positive("data.step_timeout", step_timeout)
+        self.step_timeout = step_timeout
         self.resume_env = resume_env
-        if resume_env is not None:
-            self.resume_env = checks.choice("data.resume_env", resume_env, ("replay", "reset"))
-        self.eval_episodes = checks.count("data.eval_episodes", eval_episodes, 0)
-        self.eval_seed = checks.optional_count("data.eval_seed", eval_seed, 0)
-        self.eval_deterministic = checks.flag("data.eval_deterministic", eval_deterministic)
+        self.eval_episodes = eval_episodes
+        self.eval_seed = eval_seed
+        self.eval_deterministic = eval_deterministic
         self.eval_env_config = self.env_config
         if eval_env is not None:
             self.eval_env_config = EnvConfig.from_settings(eval_env, None, *shared)
@@ -173,17 +162,15 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self._has_eval_kwargs = bool(eval_env_kwargs)
         self.scenarios = _scenarios(self.eval_env_config, eval_scenarios)
         self.eval_tags = evaluation_tags(self.log_info, self.scenarios)
-        self.eval_cap = checks.optional_count("data.eval_max_steps", eval_max_steps)
-        modes = ("auto", "sync", "async")
-        self.vectorization = checks.choice("data.vectorization", vectorization, modes)
-        self.num_workers = checks.optional_count("data.num_workers", num_workers)
+        self.eval_cap = eval_max_steps
+        self.num_envs, self.vectorization, self.num_workers = num_envs, vectorization, num_workers
         self._check_workers()
         self.workers = self._worker_count()
         self.envs: Environments | None = None
         self.eval_envs: Environments | None = None
         self.scenario_envs: dict[str, Environments] = {}
         self.stream: TransitionStream | DatasetStream | None = None
-        self._checks_wrappers = True
+        self._is_strict = True
         self._last_assignments: dict[str, dict[str, Any]] = {}
 
     @property
@@ -226,7 +213,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self.workers = self._worker_count(processes)
         self.source = None if self.dataset is None else open_dataset(self.dataset)
         resumed = earlier.spec if earlier and earlier.setting == "ckpt_path" else None
-        self._checks_wrappers = resumed is None or resumed.checks_wrappers
+        self._is_strict = resumed is None or resumed.is_strict
         spec = self._open_training(seed, rank) if collects else self._open_offline(seed, earlier)
         spec = self._completed(spec, earlier)
         if self.eval_envs not in (None, self.envs) and collects:
@@ -255,7 +242,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
 
     def _open_training(self, seed: int, rank: int) -> EnvSpec:
         options = (self.workers, self.step_timeout, self.resume_env, self.log_info)
-        env_config = replace(self.env_config, checks_wrappers=self._checks_wrappers)
+        env_config = replace(self.env_config, is_strict=self._is_strict)
         self.envs = envs = Environments(env_config, self.num_envs, *options)
         if envs.came_as_vector and self.num_envs not in (1, envs.count):
             raise InputError(
@@ -348,11 +335,11 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             return env
         space = env.observation_space
         padding = padding_frame(self.env_config.stack_padding, batch_space(space, depth))
-        frame: Any = "reset"
-        if padding is not None:
-            leaves = Layout(space).leaves
-            frame = nest(space, (padding[x.name].astype(x.space.dtype)[()] for x in leaves))
-        return gym.wrappers.FrameStackObservation(env, depth, padding_type=frame)
+        stacked = gym.wrappers.FrameStackObservation(env, depth)
+        if padding is not None:  # as an argument, it would have to lie inside the space
+            parts = (padding[x.name].astype(x.space.dtype)[()] for x in Layout(space).leaves)
+            vars(stacked).update(padding_type="_custom", padding_value=nest(space, parts))
+        return stacked
 
     def close(self) -> None:
         """Close every environment that was built here."""
@@ -395,7 +382,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             return [found for envs in asked if envs is not None for found in envs.ask(request)]
 
     def _build_for_evaluation(self, env_config: EnvConfig) -> Environments:
-        env_config = replace(env_config, checks_wrappers=self._checks_wrappers)
+        env_config = replace(env_config, is_strict=self._is_strict)
         many = SIDE_BY_SIDE if env_config.is_simulator else self.num_envs
         count = 1 if env_config.is_instance else min(self.eval_episodes or 1, many)
         shares = env_config.is_stock or self.num_workers
@@ -409,10 +396,10 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
     def _completed(self, spec: EnvSpec, earlier: Earlier | None) -> EnvSpec:
         """With the settings that the environments know nothing of, in a checkpoint's order."""
         keys = {leaf.key: None for leaf in Layout(spec.observation_space).leaves if leaf.key}
-        checks.options("data.norm_obs_keys", dict.fromkeys(self.norm_obs_keys or ()), keys)
+        completed("data.norm_obs_keys", dict.fromkeys(self.norm_obs_keys or ()), keys)
         own: dict[str, Any] = {name: getattr(self, name) for name in SCALING}
         if earlier is not None and earlier.setting == "ckpt_path":
-            kept = ("critic_only", "actor_only", "checks_wrappers")
+            kept = ("critic_only", "actor_only", "is_strict")
             own |= {name: getattr(earlier.spec, name) for name in kept}
             if spec.mask_in_obs and not earlier.spec.mask_in_obs:  # it goes on without such masks
                 own |= {"masked": False, "mask_in_obs": False}

@@ -9,7 +9,6 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
-from lightning_rl import checks
 from lightning_rl.datasets.source import DatasetSource, Rows
 from lightning_rl.envs.backends.float32_check import Resolution
 from lightning_rl.envs.masks import ObservedMask
@@ -25,6 +24,7 @@ from lightning_rl.envs.spaces import (
 )
 from lightning_rl.envs.spec import EnvSpec, shortened
 from lightning_rl.errors import InputError
+from lightning_rl.validation import Count, checked
 
 _ROUNDING = 1e-5
 """The share of a bound by which an action may pass it, as after a change of precision."""
@@ -34,7 +34,7 @@ def spec_of(source: DatasetSource, stacking: dict[str, Any]) -> EnvSpec:
     """The spec of a run that has no environment. `stacking` holds the settings that were given."""
     frame, actions = source.spaces()
     recorded = {"frame_stack": 1, **(source.preprocessing or {}), **stacking}
-    depth = checks.count("data.frame_stack", recorded["frame_stack"])
+    depth = checked("data.frame_stack", recorded["frame_stack"], Count)
     observed = batch_space(frame, depth) if depth > 1 else frame
     masked = bool(action_choices(actions)) and source.has_masks()
     in_obs = bool(ObservedMask(observed, actions, depth).names)
@@ -117,7 +117,9 @@ class ValueCheck:
         self._source, self._spec = source, spec
         self._observed = Layout(spec.observation_space).leaves
         self._whole = holds_stacks(source, spec) or spec.frame_stack == 1
-        self._resolution = Resolution(self._observed, f"data.dataset: {source.path}")
+        self._resolution = Resolution(
+            self._observed if spec.is_strict else (), f"data.dataset: {source.path}"
+        )
         self._acted = Layout(spec.action_space).leaves
         self._choices = action_choices(spec.action_space)
         self._mask = ObservedMask(spec.observation_space, spec.action_space, spec.frame_stack)

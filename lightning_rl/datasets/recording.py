@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 from gymnasium.envs.registration import EnvSpec as Registration
 
-from lightning_rl import checks
 from lightning_rl.config.placeholders import PLACEHOLDER
 from lightning_rl.config.plain_values import plain
 from lightning_rl.datasets.minari_files import RecordedEpisode, minari_writer
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.environments import Environments
-from lightning_rl.envs.spaces import MASK, Layout, Leaves
+from lightning_rl.envs.spaces import MASK, Layout, Leaves, describe, rebuild
 from lightning_rl.envs.step import Step
 from lightning_rl.errors import notice
 from lightning_rl.experience.evaluation import (
@@ -30,29 +29,30 @@ from lightning_rl.policy.policy import Policy
 from lightning_rl.progress import progress_bar
 from lightning_rl.storage.run_folder import local_folder
 from lightning_rl.transfers import download
+from lightning_rl.validation import Count, Whole, validated
 
 
+@validated()
 def record(
     policy: Any,
     env: Any,
-    episodes: int = 10,
+    episodes: Count = 10,
     *,
     output: str | os.PathLike[str],
     deterministic: bool = True,
-    seed: int = 0,
+    seed: Whole = 0,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[Any] | None = None,
-    max_steps: int | None = None,
+    action_repeat: Count | None = None,
+    max_steps: Count | None = None,
 ) -> Scores:
     """Write the episodes that `evaluate` plays as a Minari dataset, and return their scores.
 
     `output` is a new folder. The other arguments are those of `evaluate`.
     """
-    episodes, folder = checks.count("episodes", episodes), local_folder("output", output)
-    with opened_for(policy, env, episodes, env_kwargs, wrappers) as (acting, envs):
-        cap = checks.optional_count("max_steps", max_steps)
-        seed = checks.count("seed", seed, 0)
-        scores = record_episodes(acting, envs, episodes, seed, deterministic, cap, folder)
+    folder = local_folder("output", output)
+    with opened_for(policy, env, episodes, env_kwargs, wrappers, action_repeat) as (acting, envs):
+        scores = record_episodes(acting, envs, episodes, seed, deterministic, max_steps, folder)
     if scores.cut:
         notice(cut_notice(scores, "max_steps"))
     return scores
@@ -70,7 +70,11 @@ def record_episodes(
     """`record`, in open environments. Each frame is written once, and stacked when it is read."""
     env_config, first_seed, scores = envs.env_config, stream_seed("validation", seed), Scores()
     envs.reset(first_seed)  # only then are the spaces known
-    spaces = (envs.vector.observation_space, envs.action_space)
+    # With plain keys in place of any enum.
+    spaces = (
+        rebuild(describe(envs.vector.observation_space)),
+        rebuild(describe(envs.action_space)),
+    )
     with (
         minari_writer(folder, spaces, _registration(env_config), envs.spec()) as append,
         progress_bar(episodes, unit=" episodes", leave=False) as bar,

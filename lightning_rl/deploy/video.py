@@ -14,7 +14,6 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
 
-from lightning_rl import checks
 from lightning_rl.algorithms.evaluator import Evaluator, own_random_streams
 from lightning_rl.config.merging import Assignment, blamed_on
 from lightning_rl.config.sb3_inputs import refuse_sb3_object
@@ -30,6 +29,7 @@ from lightning_rl.progress import progress_bar
 from lightning_rl.storage.run_folder import local_folder
 from lightning_rl.training.command_line import load_for_evaluation
 from lightning_rl.training.trainer_base import TrainerBase
+from lightning_rl.validation import Count, validated
 
 _MAX_FPS = 34
 _MIN_HEIGHT = 256
@@ -58,12 +58,10 @@ def play(
 
 
 @left_as_found()
-def play_as_set(assignments: Sequence[Assignment], episodes: int, output: Any) -> Scores:
+@validated("--")
+def play_as_set(assignments: Sequence[Assignment], episodes: Count, output: Any) -> Scores:
     """`play`, from the command line's settings."""
-    path, episodes = (
-        output and local_folder("--output", output),
-        checks.count("--episodes", episodes),
-    )
+    path = output and local_folder("--output", output)
     check_output(path)
     cli = load_for_evaluation(assignments)
     data = cli.datamodule
@@ -89,9 +87,9 @@ class EvaluationVideo(Callback):
         max_steps: The longest stretch to film.
     """
 
-    def __init__(self, every_n_steps: int = 100_000, max_steps: int = 1_000) -> None:
-        self.every_n_steps = checks.count("every_n_steps", every_n_steps)
-        self.max_steps = checks.count("max_steps", max_steps)
+    @validated()
+    def __init__(self, every_n_steps: Count = 100_000, max_steps: Count = 1_000) -> None:
+        self.every_n_steps, self.max_steps = every_n_steps, max_steps
         self._filmed_at = 0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -2,30 +2,33 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
-from lightning_rl import checks
 from lightning_rl.envs.chain import note_arguments
 from lightning_rl.envs.step import LIFE_LOST
 from lightning_rl.errors import InputError, require
 from lightning_rl.machine import usable_cores
+from lightning_rl.validation import Count, Fraction, Whole, record_from
 
 STICKY = "repeat_action_probability"
-_DEFAULTS = {
-    "noop_max": 30,
-    "frame_skip": 4,
-    "screen_size": 84,
-    "grayscale": True,
-    "fire_reset": True,
-    "terminal_on_life_loss": True,
-    "clip_reward": True,
-    STICKY: 0.25,  # as ale-py has it, for an id that does not say
-    "native": False,
-}
+
+
+class AtariOptions(NamedTuple):
+    """`data.atari`."""
+
+    noop_max: Whole = 30
+    frame_skip: Count = 4
+    screen_size: Count = 84
+    grayscale: bool = True
+    fire_reset: bool = True
+    terminal_on_life_loss: bool = True
+    clip_reward: bool = True
+    repeat_action_probability: Fraction = 0.25  # as ale-py has it, for an id that does not say
+    native: bool = False
 
 
 def looks_like_atari(env_id: str) -> bool:
@@ -41,17 +44,10 @@ def register_games() -> None:
 
 def atari_options(value: Any, game: Mapping[str, Any]) -> dict[str, Any]:
     """Check and complete `data.atari`. `game` holds the arguments that the id stands for."""
-    defaults = {**_DEFAULTS, STICKY: game.get(STICKY, _DEFAULTS[STICKY])}
-    found = checks.options("data.atari", {} if value in (None, True) else value, defaults)
-    for key, item in found.items():
-        name = f"data.atari.{key}"
-        if isinstance(_DEFAULTS[key], bool):
-            checks.flag(name, item)
-        elif key == STICKY:
-            found[key] = checks.number(name, item, 0, 1)
-        else:
-            found[key] = checks.count(name, item, 0 if key == "noop_max" else 1)
-    return found
+    given = {} if value in (None, True) else value
+    if isinstance(given, Mapping) and STICKY in game:
+        given = {STICKY: game[STICKY], **given}
+    return record_from("data.atari", given, AtariOptions)._asdict()
 
 
 def emulator_arguments(options: dict[str, Any]) -> dict[str, Any]:

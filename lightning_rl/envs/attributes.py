@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl import checks
 from lightning_rl.envs.chain import layers
 from lightning_rl.errors import InputError
+from lightning_rl.validation import suggestion
 
 
 class Request(NamedTuple):
@@ -50,7 +50,7 @@ class Attribute:
                 break
         if self.owner is None:
             names = names or [key for layer in layers(env) for key in dir(layer)]
-            advice = checks.suggestion(self.key, [key for key in names if isinstance(key, str)])
+            advice = suggestion(self.key, [key for key in names if isinstance(key, str)])
             raise UnknownAttributeError(f"The environment has no attribute {name!r}.{advice}")
 
     def get(self) -> Any:

@@ -12,7 +12,6 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from lightning_rl import checks
 from lightning_rl.config.imports import check_arguments, component, resolve
 from lightning_rl.config.placeholders import PLACEHOLDER
 from lightning_rl.copies import own_copy
@@ -22,9 +21,10 @@ from lightning_rl.envs.registry import find_registered, is_id
 from lightning_rl.envs.rendering import MujocoView, prepare_rendering
 from lightning_rl.envs.spec import PREPROCESSING
 from lightning_rl.envs.stacking import checked_padding
-from lightning_rl.envs.wrappers import ActionRepeat, Pixels, pixel_options
+from lightning_rl.envs.wrappers import ActionRepeat, PixelOptions, Pixels
 from lightning_rl.errors import InputError, summary
 from lightning_rl.limits import Need, require_memory
+from lightning_rl.validation import record_from
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class EnvConfig:
 
     Attributes:
         resets_first: Reset the environment before it is wrapped, since its spaces change then.
-        checks_wrappers: Refuse those that learn statistics.
+        is_strict: As in `EnvSpec`.
     """
 
     source: Any
@@ -48,7 +48,7 @@ class EnvConfig:
     atari: dict[str, Any] | None = None
     stack_padding: Any = "reset"
     resets_first: bool = False
-    checks_wrappers: bool = True
+    is_strict: bool = True
 
     @classmethod
     def from_settings(
@@ -68,7 +68,11 @@ class EnvConfig:
             raise InputError(f"data.env_kwargs: expected a mapping, got {env_kwargs!r}.")
         if not isinstance(wrappers or [], list | tuple):
             raise InputError(f"data.wrappers: expected a list, got {wrappers!r}.")
-        frames = None if pixels is None or pixels is False else pixel_options(pixels)
+        frames = (
+            None
+            if pixels is None or pixels is False
+            else record_from("data.pixels", pixels, PixelOptions)._asdict()
+        )
         if frames:
             prepare_rendering()  # before the user's module imports a renderer
         for wrapper in wrappers or ():
@@ -81,14 +85,13 @@ class EnvConfig:
             _require_room_for_frame("data.atari.screen_size", game["screen_size"])
         if frames:
             _require_room_for_frame("data.pixels.size", frames["size"])
-        stack = checks.optional_count("data.frame_stack", frame_stack)
         return cls(
             source,
             own_copy(dict(env_kwargs or {})),
             tuple(wrappers or ()),
-            checks.optional_count("data.max_episode_steps", max_episode_steps),
-            checks.count("data.action_repeat", action_repeat),
-            stack or (4 if game or frames else 1),
+            max_episode_steps,
+            action_repeat,
+            frame_stack or (4 if game or frames else 1),
             frames,
             game,
             checked_padding(stack_padding),
@@ -152,7 +155,7 @@ class EnvConfig:
         wrapped = (
             self._wrap_vector(env) if isinstance(env, VectorEnv) else self._wrap(env, render_mode)
         )
-        if self.checks_wrappers:
+        if self.is_strict:
             chain.refuse_learned_statistics(wrapped)
         return wrapped
 
@@ -161,7 +164,7 @@ class EnvConfig:
         if self.resets_first:
             _attempt("data.env", env.reset, seed=0)
         repeats = 1 if chain.has_layer(env, ActionRepeat) else self.action_repeat
-        if self.max_episode_steps:
+        if self.max_episode_steps and self.is_strict:
             chain.lift_time_limits(env, self.max_episode_steps * repeats, self.is_instance)
         wrapped: gym.Env[Any, Any] = env if self.is_simulator else api_check.FirstCalls(env)
         if render_mode == "rgb_array" and hasattr(env.unwrapped, "mujoco_renderer"):

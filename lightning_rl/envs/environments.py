@@ -88,6 +88,8 @@ class Environments:
         env_config, log_info = self.env_config, self.log_info
         resume_env, single_episode = self._resume_env, self._evaluating
         native = env_config.is_native and not single_episode
+        # A trained policy gets its true score, whatever it cannot see.
+        watched = env_config.is_strict and not single_episode
         if native:
             _require_room(env_config, count)
         self.first = first = (
@@ -97,12 +99,12 @@ class Environments:
         self.workers = 0 if self.came_as_vector else min(workers, count)
         self.vector: Vector
         if isinstance(first, VectorEnv):
-            self.vector = UserVector(first, log_info, resume_env)
+            self.vector = UserVector(first, log_info, resume_env, watched)
             check_action_space(self.vector.action_space)
             _require_room(env_config, self.vector.count, self.vector.observation_space)
         else:
             spaces = (first.observation_space, first.action_space)
-            options = (resume_env, single_episode)
+            options = (resume_env, single_episode, watched)
             _require_room(env_config, count, first.observation_space, self.workers)
             check_action_space(first.action_space)
             if workers:

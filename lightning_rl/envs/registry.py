@@ -6,10 +6,10 @@ import re
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from lightning_rl import checks
 from lightning_rl.config.imports import import_source
 from lightning_rl.envs.atari import looks_like_atari, register_games
 from lightning_rl.errors import InputError
+from lightning_rl.validation import suggestion
 
 
 def is_id(name: str) -> bool:
@@ -34,7 +34,7 @@ def find_registered(name: str, setting: str = "data.env") -> EnvSpec:
     if spec is not None and "_raise_mujoco_py_error" not in str(spec.entry_point):
         return spec
     if newest is None:
-        advice = checks.suggestion(env_id, gym.registry)
+        advice = suggestion(env_id, gym.registry)
         raise InputError(
             f"{setting}: no environment is registered as {env_id}.{advice} Another package's id "
             "goes as package:id, and your own environment as file.py:Name."

@@ -7,10 +7,10 @@ from typing import Any
 from gymnasium import Space
 from gymnasium.spaces import Dict
 
-from lightning_rl import checks
 from lightning_rl.envs import spaces
 from lightning_rl.envs.stacking import padding_frame
 from lightning_rl.errors import InputError
+from lightning_rl.validation import completed
 
 NORMALIZATIONS = ("normalize_obs", "normalize_images", "normalize_reward")
 """The `data` settings that give a model running statistics."""
@@ -43,7 +43,8 @@ class EnvSpec:
         env_id: The environment's registered id, if it has one.
         wrappers: Those between the environment and the policy, from `chain.describe`, or None if
             they are unknown.
-        checks_wrappers: False in a stored run that may have begun under wrappers which learn.
+        is_strict: False in a run that began under laxer rules, and goes on under them: it may have
+            wrappers that learn, a function's own time limit, or entries too fine for float32.
     """
 
     observation_space: Space[Any]
@@ -61,7 +62,7 @@ class EnvSpec:
     norm_obs_keys: Sequence[str] | None = None
     env_id: str | None = None
     wrappers: Sequence[dict[str, Any]] | None = None
-    checks_wrappers: bool = True
+    is_strict: bool = True
 
     @property
     def actor_space(self) -> Space[Any]:
@@ -116,7 +117,7 @@ class EnvSpec:
             raise InputError(f"data.{setting}: needs a Dict observation, not {shortened(space)}.")
         keys = {spaces.key_name(key): key for key in space}
         hidden = dict.fromkeys(map(spaces.key_name, hidden))
-        checks.options(f"data.{setting}", hidden, keys)
+        completed(f"data.{setting}", hidden, keys)
         if not (kept := [(key, space[key]) for name, key in keys.items() if name not in hidden]):
             raise InputError(
                 f"data.{setting}: hides every key. Leave at least one of {list(space)}."

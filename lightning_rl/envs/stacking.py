@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from lightning_rl import checks
 from lightning_rl.envs.backends.returned_values import MisfitError, namespace
 from lightning_rl.envs.spaces import MASK, SINGLE, Layout, Leaves
 from lightning_rl.envs.step import Step
 from lightning_rl.errors import InputError
+from lightning_rl.validation import choice, completed
 
 _SETTING = "data.stack_padding"
 
@@ -19,7 +19,7 @@ def checked_padding(setting: Any) -> Any:
     """`reset`, `zero`, or the values of a frame: a list, or a list for each dotted key."""
     if isinstance(setting, list | Mapping):
         return setting
-    return checks.choice(_SETTING, setting, ("reset", "zero"))
+    return choice(_SETTING, setting, ("reset", "zero"))
 
 
 def padding_frame(setting: Any, stacked: Space[Any]) -> Leaves | None:
@@ -28,7 +28,7 @@ def padding_frame(setting: Any, stacked: Space[Any]) -> Leaves | None:
         return None
     leaves = Layout(stacked).leaves
     given = {SINGLE: setting} if isinstance(setting, list) else {} if setting == "zero" else setting
-    given = checks.options(_SETTING, given, dict.fromkeys((leaf.name for leaf in leaves), 0))
+    given = completed(_SETTING, given, dict.fromkeys((leaf.name for leaf in leaves), 0))
     try:
         return {
             leaf.name: np.full(leaf.shape[1:], leaf.cast(given[leaf.name]), leaf.dtype)

@@ -1,26 +1,23 @@
 """Wrappers that change what the agent sees or how often it acts."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from lightning_rl import checks
 from lightning_rl.envs.rendering import render_frame, simplify_scene
 from lightning_rl.envs.step import LIFE_LOST
 from lightning_rl.errors import InputError
+from lightning_rl.validation import Bounds
 
 
-def pixel_options(value: Any) -> dict[str, Any]:
-    """Check and complete `data.pixels`."""
-    given = {} if value is True else value
-    found = checks.options("data.pixels", given, {"size": 84, "grayscale": True})
-    return {
-        "size": checks.count("data.pixels.size", found["size"], 16),
-        "grayscale": checks.flag("data.pixels.grayscale", found["grayscale"]),
-    }
+class PixelOptions(NamedTuple):
+    """`data.pixels`."""
+
+    size: Annotated[int, Bounds(ge=16)] = 84
+    grayscale: bool = True
 
 
 class Pixels(gym.ObservationWrapper[Any, Any, Any]):

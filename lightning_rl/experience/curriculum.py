@@ -1,6 +1,5 @@
 """Attributes of the training environments that follow schedules."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ from lightning_rl.envs.attributes import Request
 from lightning_rl.envs.environments import Environments
 from lightning_rl.errors import InputError
 from lightning_rl.optim.schedules import Schedule
+from lightning_rl.validation import Number
 
 
 class Curriculum:
@@ -20,7 +20,7 @@ class Curriculum:
                 f"{{difficulty: {{start: 0, end: 1}}}}, got {setting!r}."
             )
         self.schedules = {
-            str(name): Schedule(f"data.curriculum.{name}", value, -math.inf)
+            str(name): Schedule(f"data.curriculum.{name}", value, Number)
             for name, value in (setting or {}).items()
         }
 

@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 from torch.utils._pytree import tree_map
 
-from lightning_rl import checks
+from lightning_rl.envs import chain
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.environments import Environments
 from lightning_rl.envs.matching import in_space, require_fit
 from lightning_rl.envs.spaces import MASK, Layout, Leaves
+from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.envs.step import Step
+from lightning_rl.envs.wrappers import ActionRepeat
 from lightning_rl.errors import InputError, RunError, notice
 from lightning_rl.experience.rule_policy import Chooser, Rule
 from lightning_rl.policy.player import Player
 from lightning_rl.policy.policy import Policy
 from lightning_rl.transfers import beside, download
+from lightning_rl.validation import Count, Whole, validated
 
 DEFAULT_MAX_STEPS = 30_000
 """Where an episode without a time limit is cut. A whole Atari game has at most 27,000 steps."""
@@ -212,6 +215,7 @@ def config_for(
     env: Any,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[Any] | None = None,
+    action_repeat: int | None = None,
 ) -> EnvConfig:
     """A config that gives `env` the frames, stacking and action repeat that `policy` learned on."""
     bare = EnvConfig.from_settings(env, env_kwargs, wrappers, atari=False)
@@ -224,9 +228,27 @@ def config_for(
         ]
         names = ["action_repeat", *["frame_stack", "stack_padding"] * (shapes[0] != shapes[1])]
         settings = {name: settings[name] for name in names if name in settings}
+    if action_repeat is not None:
+        settings = {**settings, "action_repeat": action_repeat}
+    elif bare.is_instance and settings.get("action_repeat", 1) > 1:
+        _require_single_steps(env, policy.spec)
     return EnvConfig.from_settings(
         env, env_kwargs, wrappers, **{**settings, "atari": settings.get("atari") or False}
     )
+
+
+def _require_single_steps(env: Any, trained: EnvSpec) -> None:
+    """A wrapper that training lacked may repeat actions already, and they would be twice over."""
+    known = {one["name"] for one in trained.wrappers or ()}
+    new = [x["name"] for x in chain.describe(env) if x["changes"] == "anything"]
+    if (unknown := [name for name in new if name not in known]) and not chain.has_layer(
+        env, ActionRepeat
+    ):
+        times = trained.preprocessing["action_repeat"]
+        raise InputError(
+            f"env: the policy repeats each action {times} times, which {unknown[0]} may do "
+            f"already. If it does, pass action_repeat=1, and if not, action_repeat={times}."
+        )
 
 
 @contextlib.contextmanager
@@ -236,13 +258,17 @@ def opened_for(
     episodes: int,
     env_kwargs: Mapping[str, Any] | None,
     wrappers: Sequence[Any] | None,
+    action_repeat: int | None,
     log_info: Sequence[str] = (),
 ) -> Iterator[tuple[Policy | Rule, Environments]]:
     """A user's policy or rule, and the environments in which to play its episodes."""
     if isinstance(policy, Policy):
-        config = config_for(policy, env, env_kwargs, wrappers)
+        config = config_for(policy, env, env_kwargs, wrappers, action_repeat)
     else:
-        policy, config = Rule(policy), EnvConfig.from_settings(env, env_kwargs, wrappers)
+        policy = Rule(policy)
+        config = EnvConfig.from_settings(
+            env, env_kwargs, wrappers, action_repeat=action_repeat or 1
+        )
     count = min(episodes, SIDE_BY_SIDE) if config.is_simulator else 1
     count = episodes if config.needs_count else count
     envs = Environments(config, count, log_info=log_info, single_episode=True)
@@ -250,16 +276,18 @@ def opened_for(
         yield policy, envs
 
 
+@validated()
 def evaluate(
     policy: Any,
     env: Any,
-    episodes: int = 10,
+    episodes: Count = 10,
     *,
     deterministic: bool = True,
-    seed: int = 0,
+    seed: Whole = 0,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[Any] | None = None,
-    max_steps: int | None = None,
+    action_repeat: Count | None = None,
+    max_steps: Count | None = None,
     log_info: Sequence[str] = (),
 ) -> Scores:
     """Score a policy. The episodes are not those that chose `best.ckpt`.
@@ -275,15 +303,17 @@ def evaluate(
         seed: Chooses the episodes.
         env_kwargs: Arguments of the environment.
         wrappers: As in `data.wrappers`.
+        action_repeat: How many times each action is applied. By default as in training.
         max_steps: Where an episode is cut. By default its time limit, or else 30,000.
         log_info: Keys of `info` whose means go into `Scores.info`.
     """
-    episodes = checks.count("episodes", episodes)
-    first_seed = stream_seed("validation", checks.count("seed", seed, 0))
+    first_seed = stream_seed("validation", seed)
     keys = [log_info] if isinstance(log_info, str) else log_info
-    with opened_for(policy, env, episodes, env_kwargs, wrappers, keys) as (acting, envs):
-        cap = checks.optional_count("max_steps", max_steps)
-        scores = play_episodes(acting, envs, range(episodes), first_seed, deterministic, cap)
+    with opened_for(policy, env, episodes, env_kwargs, wrappers, action_repeat, keys) as (
+        acting,
+        envs,
+    ):
+        scores = play_episodes(acting, envs, range(episodes), first_seed, deterministic, max_steps)
     assert scores is not None
     if scores.cut:
         notice(cut_notice(scores, "max_steps"))

@@ -1,15 +1,36 @@
 """Noise to explore with."""
 
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from torch import nn
 
-from lightning_rl import checks
+from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.errors import InputError
-from lightning_rl.optim.schedules import Schedule
+from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.policy.actors import Actor
-from lightning_rl.transfers import Array, beside
+from lightning_rl.policy.player import Player
+from lightning_rl.transfers import Array, beside, where
+from lightning_rl.validation import Fraction, Positive, record_from
+
+
+class EpsilonGreedy(Schedule):
+    """`model.exploration`. A schedule that lacks its ends gets the rest from `default`."""
+
+    def __init__(self, epsilon: ScheduleLike | None, default: dict[str, Any]) -> None:
+        if isinstance(epsilon, dict) and not epsilon.keys() >= {"start", "end"}:
+            epsilon = {**default, **epsilon}
+        super().__init__("model.exploration", default if epsilon is None else epsilon, Fraction)
+
+    def act(
+        self, player: Player, obs: Leaves, start: Array, step: int, rng: np.random.Generator
+    ) -> Array:
+        """The best action or a uniform legal one, decided for each environment."""
+        at_random = rng.random((len(start), 1)) < self.at(step)
+        uniform = player.policy.actions.uniform(len(start), obs.get(MASK), rng)
+        if at_random.all():
+            return uniform
+        return where(at_random, uniform, player.act(obs, start, None))
 
 
 class HeldNoise(nn.Module):
@@ -44,7 +65,7 @@ class PeriodicNoise(nn.Module):
 
     def __init__(self, period: int) -> None:
         super().__init__()
-        self.period = checks.count("model.sde_sample_freq", period, -1)
+        self.period = period
         if not self.period:
             raise InputError("model.sde_sample_freq: must be a number of steps, or -1. Got 0.")
         self.noise: Array | None = None
@@ -59,6 +80,13 @@ class PeriodicNoise(nn.Module):
         return self.noise
 
 
+class _NoiseOptions(NamedTuple):
+    kind: Literal["gaussian", "ou"] = "gaussian"
+    sigma: ScheduleLike = 0.1
+    theta: Fraction | None = None
+    clip: Positive | None = None
+
+
 class ActionNoise(nn.Module):
     """Gaussian or Ornstein-Uhlenbeck noise, drawn apart for each environment and dimension.
 
@@ -70,16 +98,14 @@ class ActionNoise(nn.Module):
     def __init__(self, setting: Any) -> None:
         super().__init__()
         name = "model.action_noise"
-        defaults = {"kind": "gaussian", "sigma": 0.1, "theta": None, "clip": None}
-        fields = checks.options(name, {} if setting is None else setting, defaults)
-        correlated = checks.choice(f"{name}.kind", fields["kind"], ("gaussian", "ou")) == "ou"
-        if fields["theta"] is not None and not correlated:
+        kind, sigma, theta, self.clip = record_from(
+            name, {} if setting is None else setting, _NoiseOptions
+        )
+        if theta is not None and kind != "ou":
             raise InputError(f"{name}.theta: applies only to `kind: ou`.")
-        theta = 0.15 if fields["theta"] is None else fields["theta"]
         # Gaussian noise is the process that forgets all of its past in one step.
-        self.theta = checks.number(f"{name}.theta", theta, 0, 1) if correlated else 1.0
-        self.sigma = Schedule(f"{name}.sigma", fields["sigma"])
-        self.clip = checks.optional_positive(f"{name}.clip", fields["clip"])
+        self.theta = 1.0 if kind == "gaussian" else 0.15 if theta is None else theta
+        self.sigma = Schedule(f"{name}.sigma", sigma)
         self.previous: Array | None = None
 
     def perturb(self, action: Array, start: Array, step: int, rng: np.random.Generator) -> Array:

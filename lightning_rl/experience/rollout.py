@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from lightning_rl.errors import InputError
 from lightning_rl.experience.episodes import Episode, Outcomes
 from lightning_rl.transfers import download, is_host, upload
 
@@ -95,7 +96,13 @@ class Rollout:
         return self.outcomes.info if self.outcomes else {}
 
     def with_reward(self, reward: Tensor) -> "Rollout":
-        """The same steps with other `[time, env]` rewards."""
+        """The same steps with the `[time, env]` rewards of `shape_rewards`."""
+        reward = torch.as_tensor(reward).detach()
+        if reward.shape != (shape := tuple(self.steps.reward.shape)):
+            raise InputError(
+                f"shape_rewards: must return [time, env], which is {shape}. "
+                f"It returned {tuple(reward.shape)}."
+            )
         steps = self.steps._replace(reward=reward.double())
         known: dict[str, Any] = {"starts_anew": self.starts_anew, "all_valid": self._all_valid}
         return Rollout(*steps, outcomes=self.outcomes, **known)

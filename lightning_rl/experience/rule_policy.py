@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl.copies import own_copy
+from lightning_rl.copies import generators_in, own_copy
 from lightning_rl.envs.backends.returned_values import MisfitError, numbers
 from lightning_rl.envs.chain import all_layers
 from lightning_rl.envs.environments import Environments
 from lightning_rl.envs.spaces import MASK, Layout, Leaf, Leaves, nest
-from lightning_rl.errors import InputError, summary
+from lightning_rl.errors import InputError, exit_refused, summary
 from lightning_rl.transfers import Array, beside, download
 
 Chooser = Callable[[Leaves, Array, np.random.Generator | None], Any]
@@ -27,7 +27,7 @@ class Rule:
         source: What is called with one observation for one action, or has the `predict` of
             Stable-Baselines3, which gets batches. Either is given `action_masks` if it has such an
             argument. No episode sees another's state: a class is built anew for each, and an
-            object is copied.
+            object is copied, but for its random generators, or every episode would draw the same.
     """
 
     def __init__(self, source: Any) -> None:
@@ -68,6 +68,8 @@ class Rule:
                 raise InputError(
                     f"policy: returned {error.value}, which is no action in {envs.action_space}."
                 ) from error
+            except SystemExit as error:
+                raise exit_refused(error) from error
             return nest(envs.action_space, (beside(x, start) for x in checked))
 
         return choose
@@ -89,6 +91,8 @@ def _fresh(source: Any, live: list[Any]) -> Any:
     is_sb3 = any(base.__module__.startswith("stable_baselines3") for base in type(source).__mro__)
     if is_sb3 or inspect.isroutine(source) or any(source is layer for layer in live):
         return source
+    parts = vars(source).values() if hasattr(source, "__dict__") else [source]
+    live = [*live, *(one for part in parts for one in generators_in(part, live))]
     if (twin := own_copy(source, live)) is source and hasattr(source, "__dict__"):
         twin = copy.copy(source)  # it holds something that has no copy
         vars(twin).update(own_copy(vars(source), live))

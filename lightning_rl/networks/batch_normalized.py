@@ -7,13 +7,19 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from lightning_rl import checks
 from lightning_rl.config.imports import ComponentLike
 from lightning_rl.errors import InputError
 from lightning_rl.networks.ensemble import BatchedLinear
 from lightning_rl.networks.normalization import BatchNorm, BatchRenorm, RMSNorm
-from lightning_rl.networks.perceptron import Bundled, checked_widths, initialized, make_activation
+from lightning_rl.networks.perceptron import (
+    Bundled,
+    WeightInit,
+    checked_widths,
+    initialized,
+    make_activation,
+)
 from lightning_rl.networks.residual import Block
+from lightning_rl.validation import Count, Positive, PositiveFraction, Whole, validated
 
 
 class FlashNetwork(Bundled):
@@ -33,15 +39,16 @@ class FlashNetwork(Bundled):
         output_gain: The scale of the last layer's orthogonal weights.
     """
 
+    @validated()
     def __init__(
         self,
         inputs: int,
         outputs: int,
         widths: Sequence[int] = (256, 256),
         residual: bool = True,
-        expansion: int = 4,
+        expansion: Count = 4,
         activation: ComponentLike = "ReLU",
-        weight_init: str = "orthogonal",
+        weight_init: WeightInit = "orthogonal",
         output_gain: float = 1.0,
     ) -> None:
         super().__init__(BatchNorm(inputs))
@@ -55,12 +62,12 @@ class FlashNetwork(Bundled):
             return [linear(before, after), BatchNorm(after), make_activation(activation)]
 
         for index, (before, width) in enumerate(pairwise([inputs, *sizes])):
-            if not checks.flag("residual", residual):
+            if not residual:
                 self.extend(layer(before, width))
                 continue
             if index == 0 or before != width:
                 self.append(linear(before, width))
-            inner = width * checks.count("expansion", expansion)
+            inner = width * expansion
             self.append(Block(nn.Sequential(*layer(width, inner), *layer(inner, width))))
         if residual:
             self.append(RMSNorm(sizes[-1]))
@@ -82,24 +89,21 @@ class RenormMLP(Bundled):
         output_gain: The scale of the last layer's orthogonal weights.
     """
 
+    @validated()
     def __init__(
         self,
         inputs: int,
         outputs: int,
         widths: Sequence[int] = (256, 256),
-        batch_norm_momentum: float = 0.01,
-        batch_norm_eps: float = 0.001,
-        renorm_warmup_steps: int = 100_000,
+        batch_norm_momentum: PositiveFraction = 0.01,
+        batch_norm_eps: Positive = 0.001,
+        renorm_warmup_steps: Whole = 100_000,
         activation: ComponentLike = "ReLU",
-        weight_init: str = "pytorch",
+        weight_init: WeightInit = "pytorch",
         output_gain: float = 1.0,
     ) -> None:
         super().__init__()
-        options = (
-            checks.positive("batch_norm_momentum", batch_norm_momentum, 1),
-            checks.positive("batch_norm_eps", batch_norm_eps),
-            checks.count("renorm_warmup_steps", renorm_warmup_steps, 0),
-        )
+        options = (batch_norm_momentum, batch_norm_eps, renorm_warmup_steps)
         sizes = [inputs, *checked_widths("widths", widths)]
         for before, after in pairwise(sizes):
             hidden = initialized(nn.Linear(before, after), weight_init)

@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_rl import checks
 from lightning_rl.config.imports import component
 from lightning_rl.errors import InputError, first_line
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.networks.perceptron import MLP, Bundled, checked_activation, checked_widths
+from lightning_rl.validation import completed
+
+NetArch = list[int] | dict[str, list[int]] | None
 
 
 @dataclass(frozen=True)
@@ -80,20 +82,25 @@ def checked_network(setting: str, network: Any) -> Any:
     return network
 
 
-def checked_net_arch(net_arch: Any, critic_key: str) -> dict[str, list[int]]:
-    """`model.net_arch`, as the widths that it gives for `pi` and for the critic."""
-    keys = dict.fromkeys(("pi", critic_key))
-    nested = isinstance(net_arch, Mapping)
-    given = (
-        checks.options("model.net_arch", net_arch, keys)
-        if nested
-        else dict.fromkeys(keys, net_arch)
+def checked_net_arch(
+    net_arch: Any, keys: tuple[str | None, str]
+) -> tuple[list[int] | None, list[int] | None]:
+    """The widths that `model.net_arch` gives the actor and the critic, whose `keys` these are.
+
+    An actor without a key is itself the critic.
+    """
+    names = dict.fromkeys(filter(None, keys), net_arch)
+    if isinstance(net_arch, Mapping):
+        if keys[0] is None and net_arch.get("pi") is not None:
+            raise InputError("model.net_arch.pi: this model has no actor. Give one list, or `qf`.")
+        names = completed("model.net_arch", net_arch, dict.fromkeys(("pi", keys[1])))
+    actor, critic = (
+        None
+        if (widths := names[key or keys[1]]) is None
+        else checked_widths("model.net_arch", widths)
+        for key in keys
     )
-    return {
-        key: checked_widths("model.net_arch", widths)
-        for key, widths in given.items()
-        if widths is not None
-    }
+    return actor, critic
 
 
 def _is_bundled(create: Any) -> bool:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from lightning_rl import checks
 from lightning_rl.errors import InputError
 from lightning_rl.networks.perceptron import initialized
+from lightning_rl.validation import Count, Whole, checked
 
 Stack = list[list[int]]
 """For each convolution: channels, kernel, stride and padding."""
@@ -92,6 +92,6 @@ def checked_stack(setting: Any) -> Stack | None:
             f"[[16, 8, 4], [32, 4, 2]], got {setting!r}."
         )
     return [
-        [*(checks.count(name, size) for size in row[:3]), checks.count(name, [*row, 0][3], 0)]
+        [*(checked(name, size, Count) for size in row[:3]), checked(name, [*row, 0][3], Whole)]
         for row in rows
     ]

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_rl import checks
 from lightning_rl.errors import InputError
 from lightning_rl.networks.modes import ELEMENTWISE
 from lightning_rl.networks.normalization import Stackable
 from lightning_rl.networks.residual import Block
+from lightning_rl.validation import Count, validated
 
 
 class Ensemble(nn.Module):
@@ -26,9 +26,10 @@ class Ensemble(nn.Module):
         count: How many members.
     """
 
-    def __init__(self, member: Callable[[], nn.Module] | nn.Module, count: int) -> None:
+    @validated()
+    def __init__(self, member: Callable[[], nn.Module] | nn.Module, count: Count) -> None:
         super().__init__()
-        self.count = checks.count("count", count)
+        self.count = count
         members = [
             _fresh_copy(member) if isinstance(member, nn.Module) else member()
             for _ in range(self.count)

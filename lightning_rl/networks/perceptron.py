@@ -3,16 +3,17 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import nn
 
-from lightning_rl import checks
 from lightning_rl.config.imports import ComponentLike, component
 from lightning_rl.errors import InputError, first_line
+from lightning_rl.validation import Count, checked, validated
 
-WEIGHT_INITS = ("pytorch", "orthogonal", "xavier")
+WeightInit = Literal["pytorch", "orthogonal", "xavier"]
+Norm = Literal["layer", "batch"]
 HIDDEN_GAIN = math.sqrt(2)
 _NORMS = {"layer": nn.LayerNorm, "batch": nn.BatchNorm1d}
 
@@ -42,14 +43,15 @@ class MLP(Bundled):
         output_gain: The scale of the last layer's orthogonal weights.
     """
 
+    @validated()
     def __init__(
         self,
         inputs: int,
         outputs: int,
         widths: Sequence[int] = (256, 256),
-        norm: str | None = None,
+        norm: Norm | None = None,
         activation: ComponentLike = "ReLU",
-        weight_init: str = "pytorch",
+        weight_init: WeightInit = "pytorch",
         output_gain: float = 1.0,
     ) -> None:
         super().__init__()
@@ -64,9 +66,8 @@ class MLP(Bundled):
 
 def initialized(layer: nn.Linear | nn.Conv2d, weight_init: str, gain: float = HIDDEN_GAIN) -> Any:
     """The layer with its weights drawn by `weight_init`. Only the orthogonal one uses `gain`."""
-    kind = checks.choice("weight_init", weight_init, WEIGHT_INITS)
-    if kind != "pytorch":
-        if kind == "orthogonal":
+    if weight_init != "pytorch":
+        if weight_init == "orthogonal":
             nn.init.orthogonal_(layer.weight, gain)
         else:
             nn.init.xavier_uniform_(layer.weight)
@@ -77,7 +78,7 @@ def initialized(layer: nn.Linear | nn.Conv2d, weight_init: str, gain: float = HI
 
 def make_norm(norm: str | None, width: int) -> nn.Module:
     """LayerNorm, BatchNorm, or for None no change."""
-    return nn.Identity() if norm is None else _NORMS[checks.choice("norm", norm, _NORMS)](width)
+    return nn.Identity() if norm is None else _NORMS[norm](width)
 
 
 def make_activation(activation: ComponentLike) -> nn.Module:
@@ -91,7 +92,7 @@ def checked_widths(setting: str, widths: Any) -> list[int]:
     """A list of hidden widths."""
     if not isinstance(widths, list | tuple):
         raise InputError(f"{setting}: expected widths such as [256, 256], got {widths!r}.")
-    return [checks.count(setting, width) for width in widths]
+    return [checked(setting, width, Count) for width in widths]
 
 
 def checked_activation(activation: Any) -> Any:

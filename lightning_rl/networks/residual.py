@@ -5,16 +5,18 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from lightning_rl import checks
 from lightning_rl.config.imports import ComponentLike
 from lightning_rl.errors import InputError
 from lightning_rl.networks.perceptron import (
     Bundled,
+    Norm,
+    WeightInit,
     checked_widths,
     initialized,
     make_activation,
     make_norm,
 )
+from lightning_rl.validation import Count, validated
 
 
 class Residual(Bundled):
@@ -34,15 +36,16 @@ class Residual(Bundled):
         output_gain: The scale of the last layer's orthogonal weights.
     """
 
+    @validated()
     def __init__(
         self,
         inputs: int,
         outputs: int,
         widths: Sequence[int] = (256, 256),
-        norm: str | None = "layer",
-        expansion: int = 4,
+        norm: Norm | None = "layer",
+        expansion: Count = 4,
         activation: ComponentLike = "ReLU",
-        weight_init: str = "pytorch",
+        weight_init: WeightInit = "pytorch",
         output_gain: float = 1.0,
     ) -> None:
         super().__init__()
@@ -51,7 +54,7 @@ class Residual(Bundled):
         for index, (before, width) in enumerate(pairwise([inputs, *sizes])):
             if index == 0 or before != width:
                 self.append(initialized(nn.Linear(before, width), weight_init, 1.0))
-            inner = width * checks.count("expansion", expansion)
+            inner = width * expansion
             branch = nn.Sequential(
                 make_norm(norm, width),
                 initialized(nn.Linear(width, inner), weight_init),

@@ -3,13 +3,22 @@
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from lightning_rl.errors import RunError
 
+Metrics = dict[str, Tensor]
+
 _MOST_UNREAD = 4096
+
+
+def packed(metrics: Mapping[str, Any], device: torch.device) -> tuple[tuple[str, ...], Tensor]:
+    """An update's metrics as names and one tensor, which is one read for the host."""
+    values = [torch.as_tensor(x, device=device).detach().float().mean() for x in metrics.values()]
+    return tuple(metrics), torch.stack(values) if values else torch.zeros(0, device=device)
 
 
 class RunningMeans:

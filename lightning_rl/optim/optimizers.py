@@ -9,10 +9,12 @@ from torch.optim import Optimizer
 
 from lightning_rl.config.imports import component
 from lightning_rl.errors import InputError, first_line
+from lightning_rl.optim.schedules import AdaptiveRate, Schedule, ScheduleLike
 
 ROLE = "name"
 """The key of a parameter group that says which learning rate it follows, `actor` or `critic`."""
 
+_RATES = {"actor": "learning_rate", "critic": "critic_learning_rate"}
 _OWN_SETTINGS = {"lr": "model.learning_rate", "weight_decay": "model.weight_decay"}
 _MOMENTS: dict[type, int] = {
     **dict.fromkeys((torch.optim.Adam, torch.optim.AdamW, torch.optim.RAdam), 2),
@@ -20,14 +22,21 @@ _MOMENTS: dict[type, int] = {
 }
 
 
-class OptimizerFactory:
-    """Checks `model.optimizer` at once, and builds it later.
+class OptimizerFactory(nn.Module):
+    """Checks `model.optimizer` and the learning rates at once, and makes optimizers later.
+
+    Args:
+        setting: `model.optimizer`.
+        adapts: Whether the update can adapt a learning rate.
 
     Attributes:
         moments: How many numbers the optimizer is known to keep for each weight.
     """
 
-    def __init__(self, setting: Any) -> None:
+    def __init__(self, setting: Any, adapts: bool = False) -> None:
+        super().__init__()
+        self._rates, self._adapts = nn.ModuleDict(), adapts
+        self._decays: dict[str, float] = {}
         self._create, self._arguments = component("model.optimizer", setting, "torch.optim")
         for key, instead in _OWN_SETTINGS.items():
             if key in self._arguments:
@@ -43,9 +52,44 @@ class OptimizerFactory:
         self._takes_decay = "weight_decay" in made.defaults
         self.moments = _MOMENTS.get(type(made), 0)
 
-    def __call__(self, groups: Iterable[Mapping[str, Any]]) -> Optimizer:
-        """An optimizer over parameter groups, each with its own `lr` and `weight_decay`."""
-        listed = [dict(group) for group in groups]
+    def configure(self, role: str, rate: ScheduleLike | None, decay: float | None) -> None:
+        """Take the settings of `actor` or `critic`. None leaves the critic with the actor's."""
+        name = f"model.{_RATES[role]}"
+        if isinstance(rate, Mapping) and str(rate.get("kind")).lower() == "adaptive":
+            if not self._adapts:
+                raise InputError(f"{name}.kind: adaptive follows the KL, which needs PPO.")
+            self._rates[role] = AdaptiveRate(name, rate)
+        elif rate is not None or role == "actor":
+            self._rates[role] = Schedule(name, rate)
+        if decay is not None:
+            self._decays[role] = decay
+
+    def rate(self, role: str) -> Schedule:
+        """The learning rate of `actor` or `critic`."""
+        schedule = self._rates[role if role in self._rates else "actor"]
+        assert isinstance(schedule, Schedule)
+        return schedule
+
+    def rates_by_setting(self) -> dict[str, Schedule]:
+        """The learning rates that were given."""
+        return {_RATES[role]: self.rate(role) for role in self._rates}
+
+    def logged_rates(self, groups: Iterable[Mapping[str, Any]]) -> dict[str, float]:
+        """Where those stand in parameter groups."""
+        return {_RATES[g[ROLE]]: float(g["lr"]) for g in groups if g.get(ROLE, "") in self._rates}
+
+    def make(self, roles: Mapping[str, Iterable[nn.Parameter]]) -> Optimizer:
+        """An optimizer with a group for each role, which has its own learning rate and decay."""
+        listed: list[dict[str, Any]] = [
+            {
+                ROLE: role,
+                "params": trained,
+                "lr": self.rate(role).start,
+                "weight_decay": self._decays.get(role, self._decays["actor"]),
+            }
+            for role, weights in roles.items()
+            if (trained := [weight for weight in weights if weight.requires_grad])
+        ]
         if not self._takes_decay and any(group["weight_decay"] for group in listed):
             raise InputError("model.weight_decay: this optimizer has no weight decay.")
         arguments = dict(self._arguments)

@@ -2,18 +2,32 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from lightning_rl import checks
 from lightning_rl.errors import InputError
+from lightning_rl.validation import Count, NonNegative, Positive, checked, record_from
 
 ScheduleLike = float | dict[str, Any]
 """A constant, or `{kind: linear | exponential | cosine, start, end, steps, every}`."""
 
-_KINDS = ("linear", "exponential", "cosine")
+
+class _Course(NamedTuple):
+    kind: Literal["linear", "exponential", "cosine"] = "linear"
+    start: Any = None
+    end: Any = None
+    steps: Count | None = None
+    every: Count | None = None
+
+
+class _Adaptation(NamedTuple):
+    kind: Any = None
+    start: NonNegative = 1e-3
+    kl: Positive = 0.01
+    min: Positive = 1e-5
+    max: Positive = 1e-2
 
 
 class Schedule(nn.Module):
@@ -26,24 +40,20 @@ class Schedule(nn.Module):
 
     tensor: Tensor
 
-    def __init__(self, name: str, value: Any, low: float = 0.0, high: float = math.inf) -> None:
+    def __init__(self, name: str, value: Any, values: Any = NonNegative) -> None:
+        """`values` is the type of a constant, and of `start` and `end`."""
         super().__init__()
-        self.horizon = 1
-        self.kind = "linear"
-        self.steps: int | None = None
-        self.every = 1
         if isinstance(value, Mapping):
-            blank = {"kind": "linear", "start": None, "end": None, "steps": None, "every": None}
-            fields = checks.options(name, value, blank)
-            self.kind = checks.choice(f"{name}.kind", fields["kind"], _KINDS)
-            self.start = checks.number(f"{name}.start", fields["start"], low, high)
-            self.end = checks.number(f"{name}.end", fields["end"], low, high)
-            self.steps = checks.optional_count(f"{name}.steps", fields["steps"])
-            self.every = checks.optional_count(f"{name}.every", fields["every"]) or 1
-            if self.kind == "exponential" and min(self.start, self.end) <= 0:
-                raise InputError(f"{name}: an exponential schedule needs start and end above 0.")
+            course = record_from(name, value, _Course)
         else:
-            self.start = self.end = checks.number(name, value, low, high)
+            constant = checked(name, value, values)
+            course = _Course(start=constant, end=constant)
+        self.horizon, self.kind = 1, course.kind
+        self.steps, self.every = course.steps, course.every or 1
+        self.start: float = checked(f"{name}.start", course.start, values)
+        self.end: float = checked(f"{name}.end", course.end, values)
+        if self.kind == "exponential" and min(self.start, self.end) <= 0:
+            raise InputError(f"{name}: an exponential schedule needs start and end above 0.")
         self.register_buffer("tensor", torch.tensor(self.start), persistent=False)
 
     @property
@@ -77,12 +87,9 @@ class AdaptiveRate(Schedule):
     """
 
     def __init__(self, name: str, value: Any) -> None:
-        defaults = {"kind": None, "start": 1e-3, "kl": 0.01, "min": 1e-5, "max": 1e-2}
-        fields = checks.options(name, value, defaults)
-        super().__init__(f"{name}.start", fields["start"])
-        self.kl, self.lowest, self.highest = (
-            checks.positive(f"{name}.{key}", fields[key]) for key in ("kl", "min", "max")
-        )
+        given = record_from(name, value, _Adaptation)
+        super().__init__(name, given.start)
+        self.kl, self.lowest, self.highest = given.kl, given.min, given.max
         if not self.lowest <= self.start <= self.highest:
             raise InputError(
                 f"{name}.start: must lie between `min` and `max`, {self.lowest:g} and "

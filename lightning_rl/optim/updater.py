@@ -1,21 +1,20 @@
 """Running a learner's updates: optimizers, schedules, the fast path and the running metrics."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from lightning_rl.errors import InputError, RunError
+from lightning_rl.errors import RunError
 from lightning_rl.optim.fast_path import FastPath
 from lightning_rl.optim.metrics import RunningMeans
 from lightning_rl.optim.optimizer_rules import GroupRule, has_rule
 from lightning_rl.optim.optimizers import ROLE
 from lightning_rl.optim.schedules import AdaptiveRate, Schedule
 from lightning_rl.optim.step import GradientStep
-
-Metrics = dict[str, Tensor]
 
 _UPDATES_PER_GRAPH = 16
 
@@ -27,7 +26,8 @@ class Updater:
         steps: One for each optimizer.
         rates: The learning rate of each role that a parameter group can have.
         schedules: Every schedule of the learner.
-        deferred: Leave metrics on the device until they are logged or the run is saved.
+        defers_reads: Whether the loop stays on the device, so that metrics are read only when they
+            are logged or the run is saved. That is so on a GPU, and with a tensor environment.
         critic_warmup: The step until which the actor's learning rate is 0. Its optimizer's moments
             fill meanwhile, so that its first steps are no larger than later ones.
     """
@@ -37,10 +37,10 @@ class Updater:
         steps: Sequence[GradientStep] = (),
         rates: Mapping[str, Schedule] | None = None,
         schedules: Sequence[Schedule] = (),
-        deferred: bool = False,
+        defers_reads: bool = False,
         critic_warmup: int = 0,
     ) -> None:
-        self.steps = list(steps)
+        self.steps, self.defers_reads = list(steps), defers_reads
         self._warmup, self.warming = critic_warmup, critic_warmup > 0
         self._adapted_rules: list[tuple[GroupRule, AdaptiveRate]] = []
         self.fast_path = FastPath()
@@ -58,7 +58,7 @@ class Updater:
             rate.tensor.fill_(rate.start)
         # For an adaptive rate, which the graph sets: 0 during the warm-up, and 1 after it.
         self._actor_moves = torch.ones_like(self._adapted[0].tensor) if self._adapted else None
-        self.means = RunningMeans(deferred)
+        self.means = RunningMeans(defers_reads)
 
     def compile(
         self,
@@ -101,23 +101,34 @@ class Updater:
             if not all(unchanged):
                 self.fast_path.give_up("an optimizer setting other than its learning rate changed")
 
-    def adapt_rates(self, kl: Tensor | None) -> None:
+    @contextlib.contextmanager
+    def holding(self, *actor: nn.Module) -> Iterator[None]:
+        """In the critic's warm-up, undo what moves without a learning rate, as BatchNorm does."""
+        held = [x for part in actor for x in part.buffers()] if self.warming else []
+        held += actor[0].parameters() if held else ()
+        before = [x.detach().clone() for x in held]
+        yield
+        for x, old in zip(held, before, strict=True):
+            x.detach().copy_(old)
+
+    def adapt_rates(self, kl: Tensor) -> None:
         """From inside an update, before its step: let each adaptive learning rate answer `kl`."""
         if (moves := self._actor_moves) is None:
             return
-        if kl is None:
-            raise InputError(
-                "An adaptive rate needs actor_loss to call self.record(approx_kl=...)."
-            )
         (shared,) = self.steps[0].averaged([kl])  # or the ranks' weights would drift apart
         for rate in self._adapted:
             rate.adapt(torch.where(moves > 0, shared, rate.kl))
         for rule, rate in self._adapted_rules:
             rule.lr.copy_(rate.tensor * moves if rule.group[ROLE] == "actor" else rate.tensor)
         if not torch.compiler.is_compiling():
-            self.read_rates()
+            self._read_rates()
 
-    def read_rates(self) -> None:
+    def groups(self) -> list[dict[str, Any]]:
+        """Every optimizer's parameter groups, with their present learning rates."""
+        self._read_rates()
+        return [group for step in self.steps for group in step.optimizer.param_groups]
+
+    def _read_rates(self) -> None:
         """Tell the optimizers' groups where the adaptive learning rates stand."""
         for group, rate in self._adaptive:
             group["lr"] = self._unless_held(group, float(rate.tensor))
@@ -134,10 +145,10 @@ class Updater:
 
     def run(
         self, update: Callable[..., Any], step: int, *inputs: Any
-    ) -> tuple[Mapping[str, float], Tensor | None]:
-        """Make one update. Returns its metrics, and each sample's error if there are priorities."""
-        names, values, errors = self.fast_path.run(update, *inputs)
-        return self.means.add(names, values, step), errors
+    ) -> tuple[Mapping[str, float], Any]:
+        """Call a feed's method, which gives `packed` metrics and one more result. Returns both."""
+        names, values, result = self.fast_path.run(update, *inputs)
+        return self.means.add(names, values, step), result
 
     def run_each(
         self, update: Callable[..., Any], step: int, rows: Tensor, flags: Sequence[bool]
@@ -158,7 +169,7 @@ class Updater:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Undo `state_dict`."""
         self.means.totals = state["totals"]
-        for rate, (start, value) in zip(self._adapted, state.get("rates", ()), strict=False):
+        for rate, (start, value) in zip(self._adapted, state["rates"], strict=False):
             if rate.start == start:  # or else the user has asked for another
                 rate.tensor.fill_(value)
 

@@ -5,7 +5,7 @@
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -14,11 +14,13 @@ from torch import Tensor, nn
 from lightning_rl.errors import InputError
 from lightning_rl.policy.actions import ChoiceGrid
 from lightning_rl.policy.distributions import Categorical, Gaussian, Mixed, TanhGaussian
+from lightning_rl.validation import Bounds
 
 ILLEGAL = -1e9
 """The logit or value of an illegal action. It is finite, so that zero times it is zero."""
 
 LOG_STD_RANGE = (-20.0, 2.0)
+LogStd = Annotated[float, Bounds(ge=LOG_STD_RANGE[0], le=LOG_STD_RANGE[1])]
 
 
 class Actor(nn.Module):

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 from typing import Any
 
 import gymnasium as gym
@@ -24,6 +25,7 @@ _SUCCEEDED = "task.is_success"  # panda-gym's
 _NUDGE = 1e-3
 """Goals are stored as float32, so a step this near a threshold may have fallen on either side."""
 
+_ENOUGH_ENDS = 8
 _USE_THE_GOALS = "It must follow from its two arguments alone, as the observation gives them."
 
 
@@ -61,6 +63,7 @@ class GoalRules:
 
     def __init__(self, envs: Environments) -> None:
         self._envs, self.depth, self.seen = envs, envs.env_config.frame_stack, [0, 0]
+        self._ending, self._going_on = list[float](), -math.inf
         self.takes_tensors = envs.tensors is not None
         if not self._has(_REWARD):
             raise InputError(
@@ -134,6 +137,18 @@ class GoalRules:
             raise InputError(
                 f"model.hindsight: an episode ended in success, but {rule} does not show it. Give "
                 f"the environment a {_TERMINATED}(achieved_goal, desired_goal, info) that does."
+            )
+        if self._judge is None and not self._says_ends:
+            self._require_judged_ends(real[missed], real[~done])
+
+    def _require_judged_ends(self, ending: np.ndarray, going_on: np.ndarray) -> None:
+        """Episodes that end just where the reward is highest end by their goal, within a margin."""
+        self._going_on = going_on.max(initial=self._going_on)
+        self._ending = sorted([*self._ending, *ending.tolist()])[:_ENOUGH_ENDS]
+        if len(self._ending) == _ENOUGH_ENDS and self._ending[0] > self._going_on > -math.inf:
+            raise InputError(
+                f"model.hindsight: episodes end near their goal, but {_REWARD} does not show how "
+                f"near. Give the environment a {_TERMINATED}(achieved_goal, desired_goal, info)."
             )
 
     def _reached(self, achieved: Tensor, desired: Tensor) -> Tensor:

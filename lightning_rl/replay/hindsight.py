@@ -1,12 +1,11 @@
 """Hindsight experience replay, from Andrychowicz et al. (2017), arXiv:1707.01495."""
 
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rl import checks
 from lightning_rl.experience.rollout import Rollout
 from lightning_rl.replay.columns import Field, take
 from lightning_rl.replay.goal_rules import ACHIEVED, DESIRED, GoalRules
@@ -14,22 +13,16 @@ from lightning_rl.replay.records import Window
 from lightning_rl.replay.storage import Storage
 from lightning_rl.replay.transforms import Transform, next_observations, observations
 from lightning_rl.transfers import upload
+from lightning_rl.validation import Count
 
-_DEFAULTS = {"strategy": "future", "goals": 4}
 _ALL_FIRST, _THEN_EVERY = 128, 128
 
 
-def hindsight_options(setting: Any) -> dict[str, Any] | None:
-    """The checked `model.hindsight`, or None if it is off."""
-    name = "model.hindsight"
-    if setting is False or setting is None:
-        return None
-    fields = checks.options(name, {} if setting is True else setting, _DEFAULTS)
-    strategies = ("future", "final", "episode")
-    return {
-        "strategy": checks.choice(f"{name}.strategy", fields["strategy"], strategies),
-        "goals": checks.count(f"{name}.goals", fields["goals"]),
-    }
+class HindsightOptions(NamedTuple):
+    """`model.hindsight`, as `Hindsight` takes it."""
+
+    strategy: Literal["future", "final", "episode"] = "future"
+    goals: Count = 4
 
 
 class Hindsight(Transform):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from lightning_rl.replay.records import Sample
 from lightning_rl.replay.storage import Storage
 from lightning_rl.replay.sum_tree import SumTree
 from lightning_rl.transfers import upload
+from lightning_rl.validation import Fraction, NonNegative, checked, record_from
 
 Reader = Callable[[np.ndarray, np.random.Generator], Sample]
 """Gives the transitions that start at some slots, on the learner's device."""
@@ -103,6 +104,21 @@ class MixedSampler(Sampler):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.own.load_state_dict(state)
+
+
+class PriorityOptions(NamedTuple):
+    """`model.prioritized`: the exponents of the priorities and of the importance weights."""
+
+    alpha: NonNegative = 0.6
+    beta: Any = 0.4
+
+
+def priority_options(setting: Any) -> PriorityOptions:
+    """`model.prioritized`, with `beta` as a schedule."""
+    alpha, beta = record_from("model.prioritized", setting, PriorityOptions)
+    if not isinstance(beta, dict):
+        beta = {"start": checked("model.prioritized.beta", beta, Fraction), "end": 1.0}
+    return PriorityOptions(alpha, beta)
 
 
 class PrioritizedSampler(Sampler):

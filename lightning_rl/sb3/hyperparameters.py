@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 
-from lightning_rl import checks
 from lightning_rl.config import merging
 from lightning_rl.config.merging import Assignment
 from lightning_rl.config.plain_values import Settings
 from lightning_rl.config.unknown_names import bundled_settings, refuse_typos
 from lightning_rl.errors import InputError
+from lightning_rl.validation import Count, CountOrAll, NonNegative, Number, checked
 
 _ON_POLICY = ("A2C", "PPO", "RecurrentPPO")
 _GREEDY = ("DQN", "QRDQN")
@@ -81,7 +81,7 @@ class Translation:
         self.algorithm, self._left = algorithm, dict(given)
         self.model: Settings = dict(_SB3_DEFAULTS.get(algorithm, {}))
         self.data: Settings = {}
-        self.steps = checks.count("n_timesteps", self._left.pop("n_timesteps", 1_000_000))
+        self.steps = checked("n_timesteps", self._left.pop("n_timesteps", 1_000_000), Count)
         self.unmatched: list[str] = []
         self._replaced: list[str] = []
         self._policy = dict(_mapping("policy_kwargs", self._left.pop("policy_kwargs", None)))
@@ -104,7 +104,7 @@ class Translation:
         """SB3's on-policy noise is in the environment's units, and here the bounds are -1 and 1."""
         if not self.has_noise_in_env_units:
             return
-        given = checks.number("policy_kwargs.log_std_init", self.model.pop("log_std_init", 0))
+        given = checked("policy_kwargs.log_std_init", self.model.pop("log_std_init", 0), Number)
         if isinstance(space, spaces.Box):
             each = given - np.log(action_radius(space))
             if value := round(float(np.clip(each.mean(), -20, 2)), 6):
@@ -121,10 +121,10 @@ class Translation:
         refuse_typos(config)
         if self.algorithm in _MINIBATCHES:  # SB3 cuts a minibatch to the rollout
             arguments = config["model"]["init_args"]
-            rollout = checks.count("n_steps", arguments.get("n_steps", _ROLLOUTS[self.algorithm]))
-            rollout *= checks.count("n_envs", config["data"].get("num_envs", 1))
+            rollout = checked("n_steps", arguments.get("n_steps", _ROLLOUTS[self.algorithm]), Count)
+            rollout *= checked("n_envs", config["data"].get("num_envs", 1), Count)
             size = arguments.get("batch_size", _MINIBATCHES[self.algorithm])
-            if size is None or checks.count("batch_size", size) > rollout:
+            if size is None or checked("batch_size", size, Count) > rollout:
                 arguments["batch_size"] = rollout
         return config
 
@@ -256,15 +256,15 @@ class Translation:
             is_correlated = "ornstein-uhlenbeck" in str(kind)
             if not is_correlated and "normal" not in str(kind):
                 raise InputError(f"noise_type: expected normal or ornstein-uhlenbeck, got {kind}.")
-            sigma = checks.number("noise_std", left.pop("noise_std", None), 0)
+            sigma = checked("noise_std", left.pop("noise_std", None), NonNegative)
             # SB3 integrates its process in steps of 0.01, and this package in steps of 1.
             correlated = {"kind": "ou", "sigma": round(sigma * 0.1, 12), "theta": 0.0015}
             gaussian = {"kind": "gaussian", "sigma": sigma}
             self.model["action_noise"] = correlated if is_correlated else gaussian
         if self.algorithm in _GREEDY:
             fraction, end = _EPSILON_DEFAULTS[self.algorithm]
-            fraction = checks.number(
-                "exploration_fraction", left.pop("exploration_fraction", fraction)
+            fraction = checked(
+                "exploration_fraction", left.pop("exploration_fraction", fraction), Number
             )
             self.model["exploration"] = {
                 "kind": "linear",
@@ -284,8 +284,8 @@ class Translation:
             rollout = left.get("n_steps", _ROLLOUTS[self.algorithm])
         elif isinstance(rollout, list | tuple):
             rollout = rollout[0] if "step" in rollout[1:] else None
-        period = checks.count("sde_sample_freq", period, -1) or -1
-        if rollout is not None and period > checks.count("train_freq or n_steps", rollout):
+        period = checked("sde_sample_freq", period, CountOrAll) or -1
+        if rollout is not None and period > checked("train_freq or n_steps", rollout, Count):
             period = -1
         left["sde_sample_freq"] = 1 if rollout == 1 else period
 

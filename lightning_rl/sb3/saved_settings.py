@@ -12,6 +12,7 @@ from lightning_rl.config.plain_values import Settings, plain
 from lightning_rl.optim.schedules import Schedule
 from lightning_rl.sb3.hyperparameters import Translation
 from lightning_rl.sb3.saved_model import SavedModel
+from lightning_rl.validation import Number
 
 _READ_APART = {
     *("policy", "env", "policy_kwargs", "action_noise", "seed", "stats_window_size"),
@@ -69,7 +70,7 @@ def _schedule(function: Callable[[float], float], steps: int) -> tuple[Any, bool
     length = int(np.flatnonzero(moving)[-1]) + 1  # it may reach its end early
     for kind in ["linear", "cosine", *["exponential"] * (min(start, end) > 0)]:
         setting = {"kind": kind, "start": start, "end": end}
-        own = Schedule("schedule", {**setting, "steps": length}, -math.inf)
+        own = Schedule("schedule", {**setting, "steps": length}, Number)
         if np.allclose([own.at(point) for point in range(len(values))], values, atol=1e-12):
             early = {"steps": max(1, round(steps * length / _POINTS))} if length < _POINTS else {}
             return setting | early, True

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lightning_rl import checks
 from lightning_rl.config.config_file import read_config
 from lightning_rl.config.merging import Assignment
 from lightning_rl.config.sb3_inputs import is_zoo_entry
@@ -16,6 +15,7 @@ from lightning_rl.envs.config import EnvConfig
 from lightning_rl.errors import InputError, first_line
 from lightning_rl.sb3.games import WRAPPER_SKIP, frames_per_step
 from lightning_rl.sb3.hyperparameters import ALGORITHMS, Translation
+from lightning_rl.validation import choice, suggestion
 
 _PYTHON_TEXT = ("policy_kwargs", "normalize", "replay_buffer_kwargs")
 """The keys whose text the Zoo evaluates."""
@@ -31,7 +31,7 @@ def translate_entry(
             f"--model: is required, since {path.stem} is none of the algorithms that convert: "
             f"{', '.join(ALGORITHMS)}."
         )
-    algorithm = checks.choice("--model", model or stem, ALGORITHMS)
+    algorithm = choice("--model", model or stem, ALGORITHMS)
     name, entry = _entry(path, env)
     try:
         given = {
@@ -94,7 +94,7 @@ def _entry(path: Path, env: str | None) -> tuple[str, Mapping[str, Any]]:
     for name in (env, *versions, *["atari"] * looks_like_atari(env), "default"):
         if name in entries:
             return name, entries[name]
-    advice = checks.suggestion(env, entries) or f" It has {', '.join(entries)}."
+    advice = suggestion(env, entries) or f" It has {', '.join(entries)}."
     raise InputError(f"--env: {path} has no entry for {env}.{advice}")
 
 

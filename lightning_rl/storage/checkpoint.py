@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from lightning_rl import checks
 from lightning_rl.config.plain_values import plain
 from lightning_rl.config.sb3_inputs import refuse_sb3_file, refuse_sb3_object
 from lightning_rl.errors import InputError, first_line
@@ -18,6 +17,7 @@ from lightning_rl.storage.migrations import migrate
 from lightning_rl.storage.packing import pack, unpack
 from lightning_rl.storage.run_folder import BEST, FORMAT, LAST, system_name
 from lightning_rl.storage.size_guard import require_plausible_spaces
+from lightning_rl.validation import Count, checked
 
 SECTION = "lightning_rl"
 RUN_LOGGER = "Journal"
@@ -97,7 +97,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         groups = (settings["model"]["init_args"], settings["data"], settings["trainer"], design)
         if not all(isinstance(group, dict) for group in groups):
             raise TypeError("a group of settings is not a mapping")
-        checks.count("trainer.max_steps", settings["trainer"]["max_steps"])
+        checked("trainer.max_steps", settings["trainer"]["max_steps"], Count)
         if not all(
             isinstance(x, torch.Tensor) or "_extra_state" in k
             for k, x in found["state_dict"].items()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 _STICKY = "repeat_action_probability"
+_FORMER_DEFAULTS = {("model", "init_args", "sde_sample_freq"): -1, ("data", "atari", _STICKY): 0}
 _GAME = re.compile(r"ALE/|(NoFrameskip|Deterministic)-v\d")
 _CRITIC_LAYER = re.compile(r"((?:target_critics\.copy|critics)\.network\.(\d+))\.(.+)")
 
@@ -16,10 +17,12 @@ def migrate(checkpoint: dict[str, Any], version: int) -> None:
     """Rewrite `checkpoint`, which has the format `version`."""
     if version < 2:
         _separate_critic_activations(checkpoint)
+        for rank in checkpoint["lightning_rl"].get("progress", {}).get("ranks", ()):
+            rank["learner"]["updater"].setdefault("rates", [])
     section = checkpoint["lightning_rl"]
     if version < 3:
         data, spec = section["settings"]["data"], section["policy"]["spec"]
-        spec["checks_wrappers"] = False  # or a run under NormalizeReward could not go on
+        spec["is_strict"] = False  # or a run under NormalizeReward could not go on
         for rank in section.get("progress", {}).get("ranks", ()):
             _flatten_states(rank["collector"] or {}, rank["learner"]["carried"])
         if spec["preprocessing"].get("atari") and data.get("env"):
@@ -33,6 +36,24 @@ def migrate_settings(settings: dict[str, Any], version: int) -> None:
         settings["model"]["init_args"].setdefault("sde_sample_freq", -1)
     if version < 3:
         _state_former_defaults(settings["data"])
+
+
+def with_former_defaults(
+    wanted: dict[str, Any], stated: dict[str, Any], saved: dict[str, Any]
+) -> dict[str, Any]:
+    """A study's `wanted` settings, where its `saved` run may have a default that has changed."""
+    wanted = copy.deepcopy(wanted)
+    for (*path, name), former in _FORMER_DEFAULTS.items():
+        own, given, stored = (_section(one, path) for one in (wanted, stated, saved))
+        if name not in given and stored.get(name) == former:
+            own[name] = former
+    return wanted
+
+
+def _section(settings: Any, path: list[str]) -> dict[str, Any]:
+    for key in path:
+        settings = found if isinstance(found := settings.get(key), dict) else {}
+    return settings
 
 
 def _state_former_defaults(data: dict[str, Any]) -> None:

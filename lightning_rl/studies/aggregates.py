@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from lightning_rl import checks
 from lightning_rl.errors import InputError
 from lightning_rl.storage.spreadsheet import Spreadsheet
 from lightning_rl.studies.statistics import RESAMPLES
+from lightning_rl.validation import suggestion
 
 Scores = Sequence[np.ndarray]
 Finals = dict[str, dict[str, np.ndarray]]
@@ -135,7 +135,7 @@ def _read_ends(path: Path, envs: list[str]) -> dict[str, Any]:
     names, rows = sheet.texts("env"), sheet.numbers()
     for env in envs:
         if names.count(env) != 1:
-            advice = "" if env in names else checks.suggestion(env, names)
+            advice = "" if env in names else suggestion(env, names)
             raise InputError(f"--normalize: {path} needs exactly one row for {env}.{advice}")
         if not np.ptp(rows[names.index(env)]):
             raise InputError(f"--normalize: low and high are equal for {env} in {path}.")

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lightning_rl import checks
 from lightning_rl.errors import InputError, first_line
 from lightning_rl.paths import user_path
 from lightning_rl.storage.tables import EPISODE_TAGS
 from lightning_rl.text import open_text
+from lightning_rl.validation import Number, checked
 
 _EVALUATED = dict(zip(EPISODE_TAGS, ("mean_reward", "mean_length", "success_rate"), strict=True))
 
@@ -52,4 +52,4 @@ def _read(name: str, path: Path, key: str, envs: Collection[str]) -> Baseline:
     env = str(scores.get("environment", next(iter(envs)) if len(envs) == 1 else "no environment"))
     if env not in envs:
         raise InputError(f"--baseline: {path} names {env}, but the runs are on {', '.join(envs)}.")
-    return Baseline(env, name, checks.number(f"--baseline: {key} in {path}", scores[key]))
+    return Baseline(env, name, checked(f"--baseline: {key} in {path}", scores[key], Number))

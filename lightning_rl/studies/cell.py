@@ -14,7 +14,7 @@ import psutil
 from lightning_rl.config import merging
 from lightning_rl.config.config_file import dump_yaml
 from lightning_rl.errors import InputError, RunError
-from lightning_rl.process_state import safe_path_for_children
+from lightning_rl.process_state import forget_safe_path, safe_path_for_children
 from lightning_rl.storage.atomic import write_text, writing
 from lightning_rl.storage.run_folder import FORMAT, RunFolder, lock_folder, refuse_links_out
 from lightning_rl.studies.plan import Cell
@@ -144,6 +144,7 @@ def _is_first_rank() -> bool:
 
 if __name__ == "__main__":
     stop_with_parent()
+    forget_safe_path()
     try:
         run_cell(Path(sys.argv[1]))
     except (InputError, RunError) as error:

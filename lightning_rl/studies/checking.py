@@ -67,7 +67,6 @@ class Checker:
 
     def check(self, cell: Cell) -> Settings:
         """Refuse a cell that cannot run, or return all its settings."""
-        from lightning_rl.algorithms.offline import OfflineAlgorithm
         from lightning_rl.storage.checkpoint import SECTION, locate, read_checkpoint
         from lightning_rl.training.command_line import Job
         from lightning_rl.training.feasibility import check_feasible, open_data
@@ -83,7 +82,7 @@ class Checker:
             if job.init_from and user_path(job.init_from).exists():  # or another cell will write it
                 source = read_checkpoint(locate(job.init_from))[SECTION]["policy"]["spec"]
                 take_preprocessing(job.data, source["preprocessing"])
-            key = f"{data} {job.init_from} {isinstance(job.model, OfflineAlgorithm)}"
+            key = f"{data} {job.init_from} {job.model.feed.collects}"
             if key not in self._opened:
                 job.data.eval_episodes = min(job.data.eval_episodes, 1)  # one copy shows a fault
                 with contextlib.closing(job.data):

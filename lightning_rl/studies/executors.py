@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from lightning_rl import checks
 from lightning_rl.errors import InputError, first_line, require
 from lightning_rl.machine import CORES, usable_cores
 from lightning_rl.studies.cell import LOG, MAX_RESTARTS, CellProcess
@@ -150,7 +149,6 @@ def _run_on_worker(folder: Path, threads: int) -> int:
 @contextlib.contextmanager
 def open_executor(jobs: int | None, ray: str | None) -> Iterator[Executor]:
     """An executor whose cells are stopped and saved however the block ends, SIGTERM included."""
-    jobs = checks.optional_count("--jobs", jobs)
     if ray is not None and ray.strip().lower() == "local":  # Ray would start a cluster, open to all
         raise InputError("--ray: joins a cluster by its address. On one machine, use --jobs.")
     executor = OnRay(ray, jobs) if ray else Local(jobs or 1)

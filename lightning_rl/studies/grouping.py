@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl import checks
 from lightning_rl.config.comparison import learning_settings, scoring_settings
 from lightning_rl.errors import InputError
 from lightning_rl.paths import user_path
@@ -19,6 +18,7 @@ from lightning_rl.storage.run_folder import CONFIG, RunFolder
 from lightning_rl.studies.cell import read_variant
 from lightning_rl.studies.missing_settings import fill_missing
 from lightning_rl.studies.plan import shown
+from lightning_rl.validation import suggestion
 
 _SEED = "seed_everything"
 _TRIAL = re.compile(r"trial_\d+")
@@ -99,7 +99,7 @@ def group_runs(runs: list[Run], group_by: str | None) -> list[Group]:
         if group_by not in known:
             raise InputError(
                 f"--group_by: {group_by} is not a learning or scoring setting of these runs."
-                + checks.suggestion(group_by, known)
+                + suggestion(group_by, known)
             )
     members: dict[str, list[Run]] = defaultdict(list)
     for run in runs:

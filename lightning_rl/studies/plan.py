@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lightning_rl import checks
 from lightning_rl.config import merging
 from lightning_rl.config.merging import Assignment
 from lightning_rl.config.presets import find_config
 from lightning_rl.errors import InputError
 from lightning_rl.storage.run_folder import safe_name, system_name
+from lightning_rl.validation import Whole, checked, completed
 
 MAX_CELLS = 10_000
 _VARIANT_KEYS = {"base": None, "seeds": [0], "set": None, "grid": None}
@@ -43,7 +43,7 @@ class Cell:
 
 def plan_study(config: Mapping[str, Any], path: Path) -> list[Cell]:
     """Every combination of variant, grid point and seed. `path` is the file that `config` is in."""
-    top = checks.options("study", config, {**_VARIANT_KEYS, "variants": None})
+    top = completed("study", config, {**_VARIANT_KEYS, "variants": None})
     variants = mapping("variants", top.pop("variants")) or {None: {}}
     pieces = [
         (name, piece)
@@ -53,7 +53,7 @@ def plan_study(config: Mapping[str, Any], path: Path) -> list[Cell]:
     cells: list[Cell] = []
     first_piece: dict[tuple[Any, Any], int] = {}
     for number, (name, given) in enumerate(pieces):
-        own = checks.options(f"variants.{name}", given or {}, dict.fromkeys(_VARIANT_KEYS))
+        own = completed(f"variants.{name}", given or {}, dict.fromkeys(_VARIANT_KEYS))
         bases = own["base"] or top["base"]
         settings = [
             one for part in (top, own) for one in assignments_in(mapping("set", part["set"]), path)
@@ -115,7 +115,7 @@ def checked_seeds(seeds: Any) -> list[int]:
     """A list of different seeds."""
     if not isinstance(seeds, list) or not seeds:
         raise InputError(f"seeds: expected a list such as [0, 1, 2], got {seeds!r}.")
-    found = [checks.count("seeds", seed, 0) for seed in seeds]
+    found = [checked("seeds", seed, Whole) for seed in seeds]
     if len(set(found)) < len(found):
         raise InputError(f"seeds: {seeds} repeats a seed.")
     return found

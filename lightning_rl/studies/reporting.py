@@ -5,11 +5,10 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from lightning_rl import checks
 from lightning_rl.errors import InputError, notice, require
 from lightning_rl.paths import user_path
 from lightning_rl.progress import progress_bar
@@ -25,21 +24,23 @@ from lightning_rl.studies.summaries import (
     markdown_table,
     write_csv,
 )
+from lightning_rl.validation import Count, Mode, choice, suggestion, validated
 
 PathLike = str | os.PathLike[str]
 _TRAIN_WINDOW = 20
 _RETURNS = {"eval": "eval/mean_reward", "train": "rollout/ep_rew_mean"}
 
 
+@validated("--")
 def report(
     paths: PathLike | Sequence[PathLike],
     output: PathLike | None = None,
     metric: str = "eval",
-    x: str = "steps",
+    x: Literal["steps", "seconds"] = "steps",
     group_by: str | None = None,
-    smooth: int | None = None,
+    smooth: Count | None = None,
     show: bool = False,
-    mode: str = "max",
+    mode: Mode = "max",
     baseline: Mapping[str, PathLike] | Sequence[str] = (),
     rename: Mapping[str, str] | Sequence[str] = (),
     aggregate: bool = False,
@@ -71,10 +72,9 @@ def report(
     from lightning_rl.studies import figures
     from lightning_rl.studies.statistics import group_curve, run_rows, summary_row
 
-    tag, mode = _tag(metric), checks.choice("--mode", mode, ("max", "min"))
+    tag = _tag(metric)
     metric, name = "eval" if tag.startswith("eval/") else "train", quantity(tag)
-    x = checks.choice("--x", x, ("steps", "seconds"))
-    window = checks.optional_count("--smooth", smooth) or (1 if metric == "eval" else _TRAIN_WINDOW)
+    window = smooth or (1 if metric == "eval" else _TRAIN_WINDOW)
     if (aggregate and output is None) or (normalize is not None and not aggregate):
         raise InputError("--aggregate: needs --output, and --normalize needs --aggregate.")
     runs, empty = _read_runs([paths] if isinstance(paths, str | os.PathLike) else paths, tag)
@@ -131,7 +131,7 @@ def _read_runs(paths: Sequence[PathLike], tag: str) -> tuple[list[Run], list[Pat
     if tag not in _RETURNS.values():
         known = [key for key in tables.read_columns(empty[0] / tables.EVALUATIONS) if "/" in key]
         raise InputError(
-            f"--metric: no run has logged {tag}.{checks.suggestion(tag, known)} An `eval/` "
+            f"--metric: no run has logged {tag}.{suggestion(tag, known)} An `eval/` "
             "tag comes from info['is_success'], data.log_info or data.eval_scenarios."
         )
     if tag == _RETURNS["eval"]:
@@ -193,7 +193,7 @@ def quantity(metric: str) -> str:
 def _tag(metric: str) -> str:
     if str(metric).startswith("eval/"):
         return metric
-    metric = checks.choice("--metric", metric, (*_RETURNS, *tables.EPISODE_TAGS, "eval/KEY"))
+    metric = choice("--metric", metric, (*_RETURNS, *tables.EPISODE_TAGS, "eval/KEY"))
     return _RETURNS.get(metric, metric)
 
 

@@ -5,16 +5,18 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lightning_rl import checks
+from lightning_rl.config.merging import merge
 from lightning_rl.config.plain_values import Settings
 from lightning_rl.errors import InputError, notice
 from lightning_rl.progress import progress_bar
-from lightning_rl.storage.run_folder import RunFolder, local_folder, lock_folder
+from lightning_rl.storage.migrations import with_former_defaults
+from lightning_rl.storage.run_folder import CONFIG, RunFolder, local_folder, lock_folder
 from lightning_rl.studies.cell import failure_of, has_failed, run_cell, write_cell
 from lightning_rl.studies.checking import ConfigLike, checking, in_file, read_plan
 from lightning_rl.studies.executors import Executor, open_executor
 from lightning_rl.studies.plan import Cell, plan_study
 from lightning_rl.studies.renamed_cells import find_earlier_runs, keep_earlier_runs
+from lightning_rl.validation import Count, Whole, validated
 
 POLL_SECONDS = 0.2
 
@@ -34,12 +36,13 @@ class StudyResult:
     failed: dict[Path, str] = field(default_factory=dict)
 
 
+@validated("--")
 def study(
     config: ConfigLike,
     output: str | os.PathLike[str],
-    jobs: int | None = None,
+    jobs: Count | None = None,
     ray: str | None = None,
-    index: int | None = None,
+    index: Whole | None = None,
     dry_run: bool = False,
 ) -> StudyResult:
     """Run seeds, grids and variants as ordinary run folders. Run again, it goes on where it was.
@@ -60,18 +63,23 @@ def study(
         raise in_file(path, error) from error.__cause__
     planned = [cell.folder for cell in cells]
     if index is not None:
-        if ray or jobs or checks.count("--index", index, 0) >= len(cells):
+        if ray or jobs or index >= len(cells):
             raise InputError(
                 f"--index: runs one cell here, from 0 to {len(cells) - 1}, without --jobs or --ray."
             )
-        cells = [cells[int(index)]]
-    settings = _check_all(cells, 1 if ray else checks.optional_count("--jobs", jobs) or 1)
+        cells = [cells[index]]
+    settings = _check_all(cells, 1 if ray else jobs or 1)
     earlier = find_earlier_runs(root, planned, cells, settings)
     folders = {name: root / earlier.get(name, name) for name in planned}
     result = StudyResult(list(folders.values()))
     todo: dict[Path, Cell] = {}
     for cell in cells:
-        if RunFolder(folders[cell.folder]).holds_finished(settings[cell.folder]):
+        run, wanted = RunFolder(folders[cell.folder]), settings[cell.folder]
+        if not run.path.resolve().is_relative_to(root.resolve()):
+            raise InputError(f"--output: {run.path} leads out of {root}. Remove that link.")
+        if (run.path / CONFIG).is_file():
+            wanted = with_former_defaults(wanted, merge(cell.assignments), run.settings())
+        if run.holds_finished(wanted):
             result.finished.append(folders[cell.folder])
         else:
             todo[folders[cell.folder]] = cell

@@ -3,14 +3,21 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from lightning_rl import checks
 from lightning_rl.config.merging import Assignment
 from lightning_rl.errors import InputError
 from lightning_rl.studies.plan import Cell, assignments_in, base_settings, checked_seeds, mapping
+from lightning_rl.validation import Count, Mode, Number, checked, completed, record_from
 
 _RETURN = "eval/mean_reward"
+
+
+class _Range(NamedTuple):
+    low: Number
+    high: Number
+    log: bool = False
+    type: Literal["int", "float"] | None = None
 
 
 class SearchSpace:
@@ -18,11 +25,11 @@ class SearchSpace:
 
     def __init__(self, config: Mapping[str, Any], path: Path) -> None:
         keys = {"base": None, "seeds": [0], "set": None, "trials": None, "search": None}
-        fields = checks.options("tune", config, {**keys, "metric": _RETURN, "mode": "max"})
+        fields = completed("tune", config, {**keys, "metric": _RETURN, "mode": "max"})
         self.metric = str(fields["metric"])
-        self.mode = checks.choice("mode", fields["mode"], ("max", "min"))
+        self.mode = checked("mode", fields["mode"], Mode)
         self.path = path
-        self.trials = checks.count("trials", fields["trials"])
+        self.trials = checked("trials", fields["trials"], Count)
         self.seeds = checked_seeds(fields["seeds"])
         self.fixed = base_settings(fields["base"], path)
         self.fixed += assignments_in(mapping("set", fields["set"]), path)
@@ -78,16 +85,13 @@ class SearchSpace:
 def _axis(name: str, value: Any) -> Any:
     if isinstance(value, list) and value:
         return value
-    fields = checks.options(name, value, {"low": None, "high": None, "log": False, "type": None})
-    low, high = (checks.number(f"{name}.{end}", fields[end]) for end in ("low", "high"))
-    if low >= high or (checks.flag(f"{name}.log", fields["log"]) and low <= 0):
+    low, high, log, kind = record_from(name, value, _Range)
+    if low >= high or (log and low <= 0):
         raise InputError(f"{name}: needs low below high, and above 0 on a log scale.")
-    whole = all(isinstance(fields[end], int) for end in ("low", "high"))
-    if whole and fields["type"] is None and (low, high) == (0, 1):
+    whole = all(isinstance(value[end], int) for end in ("low", "high"))
+    if whole and kind is None and (low, high) == (0, 1):
         raise InputError(
             f"{name}: could be the two whole numbers or all between. Write 0.0 and 1.0, or [0, 1]."
         )
-    kind = checks.choice(
-        f"{name}.type", fields["type"] or ("int" if whole else "float"), ("int", "float")
-    )
-    return {**fields, "type": kind}
+    kind = kind or ("int" if whole else "float")
+    return {"low": value["low"], "high": value["high"], "log": log, "type": kind}

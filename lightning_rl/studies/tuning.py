@@ -9,7 +9,6 @@ from statistics import fmean
 from typing import Any
 from urllib.parse import quote
 
-from lightning_rl import checks
 from lightning_rl.config import merging
 from lightning_rl.config.config_file import dump_yaml
 from lightning_rl.errors import InputError, RunError, notice, require
@@ -24,6 +23,7 @@ from lightning_rl.studies.plan import Cell
 from lightning_rl.studies.reporting import quantity
 from lightning_rl.studies.running import POLL_SECONDS
 from lightning_rl.studies.search_space import SearchSpace
+from lightning_rl.validation import Count, choice, validated
 
 DATABASE = "optuna.db"
 BEST_CONFIG = "best.yaml"
@@ -45,10 +45,11 @@ class _Trial:
         return root / self.cells[len(self.finals)].folder
 
 
+@validated("--")
 def tune(
     config: ConfigLike,
     output: str | os.PathLike[str],
-    jobs: int | None = None,
+    jobs: Count | None = None,
     ray: str | None = None,
 ) -> Any:
     """Search, and write the best settings to `best.yaml`. Run again, it goes on where it was.
@@ -80,7 +81,7 @@ def tune(
         if data["env"] is None and data["eval_env"] is None:
             raise InputError("data.env: tuning needs evaluations, and so an environment.")
         keys = [data["log_info"]] if isinstance(data["log_info"], str) else data["log_info"] or []
-        checks.choice("metric", space.metric, evaluation_tags(keys, data["eval_scenarios"] or ()))
+        choice("metric", space.metric, evaluation_tags(keys, data["eval_scenarios"] or ()))
     except InputError as error:
         raise in_file(path, error) from error.__cause__
     root = local_folder("--output", output)

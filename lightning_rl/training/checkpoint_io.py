@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from lightning.fabric.plugins import CheckpointIO
-from lightning.fabric.utilities.logger import _flatten_dict
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.loggers.logger import rank_zero_experiment
 from tensorboard.compat.proto.event_pb2 import Event
@@ -16,6 +15,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import FileWriter, SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
+from lightning_rl.config.plain_values import dotted
 from lightning_rl.storage.atomic import atomic_write, writing
 from lightning_rl.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from lightning_rl.storage.chunks import folder_beside
@@ -46,6 +46,7 @@ class RunFolderLogger(TensorBoardLogger):
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, name="", version="", default_hp_metric=False)
+        self._writer: SummaryWriter | None = None
 
     @property
     def log_dir(self) -> str:
@@ -54,15 +55,14 @@ class RunFolderLogger(TensorBoardLogger):
     @property
     @rank_zero_experiment
     def experiment(self) -> SummaryWriter:
-        if self._experiment is None:
-            self._experiment = _DirectSummaryWriter(self.log_dir)
-        return self._experiment
+        self._writer = self._writer or _DirectSummaryWriter(self.log_dir)
+        return self._writer
 
     def write_settings(self, settings: dict[str, Any]) -> None:
         """TensorBoard shows the first settings that it finds, so each launch replaces them."""
         values = {
             key: value if isinstance(value, int | float) else readable_name(str(value))
-            for key, value in _flatten_dict(settings).items()
+            for key, value in dotted(settings).items()
         }
         _, session, _ = hparams(values, {})
         event = Event(wall_time=time.time(), summary=session)

@@ -9,11 +9,10 @@ from typing import Any
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 import lightning_rl
-from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.evaluator import Evaluator
 from lightning_rl.config import merging, trust, unknown_names
-from lightning_rl.config.arguments import default_arguments
+from lightning_rl.config.arguments import default_arguments, meanings
 from lightning_rl.config.comparison import code_name
 from lightning_rl.config.config_file import parse_yaml
 from lightning_rl.config.imports import resolve
@@ -29,9 +28,11 @@ from lightning_rl.paths import user_path
 from lightning_rl.policy.loading import restore_policy
 from lightning_rl.process_state import left_as_found
 from lightning_rl.storage.checkpoint import SECTION, locate, read_checkpoint
+from lightning_rl.training.options import Seed
 from lightning_rl.training.resuming import ResumeSource
 from lightning_rl.training.silenced_advice import quiet_lightning
 from lightning_rl.training.trainer import Trainer
+from lightning_rl.validation import checked
 
 _USAGE = "%(prog)s [--config FILE] [--SETTING VALUE ...]"
 _DESCRIPTION = "Every setting of this algorithm, its data and the trainer. See also `fit --help`."
@@ -56,6 +57,7 @@ class CommandLine(LightningCLI):
         trainer: Trainer | None = None,
     ) -> None:
         self._describes, self._ready = isinstance(settings, list), trainer
+        self._algorithm = model_class
         with quiet_lightning(), left_as_found():  # the trainer is given the seed, and seeds its run
             super().__init__(
                 model_class,
@@ -74,13 +76,19 @@ class CommandLine(LightningCLI):
                 },
             )
 
-    def _add_arguments(self, parser: LightningArgumentParser) -> None:
+    def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--seed_everything", type=int, default=0, help="The run's seed.")
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         if self._describes:
-            parser.add_argument("--seed_everything", type=int, default=0, help="The run's seed.")
-            parser.add_class_arguments(self._model_class, "model", fail_untyped=False)
+            parser.add_class_arguments(self._algorithm, "model", fail_untyped=False)
             parser.add_class_arguments(EnvDataModule, "data", fail_untyped=False)
             parser.add_class_arguments(Trainer, "trainer", skip={"seed", "run_dir"})
-            for action in parser._actions:  # the parser's own options, which mean otherwise here
+            for action in parser._actions:  # argparse has no public list of them
+                group, _, name = action.dest.partition(".")
+                if group == "model" and not action.help:  # a subclass that changes only a default
+                    action.help = meanings(self._algorithm).get(name)
+                # The parser's own options mean otherwise here.
                 if {*action.option_strings} & {"--model", "--data", "--trainer", "--print_config"}:
                     action.help = argparse.SUPPRESS
 
@@ -88,16 +96,12 @@ class CommandLine(LightningCLI):
         self.config = parser.parse_args(args) if self._describes else {**args}
         seed = self.config.setdefault("seed_everything", 0)
         seed = parse_yaml(seed, "seed_everything") if isinstance(seed, str) else seed
-        self.config["seed_everything"] = seed
-        if seed is not True:
-            self.config["seed_everything"] = checks.count("seed_everything", seed, 0)
-            if seed >= 2**32:
-                raise InputError(f"seed_everything: must be below 2**32, got {seed}.")
+        self.config["seed_everything"] = seed is True or checked("seed_everything", seed, Seed)
 
     def instantiate_classes(self) -> None:
         data, builder = self.config["data"], Builder()
         self.datamodule = builder.build("data", EnvDataModule, data)
-        self.model = builder.build("model", self._model_class, self.config["model"]["init_args"])
+        self.model = builder.build("model", self._algorithm, self.config["model"]["init_args"])
         self.trainer = self._ready or self._build_trainer(self.config["trainer"])
 
     def _build_trainer(self, given: Settings) -> Trainer:

@@ -6,8 +6,6 @@ import numpy as np
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.footprint import require_room
-from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
-from lightning_rl.algorithms.offline import OfflineAlgorithm
 from lightning_rl.data.data_module import Earlier, EnvDataModule
 from lightning_rl.datasets import DatasetSource
 from lightning_rl.datasets.dataset import stored_spec
@@ -45,8 +43,8 @@ def open_data(
 ) -> OpenedData:
     """Open the environments and the dataset, as far as the model uses them."""
     if data.dataset is None:
-        model.check_dataset(None)
-    spec = data.open(seed, rank, processes, not isinstance(model, OfflineAlgorithm), earlier)
+        model.feed.check_dataset(None)
+    spec = data.open(seed, rank, processes, model.feed.collects, earlier)
     if data.envs is None:
         sizes = {x.name: ((1, *x.shape), x.dtype) for x in Layout(spec.observation_space).leaves}
     else:
@@ -61,27 +59,14 @@ def open_data(
 def check_feasible(model: Algorithm, data: OpenedData, processes: int) -> None:
     """`processes` share this machine."""
     obs, spec = data.obs, model.policy.spec
-    model.check_dataset(data.source)
+    model.feed.check_dataset(data.source)
     model.check_feasible(obs, processes)
-    footprint, steps = model.footprint, model.steps_per_rollout
+    model.feed.check_batches(obs)
+    footprint = model.blueprint.footprint
     needs = footprint.networks(1 + model.optimizer_factory.moments)  # the weights exist already
     if (source := data.source) is not None:
         size = source.steps * Replay.bytes_per_step(stored_spec(source, spec))
         size += source.reading_bytes
         what = f"holding the {source.steps:,} steps of {source.path}"
         needs.append(Need("data.dataset", what, size, advice="Use fewer steps."))
-    if isinstance(model, OffPolicyAlgorithm):
-        size = model.buffer_size
-        step_bytes = Replay.bytes_per_step(
-            spec, model.priority_alpha is not None, on_host=not data.from_tensors
-        )
-        needs += [
-            Need("model.buffer_size", f"a replay of {size:,} steps", size * step_bytes, size),
-            footprint.rollout("model.train_freq", steps, obs),
-            footprint.replay_batch(model.batch_size, model.return_steps, obs),
-        ]
-    elif isinstance(model, OfflineAlgorithm):
-        needs.append(footprint.replay_batch(model.batch_size, 1, obs))
-    else:
-        needs.append(footprint.on_policy(steps, getattr(model, "batch_size", None), obs))
-    require_room(needs, processes)
+    require_room(needs + model.feed.memory_needs(footprint, obs, data.from_tensors), processes)

@@ -5,7 +5,6 @@ import ctypes
 import os
 import platform
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule
@@ -14,11 +13,11 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from threadpoolctl import threadpool_limits
 
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
 from lightning_rl.envs.backends.tensor_vector import TensorVector
 from lightning_rl.machine import usable_cores
 from lightning_rl.training.core_sharing import yielding_when_contended
 from lightning_rl.training.launch_state import LaunchState
+from lightning_rl.training.lightning_patches.strategies import move
 from lightning_rl.training.resuming import Resume
 from lightning_rl.training.trainer_base import TrainerBase
 
@@ -58,20 +57,17 @@ def choose_device(
             if on_gpu
             else "faster than a GPU for an update this small"
         )
-    strategy: Any = trainer.strategy
-    cpu = (CPUAccelerator(), torch.device("cpu"))
-    strategy.accelerator, strategy._root_device = trainer.optional_gpu if on_gpu else cpu
+    move(
+        trainer.strategy,
+        *(trainer.optional_gpu if on_gpu else (CPUAccelerator(), torch.device("cpu"))),
+    )
     return f" ({reason})"
 
 
 def detours(launch: LaunchState) -> Iterator[str]:
     """A notice for each thing that keeps this run from staying on its device."""
     model, data, tensors = launch.model, launch.data, launch.data.tensors
-    if isinstance(model, OffPolicyAlgorithm) and model.replay.storage.device != model.device:
-        yield (
-            "The replay needs over half of the GPU's free memory, so it lies on the host and each "
-            "batch is copied over. A smaller model.buffer_size would be faster."
-        )
+    yield from model.feed.detours()
     if tensors is None:
         return
     if tensors.device != model.device:
@@ -93,7 +89,7 @@ def detours(launch: LaunchState) -> Iterator[str]:
 
 
 def _products(model: Algorithm, envs: int) -> int:
-    rows: int = getattr(model, "batch_size", model.steps_per_rollout * envs)
+    rows = model.batch_size or model.steps_per_rollout * envs
     return rows * sum(p.numel() for p in model.parameters() if p.requires_grad)
 
 

@@ -45,14 +45,18 @@ def unused_settings(model: Algorithm, data: EnvDataModule) -> list[str]:
 
 def _model_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
     rows = model.steps_per_rollout * (data.envs.count if data.envs else 1)
-    batch_size = getattr(model, "batch_size", rows)
-    groups = [group for step in model.updater.steps for group in step.optimizer.param_groups]
-    followed = [model.rate(g[ROLE]) for g in groups if g.get(ROLE) in ("actor", "critic")]
+    batch_size, given, rate = (
+        model.batch_size or rows,
+        model.arguments(),
+        model.optimizer_factory.rate,
+    )
+    groups = model.updater.groups()
+    followed = [rate(g[ROLE]) for g in groups if g.get(ROLE) in ("actor", "critic")]
     networks = [model.policy.design.network, *[model.critic_choice] * model.critic_count]
     return [
         (
             "target_entropy",
-            getattr(model, "fixed_alpha", None) is not None,
+            not isinstance(given.get("ent_coef"), str),
             "model.ent_coef is a number. Set that to auto to learn the temperature",
         ),
         (
@@ -72,12 +76,12 @@ def _model_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
         ),
         (
             "target_noise_clip",
-            getattr(model, "target_policy_noise", None) == 0,
+            given.get("target_policy_noise") == 0,
             "model.target_policy_noise is 0",
         ),
         (
             "target_policy_noise",
-            getattr(model, "target_noise_clip", None) == 0 and model.target_policy_noise,
+            given.get("target_noise_clip") == 0 and given.get("target_policy_noise"),
             "model.target_noise_clip is 0",
         ),
         (
@@ -87,23 +91,23 @@ def _model_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
         ),
         (
             "value_loss",
-            getattr(model, "critic_outputs", 1) > 1 or getattr(model, "n_quantiles", 1) > 1,
+            max(model.critic_outputs, model.policy.design.quantiles) > 1,
             f"{type(model).__name__} learns a distribution, with a loss of its own",
         ),
         (
             "gamma value_loss",
-            not getattr(model, "needs_rewards", True),
+            not model.needs_rewards,
             "cloning learns no values",
         ),
         ("image_features", not model.policy.preprocessor.images, "the observations hold no image"),
         (
             "sde_sample_freq",
-            model.sde_noise is None and model.arguments().get("sde_sample_freq") != -1,
+            model.sde_noise is None and given.get("sde_sample_freq") != -1,
             "model.use_sde is off",
         ),
         (
             "log_std_init",
-            model.sde_noise is None and model.policy.design.actor == "squashed",
+            model.sde_noise is None and "target_entropy" in given,
             "model.use_sde is off",
         ),
         (
@@ -115,13 +119,13 @@ def _model_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
         ("normalize_advantage", batch_size == 1, "a minibatch holds one step"),
         (
             "clip_range clip_range_vf target_kl",
-            getattr(model, "n_epochs", None) == 1 and batch_size >= rows,
+            model.n_epochs == 1 and batch_size >= rows,
             "each rollout gets one update. Raise model.n_epochs, or lower model.batch_size",
         ),
         *(
             (
                 name,
-                model.rate(role).start != model.rate(role).end and model.rate(role) not in followed,
+                rate(role).start != rate(role).end and rate(role) not in followed,
                 "only an optimizer from self.make_optimizer() follows its schedule",
             )
             for name, role in (("learning_rate", "actor"), ("critic_learning_rate", "critic"))
@@ -171,7 +175,7 @@ def _data_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
             envs is None,
             f"{type(model).__name__} collects nothing",
         ),
-        ("normalize_reward", not getattr(model, "needs_rewards", True), "cloning reads no rewards"),
+        ("normalize_reward", not model.needs_rewards, "cloning reads no rewards"),
         ("actor_only", not model.critic_count, f"{type(model).__name__} has no separate critic"),
         ("log_info", data.env_config.is_native, "data.atari.native passes no info on"),
         (

@@ -5,7 +5,6 @@ from typing import Any
 
 from lightning.pytorch.plugins import MixedPrecision
 
-from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.config.comparison import code_name, with_horizon
 from lightning_rl.config.instantiation import Builder
@@ -15,6 +14,7 @@ from lightning_rl.data.data_module import EnvDataModule
 from lightning_rl.training.logs.best_metric import Monitor
 from lightning_rl.training.options import checked_precision
 from lightning_rl.training.trainer_base import TrainerBase
+from lightning_rl.validation import Count, checked
 
 _OF_THE_RUN = (
     *("max_steps", "min_steps", "max_epochs", "min_epochs", "max_episodes", "stop_reward"),
@@ -85,5 +85,7 @@ def _set_option(trainer: TrainerBase, name: str, value: Any) -> None:
             device = trainer.strategy.root_device.type
             trainer.strategy.precision_plugin = MixedPrecision(mixed, device)
     else:
-        setattr(trainer, name, checks.count(name, value) if name == "log_every_n_steps" else value)
+        setattr(
+            trainer, name, checked(name, value, Count) if name == "log_every_n_steps" else value
+        )
     trainer.assigned[name] = value

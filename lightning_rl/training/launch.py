@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
+from lightning_rl.algorithms.restoring import restore_weights
 from lightning_rl.config.comparison import learning_changes
 from lightning_rl.config.placeholders import PLACEHOLDER
 from lightning_rl.data.data_module import Earlier
@@ -16,7 +16,6 @@ from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.optim.cuda_graph import CudaGraphs
 from lightning_rl.policy.loading import load_weights
-from lightning_rl.replay.goal_rules import GoalRules
 from lightning_rl.storage.atomic import writing
 from lightning_rl.storage.checkpoint import SECTION, read_checkpoint
 from lightning_rl.storage.size_guard import sized_by
@@ -27,8 +26,9 @@ from lightning_rl.training.ineffective_settings import unused_settings
 from lightning_rl.training.inherited_settings import take_preprocessing, take_run_settings
 from lightning_rl.training.launch_state import LaunchState
 from lightning_rl.training.lightning_patches.callbacks import corrected
-from lightning_rl.training.logs.loggers import open_loggers
+from lightning_rl.training.lightning_patches.loggers import open_loggers
 from lightning_rl.training.logs.run_logger import RunLogger
+from lightning_rl.training.model_runtime import ModelRuntime
 from lightning_rl.training.random_streams import seed_streams
 from lightning_rl.training.resuming import (
     Resume,
@@ -36,8 +36,7 @@ from lightning_rl.training.resuming import (
 from lightning_rl.training.run_lock import Claim
 from lightning_rl.training.saving import Saver
 from lightning_rl.training.trainer_base import TrainerBase
-from lightning_rl.training.warm_start import Transfer
-from lightning_rl.training.wiring import Wiring
+from lightning_rl.training.warm_start import WarmStart
 from lightning_rl.transfers import is_host
 
 
@@ -72,7 +71,7 @@ class Launch(LaunchState):
                 self.resume = Resume.check(origin, checkpoint, self.given_settings())
         self.earlier_best = ranks.from_first(self.claim.check_history)
         if checkpoint and origin.checkpoint and self.claim.is_finished(origin):
-            model.restore_weights(checkpoint, origin.checkpoint)  # for a script that goes on
+            restore_weights(model, checkpoint, origin.checkpoint)  # for a script that goes on
             return False
         if origin.finished:
             self.say(f"The run in {origin.folder} is already finished. It kept no checkpoint.")
@@ -86,10 +85,10 @@ class Launch(LaunchState):
         self.epoch_steps = self.whole_batches(trainer.eval_interval)
         self._choose_hardware(opened.envs)
         with ranks.refusing_together():
-            place = (self.data.envs, trainer.strategy.root_device, trainer.is_global_zero)
-            model.dataset = opened.source and model.load_dataset(opened.source, *place)
+            device = trainer.strategy.root_device
+            model.feed.open(self.data.envs, opened.source, device, trainer.is_global_zero)
             if self.resume is not None:
-                checksum = model.dataset and model.dataset.checksum
+                checksum = model.feed.dataset.checksum if model.feed.dataset else None
                 self.resume.refuse_other_steps(checksum, origin.requested)
         self._compare_ranks()
         trainer.run_dir, self.run_id = ranks.from_first(lambda: self.claim.take(origin))
@@ -102,15 +101,15 @@ class Launch(LaunchState):
     def _open_and_build(self, checkpoint: Any, path: Path | None, init_from: Any) -> OpenedData:
         """Make the networks, check them against the data, and give them their first weights."""
         trainer, model, rank = self.trainer, self.model, self.trainer.ranks.rank
-        transfer = earlier = None
+        warm_start = earlier = None
         if checkpoint and path:
             earlier = Earlier(EnvSpec.rebuild(checkpoint[SECTION]["policy"]["spec"]), "ckpt_path")
             if checkpoint[SECTION].get("inherits"):
                 model.inherit(checkpoint[SECTION]["policy"], path)
         elif init_from is not None:
-            transfer = Transfer(init_from, model)
-            earlier = Earlier(transfer.spec, "init_from")
-            take_preprocessing(self.data, transfer.spec.preprocessing)
+            warm_start = WarmStart(init_from, model)
+            earlier = Earlier(warm_start.spec, "init_from")
+            take_preprocessing(self.data, warm_start.spec.preprocessing)
         elif self._init_from is not None:
             take_preprocessing(self.data, model.policy.spec.preprocessing)
         self.cleanup.callback(self.data.close)
@@ -125,15 +124,13 @@ class Launch(LaunchState):
         check_feasible(model, opened, trainer.num_devices)
         if envs is not None:
             envs.use_observed_mask(model.policy.spec.mask_in_obs)
-            if isinstance(model, OffPolicyAlgorithm) and model.hindsight:
-                model.goal_rules = GoalRules(envs)
         self.monitor = trainer.monitor.for_run(self.data, model.held_out_tags)
         unsupported_parts.check_callbacks(trainer.callbacks, model)
         if checkpoint and path:
             assert earlier is not None
             require_same_inputs(earlier.spec, model.policy.spec, "ckpt_path", critic=True)
             load_weights(model, checkpoint["state_dict"], path)
-        for message in transfer.apply() if transfer else ():
+        for message in warm_start.apply() if warm_start else ():
             self.say(message)
         return opened
 
@@ -158,7 +155,7 @@ class Launch(LaunchState):
         trainer, model = self.trainer, self.model
         model.untouched_seed = None
         run = (trainer.clock, trainer.ranks, trainer.seed, self.horizon, self.epoch_steps)
-        self.saver.wiring = Wiring(model, self.data, *run, trainer.scaler)
+        self.saver.runtime = ModelRuntime(model, self.data, *run, trainer.scaler)
         for warning in (*unused_settings(model, self.data), *hardware.detours(self)):
             self.say(warning)
         if self.resume is None and PLACEHOLDER.fullmatch(str(self._init_from)):
@@ -213,7 +210,9 @@ class Launch(LaunchState):
         )
         device = trainer.strategy.root_device
         threads = hardware.choose_threads(model, envs, device, trainer.num_devices)
-        updates = model.planned_updates(trainer.max_steps, self.batch_steps, trainer.world_size)
+        updates = model.feed.planned_updates(
+            trainer.max_steps, self.batch_steps, trainer.world_size
+        )
         wanted = model.compiles and updates >= hardware.WORTH_COMPILING
         if resume is not None:
             threads = min(resume.progress["threads"], hardware.usable_cores())

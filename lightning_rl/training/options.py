@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from datetime import timedelta
 from operator import attrgetter
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from lightning.fabric.plugins import ClusterEnvironment
@@ -13,10 +13,13 @@ from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.pytorch.accelerators import MPSAccelerator, XLAAccelerator
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
-from lightning_rl import checks
+from lightning_rl.config.arguments import declared
 from lightning_rl.errors import InputError, notice
 from lightning_rl.training.cluster import choose_cluster, processes_per_node
-from lightning_rl.training.ranks import GradientAveraging
+from lightning_rl.training.lightning_patches.strategies import GradientAveraging
+from lightning_rl.validation import Bounds, Count, Positive, checked, choice
+
+Seed = Annotated[int, Bounds(ge=0, le=2**32 - 1)]
 
 
 def placement(
@@ -37,8 +40,7 @@ def placement(
         devices not in (1, "1") and not (isinstance(devices, list) and len(devices) == 1)
     )
     if type(strategy) is DDPStrategy:
-        backend = strategy.process_group_backend
-        strategy = GradientAveraging(process_group_backend=backend, timeout=strategy._timeout)
+        strategy = GradientAveraging.in_place_of(strategy)
     elif strategy in ("auto", "ddp"):
         strategy = GradientAveraging() if several else "auto"
     elif not isinstance(strategy, SingleDeviceStrategy | GradientAveraging):
@@ -78,23 +80,23 @@ def checked_precision(precision: Any) -> str:
     """Weights, returns and log-probabilities stay in float32."""
     aliases = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed", "None": "32-true"}
     name = aliases.get(str(precision), precision)
-    return checks.choice("trainer.precision", name, ("32-true", "bf16-mixed", "16-mixed"))
+    return choice("trainer.precision", name, ("32-true", "bf16-mixed", "16-mixed"))
 
 
 def seconds_in(name: str, value: Any) -> float | None:
     """A duration as `DD:HH:MM:SS` or its last fields, as `timedelta` takes it, or in seconds."""
     if value is None or isinstance(value, int | float):
-        return checks.optional_positive(name, value)
+        return checked(name, value, Positive | None)
     if isinstance(value, str) and re.fullmatch(r"\d+(:\d\d?){0,3}(\.\d+)?", value.strip()):
         fields = zip(reversed(value.split(":")), (1, 60, 3600, 86400), strict=False)
-        return checks.positive(name, sum(float(field) * seconds for field, seconds in fields))
+        return checked(name, sum(float(field) * seconds for field, seconds in fields), Positive)
     try:
         duration = value if isinstance(value, timedelta) else timedelta(**value)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"{name}: expected DD:HH:MM:SS, seconds or {{hours: 2}}, got {value!r}."
         ) from error
-    return checks.positive(name, duration.total_seconds())
+    return checked(name, duration.total_seconds(), Positive)
 
 
 def steps_between_evaluations(value: Any) -> int:
@@ -102,7 +104,7 @@ def steps_between_evaluations(value: Any) -> int:
     name = "trainer.val_check_interval"
     if isinstance(value, float) and value <= 1:
         raise InputError(f"{name}: counts steps, such as 10_000.")
-    return checks.count(name, value)
+    return checked(name, value, Count)
 
 
 class Assignable:
@@ -110,11 +112,12 @@ class Assignable:
 
     Args:
         home: The dotted name of the attribute that holds the checked value.
-        check: Takes the option's name and its value.
+        convert: Takes the option's name and its value, once that has the type that the trainer's
+            constructor declares.
     """
 
-    def __init__(self, home: str, check: Callable[[str, Any], Any]) -> None:
-        self._home, self._check = home, check
+    def __init__(self, home: str, convert: Callable[[str, Any], Any] = lambda _, x: x) -> None:
+        self._home, self._convert = home, convert
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -122,8 +125,11 @@ class Assignable:
     def __get__(self, trainer: object, owner: type) -> Any:
         return self if trainer is None else attrgetter(self._home)(trainer)
 
-    def __set__(self, trainer: object, value: Any) -> None:
+    def __set__(self, trainer: Any, value: Any) -> None:
         *path, name = self._home.split(".")
         holder = functools.reduce(getattr, path, trainer)
-        setattr(holder, name, self._check(f"trainer.{self._name}", value))
+        setting = f"trainer.{self._name}"
+        hint = declared(trainer.__class__, self._name).checked_as
+        valid = value if hint is None else checked(setting, value, hint)
+        setattr(holder, name, self._convert(setting, valid))
         vars(trainer)["assigned"][self._name] = value

@@ -5,13 +5,13 @@ import os
 from pathlib import Path, PurePath
 from typing import Any
 
-from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from lightning.pytorch.profilers import Profiler
 
 from lightning_rl.errors import InputError
 from lightning_rl.storage.run_folder import CONFIG, URL, links_out, local_folder
+from lightning_rl.training.lightning_patches.loggers import move_logger
 from lightning_rl.training.trainer_base import TrainerBase
 
 
@@ -42,7 +42,7 @@ def settle(trainer: TrainerBase) -> str | None:
             given, default = part.dirpath, "."
         else:
             continue
-        if not given or given == getattr(part, "_settled_in", None):
+        if not given or given == getattr(part, "settled_in", None):
             _move(part, run_dir / default)
         elif part in trainer.confined and not _stays_inside(part, given, run_dir):
             _move(part, _moved_along(given, run_dir) or run_dir / default)
@@ -94,8 +94,8 @@ def _moved_along(saved: Any, run_dir: Path) -> Path | None:
 
 
 def _move(part: Any, folder: Path) -> None:
-    part._settled_in = place = os.path.abspath(folder)
+    part.settled_in = place = os.path.abspath(folder)
     if isinstance(part, CSVLogger | TensorBoardLogger):
-        vars(part).update(_root_dir=place, _save_dir=place, _fs=get_filesystem(place))
+        move_logger(part, place)
     else:
         part.dirpath = place

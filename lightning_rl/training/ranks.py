@@ -1,57 +1,16 @@
-"""Several processes: the strategy that starts them, and the little that they exchange."""
+"""The little that several processes exchange."""
 
 import contextlib
-import os
-import socket
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 import torch.distributed as dist
-from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import DDPStrategy
 
 from lightning_rl.errors import InputError, RunError, first_line
-from lightning_rl.training.cluster import SrunStep
 
 T = TypeVar("T")
-
-
-class GradientAveraging(DDPStrategy):
-    """Broadcasts the first weights, and leaves gradients to the gradient step.
-
-    `DistributedDataParallel` expects one backward pass through one forward call, and an update
-    makes several.
-    """
-
-    def configure_ddp(self) -> None:
-        assert self.model is not None
-        for tensor in self.model.state_dict().values():
-            dist.broadcast(tensor, 0)
-
-    def setup_distributed(self) -> None:
-        """On one machine, listen on loopback alone."""
-        cluster: Any = self.cluster_environment
-        is_local = self.num_nodes == 1 and type(cluster) in (LightningEnvironment, SrunStep)
-        if dist.is_initialized() or not is_local:
-            return super().setup_distributed()
-        self.set_world_ranks()
-        if sys.platform == "linux":
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-        address, leads = (cluster.main_address, cluster.main_port), self.global_rank == 0
-        listener = socket.create_server(address).detach() if leads else None
-        store = dist.TCPStore(*address, self.world_size, leads, master_listen_fd=listener)
-        backend = self._get_process_group_backend()
-        dist.init_process_group(
-            backend,
-            store=store,
-            rank=self.global_rank,
-            world_size=self.world_size,
-            timeout=self._timeout,
-        )
-        return super().setup_distributed()
 
 
 class Ranks:

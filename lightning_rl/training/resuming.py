@@ -127,7 +127,8 @@ class Resume:
                 raise InputError(
                     f"model.{name}: falls to 0 at step {length:,}, so a longer run would learn "
                     f"nothing more. Resume with --ckpt_path and a value for the rest, such as "
-                    f"--model.{name} {schedule.start / 10:.3g}"
+                    f"--model.{name} {schedule.start / 10:.3g}, or start a new run "
+                    "in another folder."
                 )
 
     def refuse_other_steps(self, checksum: int | None, requested: bool) -> None:

@@ -12,15 +12,15 @@ from lightning_rl.storage.chunks import folder_beside
 from lightning_rl.storage.run_folder import BEST, LAST
 from lightning_rl.training.launch_state import LaunchState
 from lightning_rl.training.logs.run_logger import RunLogger
+from lightning_rl.training.model_runtime import ModelRuntime
 from lightning_rl.training.random_streams import restore_streams, seed_streams, stream_states
 from lightning_rl.training.resuming import TASK, Resume
-from lightning_rl.training.wiring import Wiring
 
 
 class Saver:
     """The progress of one launch: replay, episodes and random streams, for every rank."""
 
-    wiring: Wiring
+    runtime: ModelRuntime
 
     def __init__(self, launch: LaunchState, run_logger: RunLogger) -> None:
         self.run_logger = run_logger
@@ -70,7 +70,7 @@ class Saver:
                 "The last checkpoint is intact. Lower model.learning_rate."
             )
         own = {
-            "learner": self.wiring.state_dict(folder_beside(path)),
+            "learner": self.runtime.state_dict(folder_beside(path)),
             "collector": self._last_episodes or self._episodes(),
             "attributes": self.launch.data.assignments(),
             "streams": stream_states(model.device),
@@ -84,7 +84,7 @@ class Saver:
 
     def restore(self, resume: Resume) -> None:
         """Undo `progress`, as far as the new settings allow, and say where they do not."""
-        trainer, model, collector = self.trainer, self.model, self.wiring.collector
+        trainer, model, collector = self.trainer, self.model, self.runtime.collector
         step = trainer.clock.steps = self.saved_at = resume.steps
         self._review_best(resume)
         saved, rank = resume.progress["ranks"], trainer.global_rank
@@ -97,7 +97,7 @@ class Saver:
             reason = f"the run had {len(saved)} rank(s) and now has {trainer.world_size}"
         elif collector is not None:
             reason = f"{changed[0]} has changed" if changed else collector.restore(own["collector"])
-        self.wiring.load_state_dict(own["learner"], folder_beside(resume.path.resolve()))
+        self.runtime.load_state_dict(own["learner"], folder_beside(resume.path.resolve()))
         if rank < len(saved):
             self._streams = own["streams"]
         else:
@@ -114,7 +114,7 @@ class Saver:
             restore_streams(self._streams, self.model.device)
 
     def _episodes(self) -> dict[str, Any] | None:
-        collector = self.wiring.collector
+        collector = self.runtime.collector
         return None if collector is None else collector.state_dict()
 
     def _review_best(self, resume: Resume) -> None:

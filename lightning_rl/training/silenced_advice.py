@@ -23,6 +23,7 @@ _NOT_APPLICABLE = (
     r"LightningCLI's args parameter",
     r"\s*(By default only one Jsonargparse|``instantiate_classes`` was deprecated)",
     r"The `srun` command is available",
+    r"Found \d+ module\(s\) in eval mode",  # target networks are, by design
     r"GPU available but not used",
     r"Be aware that when using `ckpt_path`, callbacks used to create the checkpoint",
 )

@@ -5,7 +5,7 @@ import os
 import signal
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import lightning.pytorch as pl
 from lightning.fabric.plugins import ClusterEnvironment
@@ -17,9 +17,10 @@ from lightning.pytorch.strategies import Strategy
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from lightning_rl import __version__, checks
+from lightning_rl import __version__
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.evaluator import Evaluator
+from lightning_rl.algorithms.restoring import restore_weights
 from lightning_rl.clock import Clock
 from lightning_rl.config.sb3_inputs import refuse_sb3_object
 from lightning_rl.data.data_module import EnvDataModule
@@ -45,12 +46,12 @@ from lightning_rl.training.output_paths import is_inside
 from lightning_rl.training.ranks import Ranks, lost_ranks_explained
 from lightning_rl.training.signals import Interrupted, Signals, exit_for
 from lightning_rl.training.silenced_advice import quiet_lightning
-from lightning_rl.training.trainer_base import TrainerBase
+from lightning_rl.validation import Bounds, Count, Number, Whole, checked, validated
 
 PathLike = str | os.PathLike[str]
 
 
-class Trainer(TrainerBase):
+class Trainer(loops.PatchedTrainer):
     """Trains an algorithm. Every count is in environment steps.
 
     Args:
@@ -89,54 +90,51 @@ class Trainer(TrainerBase):
         detect_anomaly: Find the operation that gives NaN. It is slow.
     """
 
+    @validated("trainer.")
     def __init__(
         self,
         *,
-        max_steps: int = 1_000_000,
+        max_steps: Count = 1_000_000,
         val_check_interval: int = 10_000,
-        checkpoint_interval: int | None = None,
-        log_every_n_steps: int = 1_000,
+        checkpoint_interval: Count | None = None,
+        log_every_n_steps: Count = 1_000,
         monitor: str | dict[str, str] | None = None,
-        stop_reward: float | None = None,
-        max_episodes: int | None = None,
+        stop_reward: Number | None = None,
+        max_episodes: Count | None = None,
         max_time: float | str | dict[str, Any] | timedelta | None = None,
-        compile: bool | str = "auto",
-        threads: int | None = None,
+        compile: bool | Literal["auto"] = "auto",
+        threads: Annotated[int, Bounds(ge=1, le=4096)] | None = None,
         seed: int | None = None,
         run_dir: PathLike | None = None,
         default_root_dir: str | Path = "checkpoints",
         accelerator: str = "auto",
         devices: int | list[int] | str = "auto",
-        num_nodes: int = 1,
+        num_nodes: Count = 1,
         strategy: str | Strategy = "auto",
         precision: str | int | None = "32-true",
         logger: bool | Logger | list[Logger] | None = True,
         callbacks: list[Callback] | Callback | None = None,
         plugins: list[ClusterEnvironment | Precision] | ClusterEnvironment | None = None,
         profiler: str | Profiler | None = None,
-        max_epochs: int | None = None,
-        min_epochs: int | None = None,
-        min_steps: int | None = None,
+        max_epochs: Count | None = None,
+        min_epochs: Whole | None = None,
+        min_steps: Whole | None = None,
         enable_checkpointing: bool = True,
         enable_progress_bar: bool = True,
         enable_model_summary: bool = False,
-        deterministic: bool | None = None,
+        deterministic: bool | Literal["warn"] | None = None,
         benchmark: bool | None = None,
         detect_anomaly: bool = False,
         **refused: Any,
     ) -> None:
         self._refuse_unknown("trainer", refused)
-        if not isinstance(compile, bool):
-            compile = checks.choice("trainer.compile", compile, ("auto", "true", "false"))
-        self.compile = {"true": True, "false": False}.get(str(compile), compile)
-        self.threads = checks.optional_count("trainer.threads", threads)
-        checks.number("trainer.threads", self.threads or 1, 1, 4096)
+        self.compile, self.threads = compile, threads
         self.has_seed = seed is not None or "PL_GLOBAL_SEED" in os.environ
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
-        self.seed = checks.count("seed_everything", seed, 0)
+        self.seed = checked("seed_everything", seed, options.Seed)
         self.run_dir = None if run_dir is None else local_folder("run_dir", run_dir)
         self.run_name = None
-        self.saves = checks.flag("trainer.enable_checkpointing", enable_checkpointing)
+        self.saves = enable_checkpointing
         self.monitor = Monitor.from_setting(monitor)
         self.logs_to_run_dir = logger is True or logger is None
         self.detects_anomalies = detect_anomaly
@@ -158,11 +156,10 @@ class Trainer(TrainerBase):
         self.requeuing = Requeuing(next((p for p in holders if hasattr(p, "auto_requeue")), None))
         own_precision = any(isinstance(plugin, Precision) for plugin in extensions)
         chosen: Any = None if own_precision else options.checked_precision(precision)
-        nodes = checks.count("trainer.num_nodes", num_nodes)
         try:
             with quiet_lightning():
                 place = options.placement(
-                    accelerator, strategy, devices, nodes, [*extensions, AtomicCheckpointIO()]
+                    accelerator, strategy, devices, num_nodes, [*extensions, AtomicCheckpointIO()]
                 )
                 if chosen == "16-mixed" and place["accelerator"] == "cpu":
                     raise InputError(
@@ -171,7 +168,7 @@ class Trainer(TrainerBase):
                 pl.Trainer.__init__(
                     self,
                     **place,
-                    log_every_n_steps=checks.count("trainer.log_every_n_steps", log_every_n_steps),
+                    log_every_n_steps=log_every_n_steps,
                     precision=chosen,
                     logger=False
                     if self.logs_to_run_dir
@@ -198,8 +195,7 @@ class Trainer(TrainerBase):
         self.optional_gpu = None
         if left_open and (place["accelerator"], place["strategy"]) == ("cuda", "auto"):
             self.optional_gpu = (self.accelerator, self.strategy.root_device)
-        self.fit_loop = loops.FitLoop(self)
-        self.fit_loop.epoch_loop = loops.EpochLoop(self)
+        self.install_loops()
         self.max_steps, self.min_steps = max_steps, min_steps
         self.max_epochs, self.min_epochs = max_epochs, min_epochs
         self.max_episodes, self.stop_reward, self.max_time = max_episodes, stop_reward, max_time
@@ -207,10 +203,6 @@ class Trainer(TrainerBase):
         self.default_root_dir = default_root_dir or "."
         self.eval_interval = options.steps_between_evaluations(val_check_interval)
         self.assigned.clear()
-        self._callback_connector = loops.CallbackConnector(self)
-        self._checkpoint_connector = loops.CheckpointConnector(self)
-        self._logger_connector = loops.LoggerConnector(self)
-        self._signal_connector = loops.SignalConnector(self)
 
     def fit(  # type: ignore[override]
         self,
@@ -236,6 +228,8 @@ class Trainer(TrainerBase):
         if not isinstance(model, Algorithm) or not isinstance(datamodule, EnvDataModule):
             raise InputError("fit() takes an algorithm, such as SAC(), and an EnvDataModule.")
         self._start, self.launch = (init_from, trust_checkpoint), None
+        if not hasattr(model, "policy"):
+            datamodule.give_back()
         free_dropped_replays()
         try:
             self._call(super().fit, model, datamodule=datamodule, ckpt_path=self._named(ckpt_path))
@@ -268,7 +262,7 @@ class Trainer(TrainerBase):
         if ckpt_path is not None and isinstance(model, Algorithm):
             path = locate(self._named(ckpt_path))
             take_model_settings(model, (checkpoint := read_checkpoint(path))[SECTION], path, False)
-            model.restore_weights(checkpoint, path)
+            restore_weights(model, checkpoint, path)
         if not hasattr(model, "policy") and model.baseline is None:
             raise InputError(
                 "ckpt_path: the model is untrained. Give a checkpoint or a run folder."
@@ -298,7 +292,7 @@ class Trainer(TrainerBase):
         finally:
             use_averaged_weights(self.callbacks, self.lightning_module, before)
         if whole and launch is not None:
-            launch.saver.wiring.after_save(folder_beside(path))
+            launch.model.feed.after_save(folder_beside(path))
 
     def checkpoint_section(self) -> dict[str, Any]:
         """This package's part of the checkpoint that is being saved."""
@@ -313,7 +307,7 @@ class Trainer(TrainerBase):
             "settings": launch.settings(),
             "policy": launch.model.policy.describe(),
         }
-        if launch.model.inherited is not None:
+        if launch.model.blueprint.inherited is not None:
             section["inherits"] = True
         path, whole = self._saving
         if not is_inside(path, self.run_dir):
@@ -360,10 +354,8 @@ class Trainer(TrainerBase):
                 raise error.__context__ from None
             raise
 
-    def _run(
-        self, model: pl.LightningModule, ckpt_path: Any = None, weights_only: bool | None = None
-    ) -> Any:
-        """Lightning calls this in every rank's process."""
+    def around_run(self, model: pl.LightningModule, ckpt_path: Any, run: Any) -> Any:
+        """Open the data, and for `fit` the run's folder, in every rank's process."""
         self.strategy.connect(model)
         self.strategy.setup_environment()
         self.ranks = Ranks(self.world_size, self.global_rank)
@@ -380,16 +372,15 @@ class Trainer(TrainerBase):
                     if model.baseline is None:
                         envs.require_fit(model.policy.spec)
                 self.loggers = [] if self.logs_to_run_dir else self.loggers
-                return super()._run(model)
-            self.fit_loop._combined_loader = None  # a second fit makes a new stream
+                return run(model)
             self.clock = Clock()
             assert isinstance(model, Algorithm)
             launch = self.launch = Launch(self, model, self.run_logger, cleanup)
-            loops.hand_over(self, launch)
+            self.hand_over(launch)
             try:
                 if launch.prepare(ckpt_path, *self._start):
                     with self.signals.caught(self.requeuing.signal if slurm_job() else None):
-                        super()._run(model, launch.resume.path if launch.resume else None, True)
+                        run(model, launch.resume.path if launch.resume else None, True)
             except SystemExit as error:
                 launch.claim.close(failure := exit_refused(error))
                 raise failure from error

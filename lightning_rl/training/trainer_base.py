@@ -1,6 +1,5 @@
 """The part of the Trainer that the parts of a run may depend on."""
 
-import functools
 import os
 from typing import Any
 
@@ -10,7 +9,6 @@ from lightning.pytorch.accelerators import Accelerator
 from lightning.pytorch.callbacks import Callback
 from lightning.pytorch.profilers import Profiler
 
-from lightning_rl import checks
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.clock import Clock
 from lightning_rl.config.arguments import RemembersArguments
@@ -24,8 +22,6 @@ from lightning_rl.training.logs.best_metric import Monitor
 from lightning_rl.training.options import Assignable
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.signals import Signals
-
-_from_zero = functools.partial(checks.optional_count, low=0)
 
 
 class TrainerBase(RemembersArguments, pl.Trainer):
@@ -65,21 +61,15 @@ class TrainerBase(RemembersArguments, pl.Trainer):
     callbacks: list[Callback]
     profiler: Profiler
     log_every_n_steps: int
-    max_steps: Any = Assignable("fit_loop.epoch_loop.max_steps", checks.count)
-    min_steps: Any = Assignable("fit_loop.epoch_loop.min_steps", _from_zero)
-    max_epochs: Any = Assignable(
-        "fit_loop.max_epochs", lambda name, value: checks.optional_count(name, value) or -1
-    )
-    min_epochs: Any = Assignable("fit_loop.min_epochs", lambda *given: _from_zero(*given) or 0)
-    max_episodes: Any = Assignable("_max_episodes", checks.optional_count)
-    stop_reward: Any = Assignable(
-        "_stop_reward", lambda name, value: None if value is None else checks.number(name, value)
-    )
-    checkpoint_interval: Any = Assignable("_checkpoint_interval", checks.optional_count)
+    max_steps: Any = Assignable("fit_loop.epoch_loop.max_steps")
+    min_steps: Any = Assignable("fit_loop.epoch_loop.min_steps")
+    max_epochs: Any = Assignable("fit_loop.max_epochs", lambda _, count: count or -1)
+    min_epochs: Any = Assignable("fit_loop.min_epochs", lambda _, count: count or 0)
+    max_episodes: Any = Assignable("_max_episodes")
+    stop_reward: Any = Assignable("_stop_reward")
+    checkpoint_interval: Any = Assignable("_checkpoint_interval")
     max_time: Any = Assignable("time_limit", options.seconds_in)
-    default_root_dir: Any = Assignable(
-        "_default_root_dir", lambda *given: os.fspath(local_folder(*given))
-    )
+    default_root_dir: Any = Assignable("_runs_folder", lambda *x: os.fspath(local_folder(*x)))
 
     @staticmethod
     def of(trainer: pl.Trainer) -> "TrainerBase":
@@ -122,6 +112,11 @@ class TrainerBase(RemembersArguments, pl.Trainer):
         if hasattr(self, "eval_interval"):  # or else Lightning is setting its own default
             self.eval_interval = options.steps_between_evaluations(steps)
             self.assigned["val_check_interval"] = steps
+
+    @property
+    def has_run_minimum(self) -> bool:
+        """Whether `min_steps` and `min_epochs` allow an early stop."""
+        return bool(self.steps >= (self.min_steps or 0) and self.current_epoch >= self.min_epochs)
 
     @property
     def steps(self) -> int:

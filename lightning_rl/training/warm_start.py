@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.config.comparison import code_name
+from lightning_rl.config.placeholders import PLACEHOLDER
 from lightning_rl.envs.matching import require_same_inputs
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
@@ -35,7 +36,7 @@ _NARROW = -2.0
 """The log standard deviation with which SAC explores around a policy that brought none."""
 
 
-class Transfer:
+class WarmStart:
     """The checkpoint that a new run starts from.
 
     Attributes:
@@ -44,6 +45,11 @@ class Transfer:
     """
 
     def __init__(self, source: Any, model: Algorithm) -> None:
+        if PLACEHOLDER.fullmatch(str(source)):
+            raise InputError(
+                "init_from: that run began from a model's weights in memory, which no file holds. "
+                "Give a checkpoint, or --init_from null to start from the seed."
+            )
         self.path, self.model = locate(source), model
         checkpoint = read_checkpoint(self.path)
         self.weights: Weights = checkpoint["state_dict"]
@@ -127,8 +133,10 @@ class Transfer:
 
     def _remarks(self) -> list[str]:
         model, saved, remarks = self.model, self._policy["design"], []
-        if model.inherited_changes:
-            changes = ", ".join(f"{key} {value}" for key, value in model.inherited_changes.items())
+        if model.blueprint.inherited_changes:
+            changes = ", ".join(
+                f"{key} {value}" for key, value in model.blueprint.inherited_changes.items()
+            )
             remarks.append(f"The policy keeps what it was trained with: {changes}.")
         design = model.policy.design
         clipped = saved["actor"] == "stochastic" and not saved.get("squash")

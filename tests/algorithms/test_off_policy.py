@@ -131,12 +131,13 @@ def test_every_replay_option_combines(name):
 
 
 def test_importance_weights_scale_the_loss_and_errors_come_back_unweighted():
-    model = small("SAC")
+    model, errors = small("SAC"), []
+    model.feed.take_errors = errors.append
     values = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
     assert model.regression(values, torch.zeros(2), torch.tensor([1.0, 0.5])) == 1.5 + 8.5
-    assert model.outputs({})[2].tolist() == [2, 3]
+    assert errors[0].tolist() == [2, 3]
 
 
 def test_dqn_refuses_widths_for_an_actor():
-    with pytest.raises(InputError, match=r"net_arch\.pi: DQN has no actor"):
+    with pytest.raises(InputError, match=r"net_arch\.pi: this model has no actor"):
         small("DQN", net_arch={"pi": [4], "qf": [32]})

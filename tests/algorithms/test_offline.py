@@ -89,7 +89,7 @@ def test_cloning_learns_a_rule_from_two_columns_and_no_environment(discrete):
     losses = dict(scalars(trainer.run_dir)["val/loss"])
     assert list(losses) == [50, 100, 150, 200]
     assert trainer.run_logger.best[0] == min(losses, key=losses.get)
-    held = obs[model.held_out_slots]
+    held = obs[model.feed.held_out]
     if discrete:
         expected = -model.policy.log_prob(held, (held[:, 0] > 0) * 1).mean()
     else:

@@ -53,7 +53,7 @@ def test_stored_probabilities_are_those_of_the_policy_that_acted(name, encoder):
     train(model, Noise, 96, {**NORMALIZED, "eval_episodes": 1}, val_check_interval=48)
     model.policy.actor.log_std.data[:] = -5  # so a mean that is off by 0.01 shows
     with torch.no_grad():
-        log_prob = model.estimate(model.collector.collect(300).to("cpu")).log_prob.numpy()
+        log_prob = model.feed.estimate(model.collector.collect(300).to("cpu")).log_prob.numpy()
     assert log_prob.mean() == pytest.approx(5 - 0.5 * np.log(2 * np.pi * np.e), abs=0.1)
 
 
@@ -62,10 +62,10 @@ def test_a_short_rollout_is_estimated_in_numpy_as_the_networks_would(env):
     model = small("A2C", learning_rate=0.01)
     train(model, env, 90, NORMALIZED)
     experience = model.collector.collect(5).to("cpu")
-    quick, calls = model.estimate(experience), []
-    assert all(shortcut._kept for shortcut in model._shortcuts)
+    quick, calls = model.feed.estimate(experience), []
+    assert all(shortcut._kept for shortcut in model.feed._shortcuts)
     model.critic[0].register_forward_hook(lambda *_: calls.append(True))  # which NumPy cannot run
-    torch.testing.assert_close(quick[:3], model.estimate(experience)[:3], atol=1e-5, rtol=0)
+    torch.testing.assert_close(quick[:3], model.feed.estimate(experience)[:3], atol=1e-5, rtol=0)
     assert calls
 
 
@@ -73,7 +73,7 @@ def test_the_critic_bootstraps_a_time_limit_from_the_state_of_the_episode_that_e
     model = small("RecurrentPPO", n_steps=10, batch_size=10)
     train(model, Constant, 10)
     with torch.no_grad():
-        old = model.estimate(model.collector.collect(10).to("cpu"))
+        old = model.feed.estimate(model.collector.collect(10).to("cpu"))
         by_hand = model.critic(model.critic_memory.lstm(torch.ones(6, 1))[0])[:, 0].numpy()
     np.testing.assert_allclose(old.value[:, 0], np.tile(by_hand[:5], 2), atol=1e-6)
     np.testing.assert_allclose(old.next_value[[4, 9], 0], by_hand[5], atol=1e-6)

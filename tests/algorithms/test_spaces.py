@@ -119,7 +119,8 @@ def test_a_mask_with_no_legal_action_is_named():
             "Text action space is not supported",
         ),
         ("PPO", spaces.Box(0, 255, (40, 40, 40), np.uint8), None, r"\(40, 40, 40\), which could"),
-        ("SAC", None, CHOICES[0], "SAC needs continuous .* Use DQN, PPO or A2C"),
+        ("TQC", None, CHOICES[0], "TQC needs continuous .* Use DQN, SAC, PPO or A2C"),
+        ("SAC", None, spaces.MultiDiscrete([2, 2]), "SAC needs continuous .* Use PPO or A2C"),
         ("DQN", None, BOXES[0], "DQN needs Discrete actions"),
     ],
 )

@@ -53,7 +53,7 @@ def test_sacs_actor_loss_uses_the_batch_that_it_is_given():
         (SAC, "actor_loss", {"policy_delay": 4}, 3),
         (PPO, "update", {"should_stop": lambda self, metrics: True}, 2),
         (PPO, "update", {"minibatches": lambda self, r: [(np.arange(r.reward.size), None)]}, 2),
-        (A2C, "update", {"minibatches": lambda self, r: [(self.valid_rows(r), None)] * 3}, 21),
+        (A2C, "update", {"minibatches": lambda self, r: [(self.feed.valid_rows(r), None)] * 3}, 21),
     ],
 )
 def test_a_hook_decides_what_it_did(base, method, members, expected):
@@ -94,9 +94,7 @@ def test_a_target_follows_a_network_that_build_replaces(base, target):
 
 def test_a_subclasss_own_progress_is_saved_and_restored():
     class Own(SAC):
-        def connect(self):
-            super().connect()
-            self.rounds = 0
+        rounds = 0
 
         def learn(self, rollout):
             self.rounds += 1

@@ -36,7 +36,7 @@ def saved(**changes):
 
 def loaded(dataset, env=Counter, name="ReBRAC", **data):
     train(model := small(name), env, 1, {"dataset": dataset, **data})
-    return model.dataset
+    return model.feed.dataset
 
 
 class Witness(gym.Wrapper):
@@ -132,7 +132,7 @@ def test_frames_are_written_once_and_stacked_as_the_environment_stacks_them():
 def test_masks_are_recorded_and_obeyed(env):
     record(built(small("PPO"), Masked).policy, Masked, 5, output="d", deterministic=False)
     train(model := small("BC"), env, 4, {"dataset": "d"})
-    steps = model.dataset.replay[:]
+    steps = model.feed.dataset.replay[:]
     assert (steps.action_mask.sum(1) == 2).all()
     assert steps.action_mask[np.arange(len(steps.action)), steps.action + 1].all()
     assert len(evaluate(model.policy, Masked, 3).rewards) == 3  # it raises on an illegal action
@@ -272,6 +272,7 @@ def test_normalizers_start_from_the_whole_dataset():
 def test_whole_episodes_are_held_out():
     record(lambda obs: [0.0], Counter, 20, output="d")
     train(model := BC(validation_fraction=0.25), None, 1, {"dataset": "d"})
-    held, trained = model.held_out_slots, model.training_slots
+    held, trained = model.feed.held_out, model.feed.slots
     assert (len(held), len(trained), len({*(held // 3)} & {*(trained // 3)})) == (15, 45, 0)
-    assert not {*model.draw_slots()} & {*held}
+    model.feed.dataset.read = lambda slots: slots
+    assert not {*model.feed.draw()} & {*held}

@@ -142,7 +142,7 @@ class Undeclared(VectorEnv):
 
     def __init__(self, gives=True):
         self.inner, self.gives = SyncVectorEnv([Counter], autoreset_mode="SameStep"), gives
-        self.num_envs, self.reset = 1, self.inner.reset
+        self.num_envs, self.reset, self.metadata = 1, self.inner.reset, {}
         self.single_observation_space = Counter.observation_space
         self.single_action_space = Counter.action_space
 

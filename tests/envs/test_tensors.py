@@ -80,7 +80,7 @@ def test_a_run_equals_that_on_the_same_environment_in_numpy(name):
     data = {**FLYING, "normalize_reward": True, "frame_stack": 2}
     for model, wrappers in zip(models, ([], [InNumpy]), strict=True):
         train(model, Quadrotor, 128, {**data, "wrappers": wrappers})
-    assert [model.defers_reads for model in models] == [True, False]
+    assert [model.updater.defers_reads for model in models] == [True, False]
     torch.testing.assert_close(*(model.state_dict() for model in models), rtol=1e-3, atol=1e-4)
 
 
@@ -227,7 +227,7 @@ def test_gymnasiums_jax_cartpole_trains_through_jax_to_torch():
     data = {"env_kwargs": {"id": "phys2d/CartPole-v1"}, "num_envs": 32, "eval_episodes": 32}
     data["wrappers"] = ["gymnasium.wrappers.vector.JaxToTorch"]
     train(model, "gymnasium:make_vec", 20_000, data, val_check_interval=20_000)
-    assert model.defers_reads and model.scores.mean_reward > 100  # at random it is about 20
+    assert model.updater.defers_reads and model.scores.mean_reward > 100  # at random it is about 20
 
 
 class Spoiled(Choices):

@@ -170,5 +170,5 @@ def test_a_replay_that_is_too_large_for_the_gpu_says_where_it_lies(monkeypatch, 
     model = small("SAC")
     monkeypatch.setattr(buffer, "_storage_device", lambda *_: torch.device("cpu", 0))
     train(model, Quadrotor, 30, {"num_envs": 2})
-    assert model.replay.storage.on_host and model.updates == 5
+    assert model.replay.storage.on_host and model.feed.updates == 5
     assert "it lies on the host" in capsys.readouterr().err

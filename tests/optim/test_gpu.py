@@ -45,7 +45,7 @@ def test_images_masks_and_priorities_are_captured_too(replays):
         trainer = Trainer(max_steps=60, accelerator="cuda", deterministic=True, compile=compiled)
         trainer.fit(model, EnvDataModule(env, eval_episodes=1))
         weights.append(model.state_dict())
-    assert len(replays) >= model.updates  # acting is captured too
+    assert len(replays) >= model.feed.updates  # acting is captured too
     torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-3)
 
 

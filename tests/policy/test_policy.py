@@ -117,7 +117,7 @@ def test_an_lstm_in_numpy_follows_the_torch_policy_across_episodes(run_seed):
         quick = players[0].act({"obs": obs}, start, None)
         defined = players[1].act({"obs": torch.tensor(obs)}, torch.tensor(start), None)
         np.testing.assert_allclose(quick, defined, atol=1e-5)
-        np.testing.assert_allclose(players[0].state, torch.stack(players[1].state), atol=1e-5)
+        np.testing.assert_allclose(players[0].state, players[1].state, atol=1e-5)
 
 
 def test_sampled_choices_follow_the_masked_softmax(run_seed):

@@ -154,7 +154,7 @@ def test_every_off_policy_algorithm_learns_from_goals_that_it_never_reached(name
     model = small(name, hindsight=True, return_steps=2, prioritized=name in ("TD3", "DQN"))
     env = functools.partial(Bits, 20) if "DQN" in name else Arm
     train(model, env, 60, {"num_envs": 2, "normalize_obs": True, "normalize_reward": True})
-    assert model.updates and model.replay[:].reward.max() == -1
+    assert model.feed.updates and model.replay[:].reward.max() == -1
     assert model.replay.sample(200, np.random.default_rng(0)).reward.max() > -1.5
 
 

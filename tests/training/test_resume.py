@@ -234,7 +234,7 @@ def test_without_its_replay_a_run_warns_and_warms_up_again(damage, capsys):
     model, env = sac()
     train(model, env, 80, run_dir="run")
     assert "new warm-up of 20 steps" in capsys.readouterr().err
-    assert (model.updates, len(model.replay)) == (30 + 10, 30)
+    assert (model.feed.updates, len(model.replay)) == (30 + 10, 30)
 
 
 def test_actions_are_replayed_into_an_unknown_environment_only_when_asked(capsys):
@@ -282,7 +282,7 @@ def test_init_from_takes_weights_and_normalizers_into_a_new_run():
     train(source, env, 40, {"normalize_obs": True}, run_dir="source")
     model, _ = sac()
     trainer = train(model, env, 10, {"normalize_obs": True}, init_from="source", seed=5)
-    assert (trainer.global_step, len(model.replay), model.updates) == (10, 10, 0)
+    assert (trainer.global_step, len(model.replay), model.feed.updates) == (10, 10, 0)
     assert_identical(dict(model.policy.actor.state_dict()), dict(source.policy.actor.state_dict()))
     torch.testing.assert_close(model.critics.state_dict(), source.critics.state_dict())
     assert model.policy.preprocessor.parts[0].normalizer.count == pytest.approx(50, rel=1e-4)

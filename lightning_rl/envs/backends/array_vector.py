@@ -35,7 +35,9 @@ class UserVector:
     `info` is a list, and they reset in the same step, with a `terminal_observation`.
     """
 
-    def __init__(self, vector: Any, log_info: Sequence[str], resume_env: str | None) -> None:
+    def __init__(
+        self, vector: Any, log_info: Sequence[str], resume_env: str | None, watched: bool
+    ) -> None:
         self._vector, self._log_info, self._resume_env = vector, log_info, resume_env
         self.count: int = vector.num_envs
         self._is_older = not hasattr(vector, "single_action_space")
@@ -49,7 +51,7 @@ class UserVector:
         usual = AutoresetMode.SAME_STEP if self._is_older else AutoresetMode.NEXT_STEP
         self._mode, self._declares_mode = AutoresetMode(mode or usual), bool(mode)
         self._declares_mode |= self._is_older
-        self._resolution = Resolution(self._layout.leaves)
+        self._resolution = Resolution(self._layout.leaves if watched else ())
         # Other vectors may ignore a reset mask, and restart every episode.
         self._resets_by_mask = self._mode is AutoresetMode.DISABLED or (
             type(vector) is SyncVectorEnv

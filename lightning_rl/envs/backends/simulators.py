@@ -10,10 +10,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
-from lightning_rl import checks
 from lightning_rl.config.imports import import_source
 from lightning_rl.envs.chain import has_layer, layers
 from lightning_rl.errors import InputError
+from lightning_rl.validation import suggestion
 
 
 def is_batched(env: Any) -> bool:
@@ -173,7 +173,7 @@ class MjlabTask:
 
         task, known = name.partition(":")[2], mjlab.tasks.registry.list_tasks()
         if task not in known:
-            raise InputError(f"data.env: mjlab has no task {task}.{checks.suggestion(task, known)}")
+            raise InputError(f"data.env: mjlab has no task {task}.{suggestion(task, known)}")
         return cls(task)
 
     def __call__(self, num_envs: int, device: str | None = None, auto_reset: bool = False) -> Any:

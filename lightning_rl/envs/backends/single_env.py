@@ -34,6 +34,7 @@ class SingleEnv:
         resume_env: As in `data.resume_env`.
         single_episode: Rest after an episode until the next `reset`, so that evaluation spends
             nothing on the environments that finish first.
+        watched: Refuse an observation whose changes float32 loses.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class SingleEnv:
         buffers: StepBuffers,
         resume_env: str | None,
         single_episode: bool,
+        watched: bool,
     ) -> None:
         if not isinstance(env, gym.Env):
             raise InputError("data.env: must return the same kind of environment on every call.")
@@ -65,10 +67,9 @@ class SingleEnv:
         asks = self._mask.size and env.has_wrapper_attr("action_masks")
         self._action_masks = env.get_wrapper_attr("action_masks") if asks else None
         self._masked = False
-        self._resolution = Resolution(buffers.layout.leaves)
-        self._bare = bare = env.unwrapped
-        self._actions = bare.action_space
-        self._as_built: Any = copy.deepcopy((bare.action_space, _shapes(bare.observation_space)))
+        self._resolution = Resolution(buffers.layout.leaves if watched else ())
+        self._bare, self._actions = env.unwrapped, env.unwrapped.action_space
+        self._as_built = copy.deepcopy(self._spaces())
 
     def reset(self, seed: int | None) -> bool:
         """Start an episode, and say whether the environment reported its legal actions."""
@@ -140,9 +141,14 @@ class SingleEnv:
         """Close the environment."""
         self.env.close()
 
+    def _spaces(self) -> tuple[Any, ...]:
+        """A wrapper keeps the spaces that it was built with, so those inside it count too."""
+        inner = (_shapes(self._bare.action_space), _shapes(self._bare.observation_space))
+        return self.env.action_space, *inner
+
     def _require_same_spaces(self) -> None:
         self._actions, observed = self._bare.action_space, self._bare.observation_space
-        if (self._actions, _shapes(observed)) != self._as_built:
+        if self._spaces() != self._as_built:
             raise SpacesChanged(
                 f"data.env: after a reset, environment {self._index} acts in {self._actions} and "
                 f"observes {observed}, which are not the spaces that it had. Give every episode "
@@ -188,8 +194,9 @@ class SingleEnv:
 
 
 def _shapes(space: Any) -> Any:
-    """All of an observation space but the bounds of its Boxes, which no network depends on."""
+    """All of a space but the bounds of its Boxes, and what only a wrapper can make sense of."""
     if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
         parts = space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space)
         return {key: _shapes(part) for key, part in parts}
-    return (space.shape, space.dtype) if isinstance(space, gym.spaces.Box) else repr(space)
+    choices = (gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
+    return space if isinstance(space, choices) else (type(space), space.shape, space.dtype)

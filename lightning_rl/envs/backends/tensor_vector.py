@@ -30,7 +30,7 @@ class TensorVector(UserVector):
     """
 
     def __init__(self, vector: Any, log_info: Sequence[str], resume_env: str | None) -> None:
-        super().__init__(vector, log_info, resume_env)
+        super().__init__(vector, log_info, resume_env, watched=False)
         self._types = {
             leaf: torch.from_numpy(np.empty(0, leaf.dtype)).dtype for leaf in self._layout.leaves
         }

@@ -27,6 +27,7 @@ from lightning_rl.envs.backends.single_env import SingleEnv
 from lightning_rl.envs.backends.step_buffers import StepBuffers
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.errors import InputError, RunError, first_line
+from lightning_rl.process_state import forget_safe_path
 
 _STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, n)]
 
@@ -80,6 +81,7 @@ def serve(share: range, pipe: Any, memory: Any, busy_with: Any) -> None:
         busy_with: A shared integer, which says which environment is being called.
     """
     _tie_to_trainer(pipe)
+    forget_safe_path()
     worker, method = _Worker(share, memory, busy_with), None
     with contextlib.suppress(EOFError, ConnectionError):
         while method != "close":

@@ -59,7 +59,7 @@ class Workers(EnvGroup):
         count: int,
         processes: int,
         log_info: Sequence[str],
-        options: tuple[str | None, bool],
+        options: tuple[str | None, bool, bool],
         timeout: float | None,
     ) -> None:
         # A forked child would inherit torch's threads, OpenGL contexts and the run's lock.

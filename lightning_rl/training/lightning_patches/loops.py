@@ -1,13 +1,13 @@
 """Lightning's loops, counting environment steps.
 
-This is the one file that overrides Lightning's private loop classes. An epoch is one evaluation
-interval. Where a run stands follows from its step count alone, so it can resume on any batch.
+Lightning has no public way to change what a step is, so these extend its private classes. An epoch
+is one evaluation interval. Where a run stands follows from its step count alone, so it can resume
+on any batch.
 """
 
 import contextlib
 from typing import Any
 
-from lightning.pytorch import Trainer
 from lightning.pytorch.loops import _FitLoop, _TrainingEpochLoop
 from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.trainer.connectors.callback_connector import _CallbackConnector
@@ -20,14 +20,31 @@ from lightning_rl.training.launch_state import Pause
 from lightning_rl.training.trainer_base import TrainerBase
 
 
-def hand_over(trainer: Trainer, launch: Launch) -> None:
-    """Give the loops and connectors of this file the launch that they now serve."""
-    fit_loop, connectors = (
-        trainer.fit_loop,
-        (trainer._callback_connector, trainer._logger_connector),
-    )
-    for part in (fit_loop, fit_loop.epoch_loop, *connectors):
-        vars(part)["launch"] = launch
+class PatchedTrainer(TrainerBase):
+    """Runs on the loops and connectors of this file."""
+
+    def install_loops(self) -> None:
+        """Replace Lightning's own, once its constructor has made them."""
+        self.fit_loop = FitLoop(self)
+        self.fit_loop.epoch_loop = EpochLoop(self)
+        self._callback_connector = CallbackConnector(self)
+        self._checkpoint_connector = CheckpointConnector(self)
+        self._logger_connector = LoggerConnector(self)
+        self._signal_connector = SignalConnector(self)
+
+    def hand_over(self, launch: Launch) -> None:
+        """Give them the launch that they now serve, whose stream is a new one."""
+        loop = self.fit_loop
+        loop._combined_loader = None
+        for part in (loop, loop.epoch_loop, self._callback_connector, self._logger_connector):
+            vars(part)["launch"] = launch
+
+    def around_run(self, model: Any, ckpt_path: Any, run: Any) -> Any:
+        """Called in every rank's process, before any hook. `run` does Lightning's part."""
+        raise NotImplementedError
+
+    def _run(self, model: Any, ckpt_path: Any = None, weights_only: bool | None = None) -> Any:
+        return self.around_run(model, ckpt_path, super()._run)
 
 
 class EpochLoop(_TrainingEpochLoop):
@@ -133,9 +150,6 @@ class FitLoop(_FitLoop):
         ) // self.launch.epoch_steps
         _set_count(self.epoch_progress.current, epoch)
         _set_count(self.epoch_progress.total, epoch)
-
-    def _warn_if_modules_in_eval_mode(self) -> None:
-        """Target networks are, by design."""
 
 
 class LoggerConnector(_LoggerConnector):

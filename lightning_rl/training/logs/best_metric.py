@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lightning_rl import checks
 from lightning_rl.data.data_module import EnvDataModule
 from lightning_rl.errors import InputError
 from lightning_rl.storage.tables import EPISODE_TAGS, HELD_OUT_LOSS
+from lightning_rl.validation import Mode, checked, completed, suggestion
 
 
 class Monitor(NamedTuple):
@@ -24,9 +24,9 @@ class Monitor(NamedTuple):
     def from_setting(cls, setting: Any) -> "Monitor":
         """From a tag, or `{metric, mode}`."""
         given = {"metric": setting} if isinstance(setting, str | None) else setting
-        fields = checks.options("trainer.monitor", given, dict.fromkeys(cls._fields))
+        fields = completed("trainer.monitor", given, dict.fromkeys(cls._fields))
         usual = "min" if fields["metric"] == HELD_OUT_LOSS else "max"
-        mode = checks.choice("trainer.monitor.mode", fields["mode"] or usual, ("max", "min"))
+        mode = checked("trainer.monitor.mode", fields["mode"] or usual, Mode)
         return cls(None if fields["metric"] is None else str(fields["metric"]), mode)
 
     def for_run(self, data: EnvDataModule, held_out_tags: Sequence[str]) -> "Monitor":
@@ -36,7 +36,7 @@ class Monitor(NamedTuple):
         known += data.eval_tags if data.eval_envs is not None else []
         if self.metric is not None and self.metric not in known:
             is_off = self.metric in data.eval_tags
-            advice = " Evaluation is off." if is_off else checks.suggestion(self.metric, known)
+            advice = " Evaluation is off." if is_off else suggestion(self.metric, known)
             raise InputError(
                 f"trainer.monitor: {self.metric} is never logged.{advice} It can be one of "
                 f"{', '.join(known)}, and data.log_info adds more."

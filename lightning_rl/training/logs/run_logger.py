@@ -72,9 +72,7 @@ class RunLogger(Callback):
         """Whether an evaluation falls on this step and has not happened yet."""
         launch = self.launch
         trainer, step = launch.trainer, launch.trainer.steps
-        ends = step >= trainer.max_steps or (
-            trainer.should_stop and trainer.fit_loop._can_stop_early
-        )
+        ends = step >= trainer.max_steps or (trainer.should_stop and trainer.has_run_minimum)
         on_boundary = step % launch.epoch_steps < launch.batch_steps and step != self.postponed_at
         return (ends or on_boundary) and self.closed_at < step
 

@@ -21,14 +21,14 @@ model:
     squash: false
     use_sde: false
     sde_sample_freq: -1
+    activation: Tanh
+    weight_init: orthogonal
+    max_grad_norm: 0.5
     critic_network: null
     share_encoder: null
     critic_learning_rate: null
     critic_weight_decay: null
     critic_warmup: 0
-    activation: Tanh
-    weight_init: orthogonal
-    max_grad_norm: 0.5
     learning_rate: 0.0003
     gamma: 0.99
     net_arch:

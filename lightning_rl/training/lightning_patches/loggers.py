@@ -1,4 +1,7 @@
-"""Loggers get the run's settings, and go on with one version or tracker run over all launches."""
+"""Loggers get the run's settings, and go on with one version or tracker run over all launches.
+
+A stock logger takes its folder, version and run only in its constructor, and keeps them privately.
+"""
 
 import csv
 import io
@@ -7,11 +10,11 @@ import re
 import sys
 from typing import Any
 
-from lightning.fabric.utilities.logger import _flatten_dict
+from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch.loggers import CSVLogger, MLFlowLogger, TensorBoardLogger, WandbLogger
 from lightning.pytorch.loggers.csv_logs import ExperimentWriter
 
-from lightning_rl.config.plain_values import Settings
+from lightning_rl.config.plain_values import Settings, dotted
 from lightning_rl.errors import notice
 from lightning_rl.storage.run_folder import RunFolder
 from lightning_rl.text import open_text
@@ -46,9 +49,14 @@ def open_loggers(launch: LaunchState, folder: RunFolder) -> None:
         logger.save()
 
 
+def move_logger(logger: CSVLogger | TensorBoardLogger, folder: str) -> None:
+    """Give a logger that has written nothing yet another folder."""
+    vars(logger).update(_root_dir=folder, _save_dir=folder, _fs=get_filesystem(folder))
+
+
 def _open_version(logger: Any, launch: LaunchState) -> None:
     """No stored value names the version. It is the folder that names this run."""
-    files, root = logger._fs, logger.root_dir
+    files, root = get_filesystem(logger.root_dir), logger.root_dir
 
     def path(version: int | str, name: str = "") -> str:
         return f"{root}/{version if isinstance(version, str) else f'version_{version}'}/{name}"
@@ -86,20 +94,20 @@ class _ContinuedTable(ExperimentWriter):
 
     def __init__(self, log_dir: str, step: float) -> None:
         super().__init__(log_dir)
-        path = self.metrics_file_path
-        if not self._fs.isfile(path):
+        path, files = self.metrics_file_path, get_filesystem(log_dir)
+        if not files.isfile(path):
             return
-        reader = csv.DictReader(open_text(self._fs.cat_file(path)))
+        reader = csv.DictReader(open_text(files.cat_file(path)))
         if "step" not in (reader.fieldnames or ()):
-            self._fs.mv(path, kept := f"{log_dir}/metrics.{self._fs.ukey(path)[:6]}.csv")
+            files.mv(path, kept := f"{log_dir}/metrics.{files.ukey(path)[:6]}.csv")
             notice(f"{path} was saved in another form, so it starts again. Its rows are in {kept}.")
             return
         self.metrics_keys = sorted(reader.fieldnames or ())
         writer = csv.DictWriter(text := io.StringIO(), self.metrics_keys, extrasaction="ignore")
         writer.writeheader()
         writer.writerows(row for row in reader if not _is_past(row["step"], step))
-        self._fs.pipe_file(f"{path}.partial", text.getvalue().encode())
-        self._fs.mv(f"{path}.partial", path)
+        files.pipe_file(f"{path}.partial", text.getvalue().encode())
+        files.mv(f"{path}.partial", path)
 
     def _check_log_dir_exists(self) -> None:
         pass
@@ -165,8 +173,7 @@ def _open_mlflow(logger: Any, run_id: str | None) -> str:
 def _log_to_mlflow(logger: Any, settings: Settings) -> None:
     """MLflow refuses to change a parameter, so a later launch's value becomes a tag."""
     values = {
-        re.sub(r"[^\w/. -]", "_", key): str(value)[:250]
-        for key, value in _flatten_dict(settings).items()
+        re.sub(r"[^\w/. -]", "_", key): str(value)[:250] for key, value in dotted(settings).items()
     }
     run = logger.experiment.get_run(logger.run_id).data
     logger.log_hyperparams({key: value for key, value in values.items() if key not in run.params})

@@ -1,0 +1,60 @@
+"""What SAC does differently with Discrete actions, from Christodoulou (2019), arXiv:1910.07207.
+
+A critic gives the value of every action at once, so expectations are sums and need no sample.
+An illegal action has no probability, and so no part in a value or in the entropy.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
+from lightning_rl.errors import InputError
+from lightning_rl.networks.ensemble import Ensemble
+
+_USUAL_SHARE, _HIGHEST_SHARE = 0.5, 0.98
+"""Of the entropy of a uniform choice. The paper aims at the highest, which leaves a policy with
+few actions almost uniform. Nearer to 1, no finite temperature would reach it."""
+
+
+class ChoiceCritics(Ensemble):
+    """Independent estimates of each action's value."""
+
+    def forward(self, features: Tensor, action: Tensor | None = None) -> Tensor:  # type: ignore[override]
+        """`[critic, batch, action]`, or `[critic, batch]` for `[batch, 1]` actions."""
+        values: Tensor = super().forward(features).float()
+        if action is None:
+            return values
+        return values.gather(2, action.expand(len(values), -1, -1)).squeeze(2)
+
+
+def make_critics(model: OffPolicyAlgorithm) -> ChoiceCritics:
+    """Networks from features to one value for each action."""
+    space: Any = model.policy.action_space
+    sizes = (model.make_critic_encoder(), int(space.n))
+    return ChoiceCritics(lambda: model.critic_choice.make(*sizes), model.critic_count)
+
+
+def value_and_entropy(policy: Any, values: Tensor) -> tuple[Tensor, Tensor]:
+    """The two terms of eq. 10, from `[critic, batch, action]` values. Each is `[batch]`."""
+    chances = policy.log_probs[:, 0].exp()
+    return (chances * values.amin(0)).sum(1), policy.entropy()
+
+
+def target_entropy(given: float | None, space: Any, mask: Tensor | None) -> Tensor | float:
+    """The mean over a batch. No state is asked for more than its legal actions can give."""
+    if mask is None:
+        most = math.log(int(space.n))
+        return _USUAL_SHARE * most if given is None else min(given, _HIGHEST_SHARE * most)
+    each = mask.sum(1).log()
+    return torch.mean(
+        _USUAL_SHARE * each if given is None else (_HIGHEST_SHARE * each).clamp(max=given)
+    )
+
+
+def refuse_noise(**noises: object) -> None:
+    """Refuse the ways to explore that add to a continuous action."""
+    for name in (name for name, noise in noises.items() if noise is not None):
+        raise InputError(f"model.{name}: needs Box actions, but the environment's are Discrete.")

@@ -1,0 +1,129 @@
+"""What every feed offers. The three feeds are in `on_policy.py`, `off_policy.py`, `offline.py`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.algorithms.footprint import Footprint
+from lightning_rl.datasets import Dataset, DatasetSource
+from lightning_rl.envs.environments import Environments
+from lightning_rl.envs.spaces import Leaves
+from lightning_rl.errors import InputError
+from lightning_rl.limits import Need
+from lightning_rl.networks.normalization import BatchNorm
+from lightning_rl.policy.normalizer import Normalizer
+from lightning_rl.transfers import Array
+
+
+class Feed:
+    """Turns experience into batches, and has its algorithm update on each.
+
+    Attributes:
+        model: The algorithm, whose settings it follows.
+        dataset: The steps of `data.dataset`, once they are loaded.
+    """
+
+    collects: ClassVar[bool] = True
+    """Whether the run steps environments to learn from."""
+    acts_ahead: ClassVar[bool] = False
+    """Whether an action may be chosen before the updates that precede its step."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.dataset: Dataset | None = None
+
+    # While a run learns.
+
+    def behavior(self, obs: Leaves, start: Array) -> Array:
+        """What the collector acts with."""
+        return self.model.explore(obs, start)
+
+    def draw(self) -> Any:
+        """The training loop's next batch, from a feed that does not collect."""
+        raise NotImplementedError
+
+    def schedules_at(self, before: int, after: int) -> int:
+        """The step whose schedules hold for the updates that follow those between the two."""
+        return before
+
+    def learn(self, batch: Any) -> None:
+        """Make the updates that follow one batch of the training loop."""
+        raise NotImplementedError
+
+    def take_errors(self, errors: Tensor) -> None:
+        """From inside an update: each sample's error, `[batch]`, for a feed that draws by them."""
+
+    def diagnostics(self) -> dict[str, float]:
+        """Its own `train/` metrics."""
+        return {}
+
+    # Before a run starts. `obs` has a row for each environment.
+
+    def check_dataset(self, source: DatasetSource | None) -> None:
+        """Refuse a dataset that it cannot learn from, or the lack of one that it needs."""
+        raise NotImplementedError
+
+    def check_batches(self, obs: Leaves) -> None:
+        """Refuse batches that these networks and environments cannot give or take."""
+        raise NotImplementedError
+
+    def memory_needs(self, footprint: Footprint, obs: Leaves, from_tensors: bool) -> list[Need]:
+        """What it will store, and what one update takes."""
+        raise NotImplementedError
+
+    def planned_updates(self, steps: int, steps_per_batch: int, ranks: int) -> float:
+        """How many updates a run of `steps` makes, which decides whether compiling pays."""
+        raise NotImplementedError
+
+    def open(
+        self,
+        envs: Environments | None,
+        source: DatasetSource | None,
+        device: torch.device,
+        speaks: bool,
+    ) -> None:
+        """Read what it needs of the environments and the dataset. It may still refuse them."""
+
+    def start(self, envs: Environments | None) -> None:
+        """Begin a run, once the networks are on their device."""
+
+    def detours(self) -> Iterator[str]:
+        """A notice for each thing that keeps its batches from staying on the device."""
+        return iter(())
+
+    # Between launches.
+
+    def state_dict(self, folder: Path) -> dict[str, Any]:
+        """What an exact resume needs. Anything large goes into files in `folder`."""
+        return {} if self.dataset is None else {"dataset": self.dataset.checksum}
+
+    def load_state_dict(self, state: dict[str, Any], folder: Path) -> None:
+        """Undo `state_dict`."""
+
+    def after_save(self, folder: Path) -> None:
+        """Delete the files that the checkpoint now in place does not list."""
+
+    # What the feeds that draw samples share.
+
+    def require_samples_fit(self, batch_size: int, random_shift: int) -> None:
+        """Refuse samples that the networks and observations cannot take."""
+        layers: Sequence[nn.Module] = list(self.model.modules())
+        normalizing = (one for one in layers if isinstance(one, nn.BatchNorm1d | BatchNorm))
+        if batch_size == 1 and any(layer.training for layer in normalizing):
+            raise InputError("model.batch_size: BatchNorm needs at least 2 transitions in a batch.")
+        if random_shift and not self.model.policy.preprocessor.images:
+            raise InputError("model.random_shift: the observations hold no image to shift.")
+
+    def start_statistics(self, dataset: Dataset) -> None:
+        """Give the normalizers that have seen nothing yet all of a dataset."""
+        preprocessor, scaler = self.model.policy.preprocessor, self.model.reward_scaler
+        normalizers = [m for m in preprocessor.modules() if isinstance(m, Normalizer)]
+        if normalizers and not any(one.count for one in normalizers):
+            for obs in dataset.all_observations():
+                preprocessor.update(obs)
+        if scaler is not None and not scaler.normalizer.count:
+            scaler.update(dataset.rewards())
+            scaler.returns = None

@@ -1,1 +1,0 @@
-"""The LightningModule under every algorithm: evaluation, checkpoints and its place in a run."""
