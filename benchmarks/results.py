@@ -33,7 +33,7 @@ ROOT = Path(__file__).resolve().parents[1]
 KEPT = ROOT / "benchmarks/measured"
 PAGE = ROOT / "docs/results.md"
 SCORES = ROOT / "configs/scores.json"
-SCORED_STUDIES = ("algorithms", "single_runs", "newer_algorithms", "flashsac", "arm")
+SCORED_STUDIES = ("algorithms", "single_runs", "small_tasks", "flashsac", "arm")
 _GROUP_BY = {"seed_variance": "seed_everything"}
 _TABLE = re.compile(r"(?m)^\| Preset \|.*\n(?:\|.*\n)*")
 

@@ -1,8 +1,11 @@
-"""Moving values between the host, where they are NumPy arrays, and a device."""
+"""Where data lies: on the host as NumPy arrays, or as tensors on a device.
+
+Outside the environments' back ends, only this file asks which, so other code serves both.
+"""
 
 import math
 import mmap
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +17,9 @@ Array = Any
 HOST = "cpu"
 """The type of device whose tensors can be read without waiting."""
 
+_GPU_SHARE = 0.5
+"""Of a GPU's free memory, for a replay. Updates and a simulator need the rest."""
+
 _LAZY_BYTES = 2**20
 _MOST_PINNED = 2**26
 """Bytes. Pinned memory is never given back, so a larger transfer goes without it."""
@@ -22,6 +28,68 @@ _MOST_PINNED = 2**26
 def is_host(device: torch.device) -> bool:
     """Whether reading a tensor on `device` is free."""
     return device.type == HOST
+
+
+def device_with_room(learner: torch.device, size: int) -> torch.device:
+    """The learner's GPU if `size` bytes leave plenty of room there, and otherwise the CPU."""
+    fits = learner.type == "cuda" and size <= _GPU_SHARE * torch.cuda.mem_get_info(learner)[0]
+    return learner if fits else torch.device("cpu")
+
+
+class Place(NamedTuple):
+    """Where a replay keeps its steps, and how it works on them.
+
+    Attributes:
+        in_numpy: On NumPy views, where a small operation costs a third as much. Otherwise in
+            operations that neither wait for a value nor have a shape that depends on one.
+    """
+
+    device: torch.device
+    in_numpy: bool
+
+    @classmethod
+    def for_steps(cls, learner: torch.device, size: int, from_tensors: bool) -> "Place":
+        """For `size` bytes of steps. Those from tensors are never read, even on a CPU."""
+        home = device_with_room(learner, size)
+        return cls(home, home != learner or (is_host(home) and not from_tensors))
+
+    def array(self, values: Array) -> Array:
+        """`values` in the form that is worked on here."""
+        return download(values) if self.in_numpy else upload(values, self.device)
+
+    def arange(self, start: int, stop: int) -> Array:
+        """Whole numbers in that form."""
+        if self.in_numpy:
+            return np.arange(start, stop)
+        return torch.arange(start, stop, device=self.device)
+
+    def fill(self, tensor: Tensor, value: int) -> None:
+        """Set every element, without a copy from the host."""
+        (tensor.numpy().fill if self.in_numpy else tensor.fill_)(value)
+
+    def running_max(self, values: Array) -> Array:
+        """Along the first axis."""
+        return np.maximum.accumulate(values) if self.in_numpy else values.cummax(0).values
+
+
+class Traffic(NamedTuple):
+    """What a run's loop may spend on passing data between its environments and its learner.
+
+    Attributes:
+        defers_reads: The loop stays on the device, and the host reads only when it must.
+        waits_for_actions: The host steps the environments, with actions from a GPU.
+        has_arrays: The environments take and give NumPy arrays.
+    """
+
+    defers_reads: bool
+    waits_for_actions: bool
+    has_arrays: bool
+
+    @classmethod
+    def between(cls, learner: torch.device, tensors: object | None) -> "Traffic":
+        """`tensors` is the environments' back end, if it is one of tensors."""
+        on_gpu, has_arrays = not is_host(learner), tensors is None
+        return cls(on_gpu or not has_arrays, on_gpu and has_arrays, has_arrays)
 
 
 def upload(values: Array, device: torch.device) -> Tensor:
@@ -35,6 +103,37 @@ def upload(values: Array, device: torch.device) -> Tensor:
 def download(values: Array) -> np.ndarray:
     """`values` as an array. The host waits until a GPU has done all that it was given."""
     return values if isinstance(values, np.ndarray) else values.numpy(force=True)
+
+
+def as_tensor(values: Array) -> Tensor:
+    """`values` as a tensor where they lie, without a copy."""
+    return values if isinstance(values, Tensor) else torch.from_numpy(values)
+
+
+def is_array(values: Array) -> bool:
+    """Whether NumPy, which is quicker on few numbers, can take `values` as they are."""
+    return isinstance(values, np.ndarray)
+
+
+def cast(values: Array, dtype: str) -> Array:
+    """`values` with the type of that name, such as `float32`."""
+    return values.to(getattr(torch, dtype)) if isinstance(values, Tensor) else values.astype(dtype)
+
+
+def zeros(shape: tuple[int, ...], dtype: Any, device: torch.device) -> Tensor:
+    """Zeros of a NumPy type. On the host they take no memory until they are written."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.zeros(shape, dtype))
+    return torch.zeros(shape, dtype=torch.from_numpy(np.zeros((), dtype)).dtype, device=device)
+
+
+def take(column: Tensor, index: Array, leading: int = 2) -> Array:
+    """The values at flat indices into a column's `leading` axes, in the form of `index`."""
+    if isinstance(index, np.ndarray):
+        values = column.numpy()
+        return values.reshape(-1, *values.shape[leading:]).take(index, 0)
+    flat = column.flatten(0, leading - 1)
+    return flat.index_select(0, index.flatten()).unflatten(0, index.shape)
 
 
 def beside(values: Array, other: Array) -> Array:
@@ -81,6 +180,22 @@ def write_rows(target: Array, values: Array, needed: Array) -> None:
         target.copy_(values)
     else:
         target[needed] = values[needed]
+
+
+def upload_marked(
+    columns: dict[str, Array], marks: Array, like: dict[str, Tensor]
+) -> dict[str, Tensor]:
+    """`[time, env, ...]` columns beside `like`, which is one longer. Only marked rows travel."""
+    device = next(iter(like.values())).device if like else torch.device(HOST)
+    if is_host(device) or isinstance(marks, Tensor):
+        return {name: upload(x, device) for name, x in columns.items()}
+    if not len((marked := marks.nonzero())[0]):
+        return {name: x[1:] for name, x in like.items()}
+    places = tuple(upload(np.stack(marked), device))
+    return {
+        name: torch.zeros_like(like[name][1:]).index_put_(places, upload(x[marked], device))
+        for name, x in columns.items()
+    }
 
 
 def selected_rows(marks: Tensor) -> Tensor | slice | None:

@@ -108,6 +108,17 @@ def test_a_stored_run_keeps_the_defaults_that_it_began_with(name, way, capsys):
     }[name]()
 
 
+def test_a_stored_study_whose_default_has_changed_is_still_finished():
+    shutil.copytree(STORED / "2_former_defaults/sde", "study/sde/seed_0")
+    stated = RunFolder(Path("study/sde/seed_0")).settings()
+    del stated["seed_everything"], stated["model"]["init_args"]["sde_sample_freq"]
+    plan = {"variants": {"sde": {"set": stated}}}
+    assert len(lightning_rl.study(plan, "study", dry_run=True).finished) == 1
+    stated["model"]["init_args"]["sde_sample_freq"] = 16
+    with pytest.raises(lightning_rl.InputError, match="sde_sample_freq: is 16"):
+        lightning_rl.study(plan, "study", dry_run=True)
+
+
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_stored_study_is_reported(version):
     assert {row["group"] for row in report(STORED / str(version))[1]} == set(FAMILIES)

@@ -26,7 +26,7 @@ def test_pendulum(name):
     assert score(f"{name}_pendulum.yaml") >= -200
 
 
-@pytest.mark.parametrize("name", ["a2c", "ppo", "dqn", "recurrent_ppo", "pqn", "qrdqn"])
+@pytest.mark.parametrize("name", ["a2c", "ppo", "dqn", "recurrent_ppo", "pqn", "qrdqn", "sac"])
 def test_cartpole(name):
     assert score(f"{name}_cartpole.yaml") >= 475
 

@@ -206,7 +206,7 @@ class ReplayFeed(Feed):
         self._errors.append(errors.detach())
 
     def schedules_at(self, before: int, after: int) -> int:
-        return after
+        return after if after > self.warm_up_end else self.warm_up_from
 
     @property
     def warm_up_end(self) -> int:
@@ -236,7 +236,7 @@ class ReplayFeed(Feed):
 
     def memory_needs(self, footprint: Footprint, obs: Leaves, from_tensors: bool) -> list[Need]:
         model, size = self.model, self.model.buffer_size
-        step = Replay.bytes_per_step(model.policy.spec, bool(model.priorities), not from_tensors)
+        step = Replay.bytes_per_step(model.policy.spec, bool(model.priorities), from_tensors)
         return [
             Need("model.buffer_size", f"a replay of {size:,} steps", size * step, size),
             footprint.rollout("model.train_freq", model.steps_per_rollout, obs),

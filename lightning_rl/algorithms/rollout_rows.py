@@ -15,6 +15,7 @@ from lightning_rl.envs.spaces import Leaves
 from lightning_rl.errors import InputError
 from lightning_rl.experience.rollout import Rollout
 from lightning_rl.limits import Need
+from lightning_rl.transfers import is_host
 
 Columns = dict[str, Tensor]
 _IMAGES_AT_ONCE = 256
@@ -45,7 +46,7 @@ class RolloutRows(Feed):
     def pieces(self, obs: Columns) -> list[tuple[slice, Columns]]:
         """Rows in runs whose activations fit in memory, and on a CPU in its cache."""
         count = len(next(iter(obs.values())))
-        size = _ROWS_AT_ONCE if self.model.device.type == "cpu" else count
+        size = _ROWS_AT_ONCE if is_host(self.model.device) else count
         size = _IMAGES_AT_ONCE if self.model.policy.preprocessor.images else size
         if count <= size:
             return [(slice(None), obs)]

@@ -39,7 +39,7 @@ class SAC(CriticSettings, OffPolicyAlgorithm):
         ent_coef: The temperature: a fixed number, or learned, from 1 (`auto`) or 0.1 (`auto_0.1`).
         target_entropy: What a learned temperature aims at. `auto` is minus the action's size, or
             for Discrete actions half the entropy of a uniform choice among the legal ones.
-        n_critics: How many critics there are, by default 2. The target takes the lowest of their values.
+        n_critics: How many, by default 2. The target takes the lowest of their values.
         policy_delay: Critic updates for each actor update. Null is 1.
         use_sde: Explore by state-dependent noise (gSDE), which is smooth over time.
         sde_sample_freq: Vector steps for which gSDE holds its noise. -1 is one `train_freq`.

@@ -16,7 +16,7 @@ class TD3(DDPG):
     """DDPG's networks and exploration, with three guards against overestimation.
 
     Args:
-        n_critics: How many critics there are, by default 2. The target takes the lowest of their values.
+        n_critics: How many, by default 2. The target takes the lowest of their values.
         policy_delay: Critic updates for each actor update.
         target_policy_noise: The standard deviation of the noise on the target action.
         target_noise_clip: The bound on that noise.

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from lightning_rl.errors import InputError
 from lightning_rl.experience.episodes import Episode, Outcomes
-from lightning_rl.transfers import download, is_host, upload
+from lightning_rl.transfers import download, upload, upload_marked
 
 
 class Experience(NamedTuple):
@@ -112,15 +112,6 @@ class Rollout:
         device = torch.device(device)
         obs, *columns, final_obs, states = self.steps
         obs = {name: upload(x, device) for name, x in obs.items()}
-        if is_host(device) or isinstance(self.steps.start, Tensor):
-            final_obs = {name: upload(x, device) for name, x in final_obs.items()}
-        elif not len((ended := self.done.nonzero())[0]):
-            final_obs = {name: x[1:] for name, x in obs.items()}
-        else:  # few rows mean anything, so only those travel
-            places = tuple(upload(np.stack(ended), device))
-            final_obs = {
-                name: torch.zeros_like(obs[name][1:]).index_put_(places, upload(x[ended], device))
-                for name, x in final_obs.items()
-            }
+        final_obs = upload_marked(final_obs, self.steps.start[1:], obs)
         moved: list[Any] = [obs, *(upload(x, device) for x in columns), final_obs]
         return Experience._make([*moved, None if states is None else upload(states, device)])

@@ -12,7 +12,7 @@ from torch import Tensor
 from lightning_rl.envs.backends.returned_values import namespace
 from lightning_rl.envs.spaces import ARRAY_SPACES, Layout, action_choices, nest
 from lightning_rl.errors import InputError
-from lightning_rl.transfers import Array, beside, upload
+from lightning_rl.transfers import Array, beside, cast, is_array, upload
 
 _UNBOUNDED = 1e30  # some environments write infinity as the largest float32
 
@@ -58,7 +58,7 @@ class ContinuousActions:
 
     def to_env(self, action: Array) -> Array:
         """`[batch, size]` to a batch in the environment's space."""
-        if isinstance(action, Tensor):
+        if not is_array(action):
             return self.to_env_tensor(action)
         scaled = np.tanh(action) if self.squash else action
         if self._scales:
@@ -124,7 +124,7 @@ class DiscreteActions:
 
     def to_env(self, action: Array) -> Array:
         """`[batch, part]` to a batch in the environment's space."""
-        if isinstance(action, Tensor):
+        if not is_array(action):
             return self.to_env_tensor(action)
         values = (action + self._start).astype(self.space.dtype, copy=False)
         return values.reshape(-1, *self.space.shape)
@@ -144,7 +144,7 @@ class DiscreteActions:
     def uniform(self, count: int, mask: Array | None, rng: np.random.Generator) -> Array:
         """Random actions, each legal one equally likely."""
         scores = rng.gumbel(size=(count, sum(self.sizes)))
-        if not isinstance(mask, Tensor):
+        if mask is None or is_array(mask):
             return self._grid.highest(scores, mask)
         legal = upload(scores, mask.device).where(mask, -torch.inf)
         return torch.stack([part.argmax(1) for part in legal.split(self.sizes, 1)], 1)
@@ -173,8 +173,9 @@ class NestedActions:
         values = []
         for part, columns in zip(self._parts, self._columns, strict=True):
             own = action[:, columns]
-            is_index = isinstance(part, DiscreteActions) and isinstance(own, Tensor)
-            values.append(part.to_env(own.long() if is_index else own))
+            values.append(
+                part.to_env(cast(own, "int64") if isinstance(part, DiscreteActions) else own)
+            )
         return nest(self.space, iter(values))
 
     to_env_tensor = to_env
@@ -197,7 +198,7 @@ class NestedActions:
         if not parts:
             return choices
         joined = namespace(choices).concatenate([*(beside(x, choices) for x in parts), choices], 1)
-        return joined.float() if isinstance(joined, Tensor) else joined.astype(np.float32)
+        return cast(joined, "float32")
 
 
 Actions = ContinuousActions | DiscreteActions | NestedActions

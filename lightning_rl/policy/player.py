@@ -14,7 +14,7 @@ from lightning_rl.policy.actions import Actions
 from lightning_rl.policy.actors import Actor
 from lightning_rl.policy.numpy_actor import NumpyActor
 from lightning_rl.policy.observations import Preprocessor
-from lightning_rl.transfers import Array, beside, is_host, upload
+from lightning_rl.transfers import Array, beside, is_array, is_host, upload
 
 
 class Acting(Protocol):
@@ -92,7 +92,7 @@ class Player:
         if self._shortcut is not None and not self._shortcut.network.has_its_weights():
             self._prepare()
         device, state = self._device, None if self.policy.memory is None else self.state_at(start)
-        if self._shortcut is not None and isinstance(start, np.ndarray):
+        if self._shortcut is not None and is_array(start):
             action, self.state = self._shortcut.act(obs, state, noise)
             return action
         state, drawn = (None if x is None else upload(x, device) for x in (state, noise))

@@ -28,11 +28,7 @@ from lightning_rl.replay.transforms import (
     one_step_returns,
     step_values,
 )
-from lightning_rl.transfers import Array, is_host, upload
-
-_GPU_SHARE = 0.5
-"""Of a GPU's free memory. Updates and a simulator need the rest."""
-
+from lightning_rl.transfers import Array, Place, upload
 
 _ALIVE: "weakref.WeakSet[Replay]" = weakref.WeakSet()
 
@@ -83,9 +79,8 @@ class Replay:
     ) -> None:
         self.gamma, self.return_steps, self.device = gamma, return_steps, torch.device(device)
         self._space, self._to_env = spec.observation_space, to_env
-        home = _storage_device(self.device, size * Storage.bytes_per_step(spec, on_host=False))
-        on_host = home != self.device or (is_host(home) and not from_tensors)
-        self.storage = Storage(spec, envs, size, home, on_host)
+        needed = size * Storage.bytes_per_step(spec, dense=True)
+        self.storage = Storage(spec, envs, size, Place.for_steps(self.device, needed, from_tensors))
         self.sampler = sampler or UniformSampler()
         self.transforms = list(transforms)
         _ALIVE.add(self)
@@ -94,9 +89,9 @@ class Replay:
             transform.attach(self.storage)
 
     @staticmethod
-    def bytes_per_step(spec: EnvSpec, prioritized: bool = False, on_host: bool = True) -> int:
+    def bytes_per_step(spec: EnvSpec, prioritized: bool = False, from_tensors: bool = False) -> int:
         """The memory that one step of capacity takes."""
-        return Storage.bytes_per_step(spec, on_host) + prioritized * SumTree.BYTES_PER_LEAF
+        return Storage.bytes_per_step(spec, from_tensors) + prioritized * SumTree.BYTES_PER_LEAF
 
     def add(self, steps: Rollout | Experience) -> None:
         """Store the next steps of every environment, in place of the oldest."""
@@ -120,7 +115,7 @@ class Replay:
     def reads_in_graph(self) -> bool:
         """Whether `read` can be part of a compiled update, on slots from `draw`."""
         plain = type(self.sampler) is UniformSampler and not self.transforms
-        return plain and not self.storage.on_host
+        return plain and not self.storage.place.in_numpy
 
     def draw(self, batches: int, batch_size: int, rng: np.random.Generator) -> Tensor:
         """The slots that so many calls of `sample` would read, `[batches, batch_size]`."""
@@ -193,9 +188,3 @@ class Replay:
             nest(self._space, iter(next_obs.values())),
             obs.get(MASK),
         )
-
-
-def _storage_device(learner: torch.device, size: int) -> torch.device:
-    if learner.type == "cuda" and size <= _GPU_SHARE * torch.cuda.mem_get_info(learner)[0]:
-        return learner
-    return torch.device("cpu")

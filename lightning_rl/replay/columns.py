@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lightning_rl.envs.spaces import MASK, Layout, action_choices, storage_dtype
 from lightning_rl.envs.spec import EnvSpec
-from lightning_rl.transfers import Array
+from lightning_rl.transfers import zeros
 
 
 class Field(NamedTuple):
@@ -24,20 +24,8 @@ class Field(NamedTuple):
         return np.dtype(self.dtype).itemsize * math.prod(self.shape)
 
     def zeros(self, leading: tuple[int, ...], device: torch.device) -> Tensor:
-        """A column of zeros. On the host it takes no memory until it is written."""
-        if device.type == "cpu":
-            return torch.from_numpy(np.zeros((*leading, *self.shape), self.dtype))
-        dtype = self.zeros((), torch.device("cpu")).dtype
-        return torch.zeros((*leading, *self.shape), dtype=dtype, device=device)
-
-
-def take(column: Tensor, index: Array, leading: int = 2) -> Array:
-    """The values at flat indices into a column's `leading` axes, in the type of `index`."""
-    if isinstance(index, np.ndarray):
-        values = column.numpy()
-        return values.reshape(-1, *values.shape[leading:]).take(index, 0)
-    flat = column.flatten(0, leading - 1)
-    return flat.index_select(0, index.flatten()).unflatten(0, index.shape)
+        """A column of zeros."""
+        return zeros((*leading, *self.shape), self.dtype, device)
 
 
 def frame_fields(spec: EnvSpec) -> dict[str, Field]:

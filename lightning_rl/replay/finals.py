@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rl.replay.columns import Field, take
-from lightning_rl.transfers import Array
+from lightning_rl.replay.columns import Field
+from lightning_rl.transfers import Array, take
 
 _HOST = torch.device("cpu")
 _RESERVE = 160

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from lightning_rl.experience.rollout import Rollout
-from lightning_rl.replay.columns import Field, take
+from lightning_rl.replay.columns import Field
 from lightning_rl.replay.goal_rules import ACHIEVED, DESIRED, GoalRules
 from lightning_rl.replay.records import Window
 from lightning_rl.replay.storage import Storage
 from lightning_rl.replay.transforms import Transform, next_observations, observations
-from lightning_rl.transfers import upload
+from lightning_rl.transfers import take, upload
 from lightning_rl.validation import Count
 
 _ALL_FIRST, _THEN_EVERY = 128, 128

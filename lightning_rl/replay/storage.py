@@ -18,17 +18,13 @@ from lightning_rl.experience.rollout import Rollout
 from lightning_rl.limits import usable_memory
 from lightning_rl.replay.columns import Field, frame_fields, step_fields
 from lightning_rl.replay.finals import DenseFinals, FinalObservations
-from lightning_rl.transfers import Array, download, upload
+from lightning_rl.transfers import Array, Place
 
 _MAX_AGE = 2**15 - 2
 
 
 class Storage:
     """The last `size` steps of `envs` environments, in tensors that are allocated once.
-
-    On the host it works on NumPy views of them, where a small operation costs a third as much.
-    Otherwise it uses only operations that neither wait for a value nor have a shape that depends on
-    one, so that they can be part of the update's graph.
 
     Attributes:
         frames: `[row, env, ...]` for each leaf of the observation.
@@ -41,11 +37,9 @@ class Storage:
         newest: The place of the newest row in the ring, as a tensor.
     """
 
-    def __init__(
-        self, spec: EnvSpec, envs: int, size: int, device: torch.device, on_host: bool
-    ) -> None:
-        self.envs, self.depth, self.device = envs, spec.frame_stack, device
-        self.on_host = on_host
+    def __init__(self, spec: EnvSpec, envs: int, size: int, place: Place) -> None:
+        self.envs, self.depth, self.place = envs, spec.frame_stack, place
+        self.device, self.array = place.device, place.array
         self.capacity = max(1, size // envs)
         self.length = self.capacity + self.depth  # with the oldest stack's frames and the open row
         self.slot_count = self.length * envs
@@ -57,9 +51,9 @@ class Storage:
         self.frames = {name: self.new_column(field) for name, field in fields.items()}
         self.columns = {name: self.new_column(field) for name, field in step_fields(spec).items()}
         self.valid = np.zeros((self.length, envs), bool)
-        self.newest = Field(np.int64).zeros((), device)
+        self.newest = Field(np.int64).zeros((), self.device)
         self.finals: FinalObservations | DenseFinals
-        if on_host:
+        if place.in_numpy:
             sizes = (self.capacity * envs, self.slot_count)
             self.finals = FinalObservations(fields, *sizes, self._require_room)
         else:
@@ -67,12 +61,12 @@ class Storage:
         self._step_bytes = self.bytes_per_step(spec)
 
     @staticmethod
-    def bytes_per_step(spec: EnvSpec, on_host: bool = True) -> int:
-        """The memory that one step takes, with its share of the final observations."""
+    def bytes_per_step(spec: EnvSpec, dense: bool = False) -> int:
+        """The memory that one step takes, with its share of final observations, or one whole."""
         frames = frame_fields(spec)
         fields = [*frames.values(), *step_fields(spec).values(), Field(np.bool_)]
-        dense = sum(field.nbytes for field in frames.values())
-        finals = FinalObservations.bytes_per_step(frames) if on_host else dense
+        frame = sum(field.nbytes for field in frames.values())
+        finals = frame if dense else FinalObservations.bytes_per_step(frames)
         return sum(field.nbytes for field in fields) + finals
 
     @property
@@ -88,10 +82,6 @@ class Storage:
         """The slots of consecutive rows, by row and then by environment."""
         return np.arange(rows.start * self.envs, rows.stop * self.envs) % self.slot_count
 
-    def array(self, values: Tensor | np.ndarray) -> Array:
-        """`values` where the storage lies: a NumPy array on the host, and a tensor on a GPU."""
-        return download(values) if self.on_host else upload(values, self.device)
-
     def shifted(self, slots: Array, steps: Array | int) -> Array:
         """The slots that lie `steps` later in the same environments."""
         return (slots + steps * self.envs) % self.slot_count
@@ -100,11 +90,11 @@ class Storage:
         """Append steps. If all their episodes start anew, those in progress are truncated."""
         row, columns, valid = self.head, self.columns, rollout.valid
         anew = row == 0 or rollout.starts_anew
-        steps = rollout.steps if self.on_host else rollout.to(self.device)
+        steps = rollout.steps if self.place.in_numpy else rollout.to(self.device)
         frames, ended = self._newest_frames(steps.obs), self.array(steps.start)[1:]
         if anew:
             self._restart(frames)
-        self.write(columns["age"], row + 1, _ages(self._open_age(), ended))
+        self.write(columns["age"], row + 1, self._ages(ended))
         for name, x in frames.items():
             self.write(self.frames[name], row + 1, x[1:])
         self.write(columns["action"], row, steps.action)
@@ -119,12 +109,11 @@ class Storage:
     def move_head(self, row: int) -> None:
         """Make `row` the open one."""
         self.head = row
-        newest = self.array(self.newest)
-        (newest.fill if self.on_host else newest.fill_)((row - 1) % self.length)
+        self.place.fill(self.newest, (row - 1) % self.length)
 
     def write(self, column: Array, row: int, values: Array) -> None:
         """Write `[time, env, ...]` from `row` on, around the ring."""
-        if isinstance(column, Tensor):
+        if column is not self.valid:
             column, values = self.array(column), self.array(values)
         place, count = row % self.length, values.shape[0]
         if count <= (fitting := self.length - place):
@@ -142,6 +131,11 @@ class Storage:
 
     def _open_age(self) -> Array:
         return self.array(self.columns["age"])[self.head % self.length]
+
+    def _ages(self, start: Array) -> Array:
+        """The ages of the `[time, env]` observations that follow the open row's."""
+        ages = self._open_age() + self.place.arange(1, len(start) + 1)[:, None]
+        return (ages - self.place.running_max(ages * start)).clip(None, _MAX_AGE)
 
     def _restart(self, frames: dict[str, Array]) -> None:
         """Put first observations into the open row, whose own become final ones."""
@@ -186,14 +180,3 @@ class Storage:
                 f"{room // (self._step_bytes + self.finals.entry_bytes):_}, which fits episodes of "
                 "any length."
             )
-
-
-def _ages(age: Array, start: Array) -> Array:
-    """The ages of the `[time, env]` observations that follow those whose ages are `age`."""
-    if isinstance(age, Tensor):
-        ages = age + torch.arange(1, len(start) + 1, device=age.device)[:, None]
-        return (ages - (ages * start).cummax(0).values).clamp(max=_MAX_AGE)
-    ages = age + np.arange(1, len(start) + 1)[:, None]
-    if np.count_nonzero(start):
-        ages -= np.maximum.accumulate(ages * start)
-    return np.minimum(ages, _MAX_AGE)

@@ -11,10 +11,9 @@ from torch import Tensor
 
 from lightning_rl.experience.rollout import Rollout
 from lightning_rl.functional import n_step_returns
-from lightning_rl.replay.columns import take
 from lightning_rl.replay.records import Window
 from lightning_rl.replay.storage import Storage
-from lightning_rl.transfers import Array, where
+from lightning_rl.transfers import Array, as_tensor, take, where
 
 
 class Transform:
@@ -54,7 +53,7 @@ def next_observations(
     obs = _stacks(storage, following, slots, names or storage.frames, later=1)
     newest = {name: x[:, -1] if name in storage.stacked else x for name, x in obs.items()}
     ended = take(storage.columns["age"], following) == 0
-    if not storage.on_host:  # a GPU would have to wait for the number of episode ends
+    if not storage.place.in_numpy:  # a GPU would have to wait for the number of episode ends
         for name, x in newest.items():
             final = storage.finals.at(name, following)
             x.copy_(torch.where(ended.view(-1, *[1] * (x.ndim - 1)), final, x))
@@ -66,31 +65,31 @@ def next_observations(
 
 def step_values(storage: Storage, name: str, slots: Array) -> Tensor:
     """The steps' values in one of the storage's `columns`."""
-    return _tensor(take(storage.columns[name], storage.array(slots)))
+    return as_tensor(take(storage.columns[name], storage.array(slots)))
 
 
 def episode_ended(storage: Storage, slots: Array) -> Tensor:
     """True for a step that was the last of its episode."""
-    return _tensor(take(storage.columns["age"], storage.shifted(storage.array(slots), 1)) == 0)
+    return as_tensor(take(storage.columns["age"], storage.shifted(storage.array(slots), 1)) == 0)
 
 
 def one_step_returns(storage: Storage, slots: Array, gamma: float) -> tuple[Tensor, Tensor]:
     """The steps' rewards, and the discounts of what follows, in fewer operations than a window."""
     goes_on = ~take(storage.columns["terminated"], storage.array(slots))
-    return step_values(storage, "reward", slots), _tensor(goes_on) * gamma
+    return step_values(storage, "reward", slots), as_tensor(goes_on) * gamma
 
 
 def n_step_window(storage: Storage, slots: Array, steps: int) -> Window:
     """The steps at `slots`, each with the `steps - 1` that follow it."""
-    slots = storage.shifted(storage.array(slots)[:, None], _offsets(storage, 0, steps))
+    slots = storage.shifted(storage.array(slots)[:, None], storage.place.arange(0, steps))
     reward, terminated = (step_values(storage, name, slots) for name in ("reward", "terminated"))
-    return Window(_tensor(slots), reward, terminated, {})
+    return Window(as_tensor(slots), reward, terminated, {})
 
 
 def n_step_sum(storage: Storage, window: Window, gamma: float) -> tuple[Tensor, Tensor, Tensor]:
     """Each window's discounted reward, the discount of what follows, and its last step's slot."""
     slots, reward, terminated, *_ = window
-    newest = _tensor(storage.array(slots) // storage.envs == storage.array(storage.newest))
+    newest = as_tensor(storage.array(slots) // storage.envs == storage.array(storage.newest))
     last = episode_ended(storage, slots) | newest
     # In double precision, the order in which a device adds does not show in the result.
     total, discount, position = n_step_returns(reward.double(), terminated, last, gamma)
@@ -106,7 +105,7 @@ def _stacks(
     """
     stacks = newest
     if storage.stacked:
-        offsets = _offsets(storage, later + 1 - storage.depth, later + 1)
+        offsets = storage.place.arange(later + 1 - storage.depth, later + 1)
         age = take(storage.columns["age"], slots[:, None])
         stacks = storage.shifted(slots[:, None], (offsets + age).clip(0) - age)
     found = {
@@ -119,15 +118,5 @@ def _stacks(
     return found
 
 
-def _offsets(storage: Storage, start: int, stop: int) -> Array:
-    if storage.on_host:
-        return np.arange(start, stop)
-    return torch.arange(start, stop, device=storage.device)
-
-
-def _tensor(values: Array) -> Tensor:
-    return values if isinstance(values, Tensor) else torch.from_numpy(values)
-
-
 def _tensors(leaves: dict[str, Array]) -> dict[str, Tensor]:
-    return {name: _tensor(x) for name, x in leaves.items()}
+    return {name: as_tensor(x) for name, x in leaves.items()}

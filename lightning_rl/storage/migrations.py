@@ -17,13 +17,12 @@ def migrate(checkpoint: dict[str, Any], version: int) -> None:
     """Rewrite `checkpoint`, which has the format `version`."""
     if version < 2:
         _separate_critic_activations(checkpoint)
-        for rank in checkpoint["lightning_rl"].get("progress", {}).get("ranks", ()):
-            rank["learner"]["updater"].setdefault("rates", [])
     section = checkpoint["lightning_rl"]
     if version < 3:
         data, spec = section["settings"]["data"], section["policy"]["spec"]
         spec["is_strict"] = False  # or a run under NormalizeReward could not go on
         for rank in section.get("progress", {}).get("ranks", ()):
+            rank["learner"]["updater"].setdefault("rates", [])
             _flatten_states(rank["collector"] or {}, rank["learner"]["carried"])
         if spec["preprocessing"].get("atari") and data.get("env"):
             data["atari"] = data.get("atari") or True  # whatever the game's id looks like

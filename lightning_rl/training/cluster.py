@@ -16,6 +16,7 @@ from lightning.fabric.plugins.environments import (
 )
 
 from lightning_rl.errors import InputError, notice
+from lightning_rl.training.lightning_patches.slurm import AnyTaskCount
 
 _SPECIAL_STEPS = 2**32 - 16  # Slurm numbers the batch, extern and interactive steps above this
 
@@ -48,7 +49,7 @@ class Requeuing:
                 notice(f"The run is saved, but Slurm job {job} was not requeued: {error}")
 
 
-class SrunStep(SLURMEnvironment):
+class SrunStep(AnyTaskCount):
     """The tasks of one `srun`. Lightning reads the whole job's, which a batch script has too."""
 
     @staticmethod
@@ -83,10 +84,6 @@ class SrunStep(SLURMEnvironment):
                 f"{tasks} tasks on {nodes}. Set trainer.num_nodes: {nodes} and trainer.devices: "
                 "auto, and give every node the same number of tasks."
             )
-
-    @staticmethod
-    def _validate_srun_variables() -> None:
-        """Lightning would refuse a plain `--ntasks`."""
 
 
 def choose_cluster(given: ClusterEnvironment | None) -> ClusterEnvironment:

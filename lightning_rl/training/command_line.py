@@ -57,7 +57,7 @@ class CommandLine(LightningCLI):
         trainer: Trainer | None = None,
     ) -> None:
         self._describes, self._ready = isinstance(settings, list), trainer
-        self._algorithm = model_class
+        self._algorithm: Any = model_class
         with quiet_lightning(), left_as_found():  # the trainer is given the seed, and seeds its run
             super().__init__(
                 model_class,

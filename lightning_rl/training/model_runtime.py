@@ -21,7 +21,7 @@ from lightning_rl.optim.step import GradientStep
 from lightning_rl.optim.updater import Updater
 from lightning_rl.policy.player import Player
 from lightning_rl.training.ranks import Ranks
-from lightning_rl.transfers import is_host
+from lightning_rl.transfers import Traffic
 
 _WORTH_A_COPY = 32
 """Vector steps between updates from which acting on a host copy of a GPU's weights is faster."""
@@ -55,12 +55,12 @@ class ModelRuntime:
         scaler: Any,
     ) -> None:
         self.model, feed = model, model.feed
-        on_gpu, has_tensors = not is_host(model.device), data.tensors is not None
+        traffic = Traffic.between(model.device, data.tensors)
         model.clock, model.ranks = clock, ranks
         for module, name in self._carried().values():
             setattr(module, name, None)
         feed.start(data.envs)
-        copies_weights = model.steps_per_rollout >= _WORTH_A_COPY and not has_tensors
+        copies_weights = model.steps_per_rollout >= _WORTH_A_COPY and traffic.has_arrays
         model.player = Player(model.policy, copies_weights)
         model.rng = np.random.default_rng(stream_seed("exploration", seed, ranks.rank))
         self.collector: Collector | None = None
@@ -70,9 +70,8 @@ class ModelRuntime:
             self.collector = model.collector = Collector(
                 data.envs, model.player, feed.behavior, ranks.count, clock
             )
-            waits = on_gpu and not has_tensors  # for each action, which the host must have
-            model.collector.checks_actions = waits
-            model.collector.acts_ahead = waits and feed.acts_ahead
+            model.collector.checks_actions = traffic.waits_for_actions
+            model.collector.acts_ahead = traffic.waits_for_actions and feed.acts_ahead
             data.stream = TransitionStream(
                 model.collector, model.steps_per_rollout, epoch_steps, data.curriculum
             )
@@ -81,7 +80,7 @@ class ModelRuntime:
             schedule.horizon = horizon
         rates = {role: model.optimizer_factory.rate(role) for role in ("actor", "critic")}
         steps = _gradient_steps(model, ranks.count, scaler)
-        model.updater = Updater(steps, rates, schedules, on_gpu or has_tensors, model.critic_warmup)
+        model.updater = Updater(steps, rates, schedules, traffic.defers_reads, model.critic_warmup)
 
     def state_dict(self, replay_folder: Path) -> dict[str, Any]:
         """What this rank needs to go on exactly, besides weights, optimizers and episodes."""

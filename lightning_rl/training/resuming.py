@@ -126,9 +126,8 @@ class Resume:
             if schedule.start > schedule.end == 0 and length < max_steps:
                 raise InputError(
                     f"model.{name}: falls to 0 at step {length:,}, so a longer run would learn "
-                    f"nothing more. Resume with --ckpt_path and a value for the rest, such as "
-                    f"--model.{name} {schedule.start / 10:.3g}, or start a new run "
-                    "in another folder."
+                    "nothing more. Start a new run in another folder, or resume with --ckpt_path "
+                    f"and a value for the rest, such as --model.{name} {schedule.start / 10:.3g}"
                 )
 
     def refuse_other_steps(self, checksum: int | None, requested: bool) -> None:

@@ -235,3 +235,55 @@ def test_a_stack_is_padded_alike_in_collection_in_the_replay_and_by_make_env(pad
     assert model.replay[:].next_obs[..., 0].tolist() == episode[1:] * 2
     assert model.collector.envs.obs["obs"][0, :, 0].tolist() == episode[0]
     assert EnvDataModule(shifted, **data).make_env().reset()[0][:, 0].tolist() == episode[0]
+
+
+def test_a_data_module_does_not_keep_what_it_took_from_a_policy():
+    train(repeating := small("A2C"), Counter, 5, {"action_repeat": 3})
+    train(plain := small("A2C"), Counter, 5)
+    data, lengths = EnvDataModule(Counter, eval_episodes=1), []
+    for model in (repeating, plain, repeating):
+        Trainer(enable_progress_bar=False).validate(model, data)
+        lengths += model.scores.lengths
+    Trainer(max_steps=5, enable_progress_bar=False).fit(fresh := small("A2C"), data)
+    assert [*lengths, *fresh.scores.lengths] == [1, 3, 1, 3]
+
+
+class Skipping(gym.Wrapper):
+    def step(self, action):
+        self.env.step(action)
+        return self.env.step(action)
+
+
+class Long(Counter):
+    limit = 8
+
+
+def test_an_instance_that_may_repeat_actions_itself_is_not_silently_repeated_again():
+    train(model := small("A2C"), Long, 5, {"action_repeat": 2})
+    assert evaluate(model.policy, Long(), 1).lengths == [4]
+    with pytest.raises(InputError, match=r"Skipping may do already.*action_repeat=1"):
+        evaluate(model.policy, Skipping(Long()), 1)
+    assert evaluate(model.policy, Skipping(Long()), 1, action_repeat=1).lengths == [4]
+
+
+def test_spaces_that_only_a_wrapper_sees_may_be_of_any_kind_and_bounds():
+    class Odd(gym.Space):
+        pass
+
+    class Inner(Counter):
+        def reset(self, **options):
+            self.observation_space, self.action_space = Odd(), gym.spaces.Box(-2, 2, (1,))
+            return super().reset(**options)
+
+    def make():
+        (env := Inner()).observation_space = Odd()
+        wrapped = gym.Wrapper(env)
+        wrapped.observation_space, wrapped.action_space = Toy.observation_space, Toy.action_space
+        return wrapped
+
+    assert train(small("A2C"), make, 10).global_step == 10
+
+
+def test_the_padding_of_a_single_environment_may_lie_outside_its_space():
+    env = EnvDataModule(Masked, frame_stack=2, stack_padding="zero").make_env()
+    assert env.reset(seed=0)[0][0].tolist() == [0, 0, 0]

@@ -1,5 +1,6 @@
 """What environments really return: taken if it fits its space, and refused if not."""
 
+import enum
 import functools
 
 import gymnasium as gym
@@ -9,7 +10,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from lightning_rl import InputError, RunError
+from lightning_rl import InputError, RunError, evaluate, record
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.environments import Environments
 from tests.runs import built, small, train
@@ -207,3 +208,20 @@ def test_a_value_that_gymnasiums_own_vector_cannot_stack_is_explained():
 
     with pytest.raises(RunError, match=r"at step 4: Gymnasium cannot stack it into Box"):
         train(small("A2C"), gym.vector.SyncVectorEnv([Shrinking] * 2), 10)
+
+
+def test_a_trained_policy_is_scored_whatever_float32_loses():
+    train(model := small("PPO"), Clock, 16, {"env_kwargs": {"first": 0}})
+    assert evaluate(model.policy, Clock, 1).rewards == [50]
+
+
+def test_keys_that_are_enums_are_recorded_by_their_plain_values():
+    class Keyed(Toy):
+        Key = enum.Enum("Key", {"SPEED": "speed"})
+        observation_space = spaces.Dict({Key.SPEED: Toy.observation_space})
+
+        def observe(self):
+            return {self.Key.SPEED: super().observe()}
+
+    record(lambda obs: [0.0], Keyed, 2, output="demos")
+    assert train(small("BC"), Keyed, 1, {"dataset": "demos"}).global_step == 1

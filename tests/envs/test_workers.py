@@ -179,3 +179,13 @@ def test_a_worker_with_several_environments_names_the_one_that_fails(fault, mess
 def test_how_many_workers_are_chosen(env, settings, cores, workers, monkeypatch):
     monkeypatch.setattr(data_module, "usable_cores", lambda: cores)
     assert EnvDataModule(env, **settings).workers == workers
+
+
+def test_a_workers_environment_sees_the_callers_variables():
+    class Asked(Counter):
+        def safe_path(self):
+            return os.environ.get("PYTHONSAFEPATH")
+
+    with contextlib.closing(EnvDataModule(Asked, num_workers=1, eval_episodes=0)) as data:
+        data.open(0)
+        assert data.call("safe_path") == [None]

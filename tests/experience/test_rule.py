@@ -1,6 +1,8 @@
 """A rule is scored on the same episodes as a policy."""
 
 import json
+import random
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +11,9 @@ import stable_baselines3 as sb3
 from gymnasium.spaces import Discrete
 from stable_baselines3.common.env_util import make_vec_env
 
-from lightning_rl import InputError, Quadrotor, evaluate, load_policy
+from lightning_rl import InputError, Quadrotor, RunError, evaluate, load_policy
 from tests.runs import cli, small, train
-from tests.toys import Masked, Shop
+from tests.toys import Masked, Shop, Toy
 
 
 def test_a_rule_that_copies_a_policy_gets_its_scores_from_python_and_the_command_line():
@@ -69,3 +71,24 @@ def test_a_rule_takes_masks_nested_actions_and_tensor_environments():
 def test_an_action_outside_the_space_is_refused_not_clipped(env, action):
     with pytest.raises(InputError, match="which is no action in"):
         evaluate(lambda obs: action, env, 1)
+
+
+def test_the_copies_of_a_rule_do_not_repeat_its_random_numbers():
+    class Dice:
+        def __init__(self, rng):
+            self.draws = {"first": rng}
+
+        def __call__(self, obs):
+            return [self.draws["first"].uniform(-1, 1)]
+
+    class Paying(Toy):
+        def pay(self, action):
+            return float(action[0])
+
+    for rng in (np.random.default_rng(0), np.random.RandomState(0), random.Random(0)):
+        assert len(set(evaluate(Dice(rng), Paying, 4).rewards)) == 4
+
+
+def test_a_rule_that_exits_has_not_succeeded():
+    with pytest.raises(RunError, match=r"sys\.exit\(\) was called"):
+        evaluate(lambda obs: sys.exit(0), Toy, 1)

@@ -13,7 +13,6 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from lightning_rl import SAC, Quadrotor, RunError, transfers
 from lightning_rl.envs.environments import Environments
 from lightning_rl.optim.cuda_graph import CudaGraphs
-from lightning_rl.replay import buffer
 from lightning_rl.storage.checkpoint import read_checkpoint
 from tests.parts import SignalAt
 from tests.runs import SMALL, assert_same_run, classic, small, train
@@ -168,7 +167,7 @@ def test_a_graph_sees_an_input_that_was_refilled_in_place(events):
 
 def test_a_replay_that_is_too_large_for_the_gpu_says_where_it_lies(monkeypatch, capsys):
     model = small("SAC")
-    monkeypatch.setattr(buffer, "_storage_device", lambda *_: torch.device("cpu", 0))
+    monkeypatch.setattr(transfers, "device_with_room", lambda *_: torch.device("cpu", 0))
     train(model, Quadrotor, 30, {"num_envs": 2})
-    assert model.replay.storage.on_host and model.feed.updates == 5
+    assert model.replay.storage.place.in_numpy and model.feed.updates == 5
     assert "it lies on the host" in capsys.readouterr().err

@@ -24,6 +24,7 @@ CASES = {
         lambda **s: CautiousSAC(net_arch=[8], encoder=Tiny, **SMALL["SAC"], **s),
         "Pendulum-v1",
     ),
+    "Discrete SAC": (functools.partial(small, "SAC"), Masked),
     "TD3": (functools.partial(small, "TD3", max_grad_norm=0.1, weight_decay=0.01), "Pendulum-v1"),
     "DQN": (
         functools.partial(

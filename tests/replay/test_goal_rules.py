@@ -83,3 +83,12 @@ def test_what_real_steps_have_shown_of_the_ends_outlives_them_and_a_resume():
             model, options = small("SAC", hindsight=True, buffer_size=4), {"run_dir": folder}
             train(model, Reach, steps, {"resume_env": "replay"}, val_check_interval=30, **options)
     assert_same_run("whole", "parts")
+
+
+def test_ends_near_the_goal_that_no_rule_shows_are_refused_without_a_success_flag():
+    class Silent(Dense):
+        def step(self, action):
+            return *super().step(action)[:4], {}
+
+    with pytest.raises(InputError, match=r"episodes end near their goal.*compute_terminated"):
+        train(small("SAC", hindsight=True, learning_starts=300), Silent, 300)

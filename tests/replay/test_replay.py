@@ -11,7 +11,7 @@ from gymnasium.vector import SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import RescaleAction
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from lightning_rl import EnvSpec, RunError, machine
+from lightning_rl import EnvSpec, RunError, machine, transfers
 from lightning_rl.envs.spaces import MASK
 from lightning_rl.replay import (
     Field,
@@ -20,7 +20,6 @@ from lightning_rl.replay import (
     ReplayFiles,
     Transform,
     UniformSampler,
-    buffer,
     finals,
     transforms,
 )
@@ -393,7 +392,7 @@ def test_a_replay_whose_files_are_damaged_stays_empty_and_fills_again(tmp_path):
 def test_a_replay_that_would_crowd_the_gpu_stays_on_the_host(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1000, 8000))
     gpu = torch.device("cuda", 1)
-    assert [buffer._storage_device(gpu, size) for size in (500, 501)] == [gpu, CPU]
+    assert [transfers.device_with_room(gpu, size) for size in (500, 501)] == [gpu, CPU]
 
 
 def test_samples_from_the_host_arrive_on_the_learners_device():
@@ -406,7 +405,7 @@ def test_samples_from_the_host_arrive_on_the_learners_device():
 
 def test_sampling_on_a_device_never_waits_for_its_values(monkeypatch):
     """The meta device has no values, so it refuses whatever would make a GPU wait."""
-    monkeypatch.setattr(buffer, "_storage_device", lambda learner, _: learner)
+    monkeypatch.setattr(transfers, "device_with_room", lambda learner, _: learner)
     replay = World(np.random.default_rng(0), 2, 3).replay(10, return_steps=3, device="meta")
     replay.storage.head = 5
     assert replay.sample(4, np.random.default_rng(0)).next_obs["eye"].shape == (4, 3, 2, 2)

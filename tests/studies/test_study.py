@@ -5,7 +5,7 @@ import optuna
 import pytest
 import torch
 
-from lightning_rl import tune
+from lightning_rl import InputError, study, tune
 from lightning_rl.config import presets
 from lightning_rl.config.config_file import read_config
 from lightning_rl.config.merging import merge
@@ -76,7 +76,7 @@ def test_a_variant_can_hold_one_set_for_each_environment():
         ("dqn_variants", 21),
         pytest.param("single_runs", 12, marks=pytest.mark.slow),  # these two open Atari games
         pytest.param("short_runs", 5, marks=pytest.mark.slow),
-        ("newer_algorithms", 21),
+        ("small_tasks", 21),
         ("flashsac", 15),
         ("arm", 9),
     ],
@@ -97,7 +97,7 @@ def test_each_bundled_study_passes_its_checks(name, cells, capsys):
         ({"grid": {"model.gamma": [0.5, 2]}}, "(in the cell gamma=2/seed_0)"),
         ({"grid": {"model.gamma": 0.5}}, "study.yaml: grid.model.gamma: expected a list"),
         ({"grid": {"model.gamma": [0.5, 0.5]}}, "two cells would both be"),
-        ({"grid": {"model": ["A2C", "SAC"]}}, "SAC needs continuous"),
+        ({"grid": {"model": ["A2C", "TD3"]}}, "TD3 needs continuous"),
         ({"seed": [1]}, "Did you mean seeds?"),
         ({"base": "nothing.yaml"}, "no config file or preset named nothing.yaml"),
     ],
@@ -263,3 +263,12 @@ def test_a_search_can_minimize_another_metric(in_process, capsys):
     assert read_config(Path("out/best.yaml"))["trainer"]["monitor"]["mode"] == "min"
     assert cli("tune", *written(**{**config, "metric": "eval/levl"}), "other") == 2
     assert "Did you mean eval/level" in capsys.readouterr().err
+
+
+def test_a_study_does_not_write_through_a_link_that_leads_out(in_process):
+    for folder in ("out", "elsewhere"):
+        Path(folder).mkdir()
+    Path("out/a").symlink_to(Path("elsewhere").resolve())
+    with pytest.raises(InputError, match="leads out of"):
+        study({"variants": {"a": {"set": BRIEF}}}, "out")
+    assert not list(Path("elsewhere").iterdir())

@@ -12,7 +12,7 @@ import torch
 from lightning_rl import PPO, SAC, EnvDataModule, InputError, Trainer, play, report, study
 from lightning_rl.config.config_file import read_config
 from tests.parts import Tiny
-from tests.runs import assert_same_run, small, train
+from tests.runs import assert_same_run, cli, small, train
 from tests.toys import Counter
 
 
@@ -45,6 +45,8 @@ def test_a_run_from_a_models_own_weights_says_so_and_is_reported_apart(capsys):
     assert "from the weights that the model already has" in capsys.readouterr().err
     assert [row["seeds"] for row in report("runs")[1]] == [1, 1]
     assert train(small("A2C"), Counter, 20, ckpt_path="runs/1").global_step == 20
+    assert cli("fit", "--config", "runs/1/config.yaml") == 2
+    assert "which no file holds" in capsys.readouterr().err
 
 
 def test_a_model_that_was_refused_before_its_first_step_still_starts_from_the_seed():

@@ -1,4 +1,4 @@
-# Three seeds of the presets of the newer algorithms, of the tensor task and of gSDE.
+# Three seeds of the presets for small tasks that algorithms.yaml leaves out.
 seeds: [0, 1, 2]
 set: {trainer.threads: 1}
 base:
