@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -133,16 +134,16 @@ class Algorithm(RemembersArguments, Evaluator):
             rollout = rollout.with_reward(self.shape_rewards(rollout.to(self.device)))
         if self.reward_scaler is not None:
             self.reward_scaler.update(rollout, summed, summed and self.ranks.gather)
-        self.learn_after(rollout, rollout.size * self.ranks.count)
+        self.advance_and_learn(rollout, rollout.size * self.ranks.count)
         # Only now, so that an on-policy update sees observations as the actor saw them.
         if self.policy.spec.normalize_obs or self.policy.spec.normalize_images:
             seen = {name: x[:-1] for name, x in rollout.steps.obs.items()}
             self.policy.preprocessor.update(to_tensors(seen, self.device), summed)
 
-    def learn_after(self, batch: Any, steps: int) -> None:
+    def advance_and_learn(self, batch: Any, steps: int) -> None:
         """Move the schedules on, and learn from a batch that has taken so many steps."""
         self.updater.advance(self.feed.schedules_at(self.steps - steps, self.steps))
-        with self.updater.holding(self.policy.actor, self.policy.encoder):
+        with self.updater.held_in_critic_warmup(self.policy.actor, self.policy.encoder):
             self.learn(batch)
         if self.ranks.count > 1:
             average_statistics(self, self.ranks.sum, self.ranks.count)
@@ -163,9 +164,10 @@ class Algorithm(RemembersArguments, Evaluator):
         raise NotImplementedError
 
     def optimize(self, loss: Tensor, optimizer: Optimizer) -> Tensor:
-        """Backward pass, mean over ranks, clipping, and the optimizer's step.
+        """Take one gradient step on `loss`, and return the gradient's norm before clipping.
 
-        Returns the gradient's norm before clipping.
+        It differentiates only this optimizer's parameters, averages over the ranks, clips, and
+        steps the optimizer. No gradient is left over from an earlier step.
         """
         return self.updater.step_of(optimizer)(loss)
 
@@ -232,16 +234,18 @@ class Algorithm(RemembersArguments, Evaluator):
 
     # What `__init__`, `build` and `configure_optimizers` use.
 
+    @validated()
     def configure_critic(
         self,
         learning_rate: ScheduleLike | None,
-        decay: float | None,
+        decay: NonNegative | None,
         network: ComponentLike | None = None,
         share_encoder: bool | None = None,
     ) -> None:
         """Take the critic's own settings. None leaves it with the actor's."""
         self.optimizer_factory.configure("critic", learning_rate, decay)
-        self.blueprint.share_encoder = share_encoder
+        if share_encoder is not None:
+            self.blueprint.share_encoder = share_encoder
         self.blueprint.critic_network = checked_network("model.critic_network", network)
 
     def make_policy(self, spec: EnvSpec, actor: str, widths: list[int], **design: Any) -> Policy:
@@ -308,6 +312,10 @@ class Algorithm(RemembersArguments, Evaluator):
 
     # What Lightning and the trainer call.
 
+    def behavior(self, obs: Leaves, start: Array) -> Array:
+        """What the collector acts with: `explore`, unless the feed is still warming up."""
+        return self.feed.behavior(obs, start)
+
     def inherit(self, description: dict[str, Any], path: Path) -> None:
         """Have the policy built like the one in `path`, unless it has been built already."""
         if not hasattr(self, "policy"):
@@ -316,11 +324,13 @@ class Algorithm(RemembersArguments, Evaluator):
     def ensure_built(self, spec: EnvSpec) -> None:
         """Build the networks, or check that those already built fit."""
         if hasattr(self, "policy"):
-            return self.blueprint.require_same(self.policy, spec)
+            self.blueprint.require_same(self.policy, spec)
+            if spec.masked and not spec.mask_in_obs:  # from now on it relies on them
+                self.policy.spec = replace(self.policy.spec, masked=True)
+            return
         self.build(spec)
         for target in [module for module in self.modules() if isinstance(module, Target)]:
             target.renew_if_outdated()
-        return None
 
     def setup(self, stage: str) -> None:
         host_of(self.trainer)

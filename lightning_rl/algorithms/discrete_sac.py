@@ -54,7 +54,13 @@ def target_entropy(given: float | None, space: Any, mask: Tensor | None) -> Tens
     )
 
 
-def refuse_noise(**noises: object) -> None:
-    """Refuse the ways to explore that add to a continuous action."""
-    for name in (name for name, noise in noises.items() if noise is not None):
-        raise InputError(f"model.{name}: needs Box actions, but the environment's are Discrete.")
+def check_settings(target: float | None, sde_noise: object, action_noise: object) -> None:
+    """Refuse the settings that make sense only for continuous actions."""
+    for name, noise in {"use_sde": sde_noise, "action_noise": action_noise}.items():
+        if noise is not None:
+            raise InputError(f"model.{name}: needs Box actions, but these are Discrete.")
+    if target is not None and target < 0:
+        raise InputError(
+            f"model.target_entropy: is {target:g}, but the entropy of a Discrete choice is never "
+            "below 0. Use auto, or a number above 0."
+        )

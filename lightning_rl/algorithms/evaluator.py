@@ -2,15 +2,17 @@
 
 import contextlib
 import random
+import types
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule
+from torch import nn
 
 from lightning_rl.algorithms.trainer_protocol import host_of
-from lightning_rl.errors import notice
+from lightning_rl.errors import InputError, notice
 from lightning_rl.experience.evaluation import Scores, cut_notice, play_episodes, stream_seed
 from lightning_rl.experience.rule_policy import Rule
 from lightning_rl.policy.policy import Policy
@@ -40,6 +42,10 @@ class Evaluator(LightningModule):
         # Lightning notes its hook's name some twenty times in a batch, and a module's way is slow.
         if (value is None or type(value) is str) and name in self.__dict__:
             self.__dict__[name] = value
+        elif isinstance(value, nn.Module) and _would_hide(type(self), name):
+            raise InputError(
+                f"self.{name}: belongs to the base class. Give the module another name."
+            )
         else:
             super().__setattr__(name, value)
 
@@ -94,6 +100,11 @@ class Evaluator(LightningModule):
     def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
         """Lightning's `log`. It cannot infer a batch size from a rollout, so that is 1."""
         super().log(name, value, *args, **{**kwargs, "batch_size": kwargs.get("batch_size") or 1})
+
+
+def _would_hide(cls: type, name: str) -> bool:
+    """Whether a method or a property would be found in place of a module of that name."""
+    return isinstance(getattr(cls, name, None), property | types.FunctionType)
 
 
 @contextlib.contextmanager

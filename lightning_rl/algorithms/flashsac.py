@@ -40,7 +40,6 @@ class FlashSAC(SAC):
         target_entropy: What a learned temperature aims at. `auto` is -0.478 for each dimension.
     """
 
-    takes_discrete_actions = False
     entropy_per_dimension = -0.478  # that of a Gaussian with a standard deviation of 0.15
     support: Tensor
 
@@ -93,10 +92,10 @@ class FlashSAC(SAC):
         self.target_critics = Target(self.critics, training=True)
         self.target_encoder = Target(self.critic_encoder)
 
-    def sample_action(self, obs: Leaves, start: Array) -> Array:
+    def explore(self, obs: Leaves, start: Array) -> Array:
         """A sample of the policy, whose noise is held for a random number of steps."""
         if self.sde_noise is not None:
-            return super().sample_action(obs, start)
+            return super().explore(obs, start)
         noise = self.held_noise.draw(len(start), self.policy.actions.size, self.rng)
         return self.player.act_with(obs, start, noise)
 
@@ -118,6 +117,7 @@ class FlashSAC(SAC):
         joined = torch.cat([for_actor, self.actor_features(batch.next_obs)])
         action, log_prob = (x[: len(for_actor)] for x in self.policy.actor(joined).sample())
         self.sampled_entropy = -log_prob.detach().mean()
+        self.record(entropy=self.sampled_entropy)
         with evaluating(self.critics):
             value = self.expected(self.critics(for_critics, action)).amin(0)
         return torch.mean(self.alpha * log_prob - value)

@@ -1,6 +1,7 @@
 """Learning from a replay: the batch, the settings, and the feed."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -179,7 +180,7 @@ class ReplayFeed(Feed):
             sample = replay.sample(model.batch_size, model.rng, beta)
             # This calls `_update_on`: directly, or as one compiled graph.
             _, errors = model.updater.run(self._update_on, steps, sample._replace(slots=None), turn)
-            if model.priorities:
+            if sample.weight is not None:
                 replay.update_priorities(sample, _required(errors))
 
     def _update_on(self, sample: Sample, actor_turn: bool) -> Any:
@@ -196,6 +197,7 @@ class ReplayFeed(Feed):
             sample.next_obs.get(MASK),
             actor_turn,
         )
+        # With `batch.weight`, the loss's `regression` or `weighted` calls `take_errors`.
         return *model.run_update(batch), self._errors.pop() if self._errors else None
 
     def _update_on_slots(self, slots: Tensor, actor_turn: bool) -> Any:
@@ -280,7 +282,7 @@ class ReplayFeed(Feed):
             if fraction := 0.5 if model.dataset_fraction is None else model.dataset_fraction:
                 sampler = MixedSampler(sampler, self.dataset.replay.sample, fraction)
         self.replay = Replay(
-            model.policy.spec,
+            replace(model.policy.spec, masked=MASK in envs.obs),  # a model may be trained again
             envs.count,
             model.buffer_size,
             gamma=model.gamma,

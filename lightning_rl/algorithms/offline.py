@@ -35,7 +35,7 @@ class OfflineAlgorithm(Algorithm):
 
     def training_step(self, batch: LoggedSteps, batch_idx: int) -> None:  # type: ignore[override]
         """Nothing was collected, so there are no rewards to shape and no statistics to keep."""
-        self.learn_after(batch, 1)
+        self.advance_and_learn(batch, 1)
 
 
 class DatasetFeed(Feed):

@@ -135,7 +135,7 @@ class OnPolicyAlgorithm(CriticSettings, Algorithm):
 
     def assess(self, batch: Minibatch) -> tuple[Distribution, Tensor]:
         """The present policy and `[batch]` values, on a minibatch."""
-        for_actor, for_critic = self.feed.minibatch_features(batch)
+        for_actor, for_critic = self.feed.minibatch_features(batch)  # encoders, and any LSTMs
         distribution = self.policy.actor(for_actor, batch.mask)
         value = self.critic(for_critic).squeeze(1).float()
         continuous = distribution.continuous if isinstance(distribution, Mixed) else distribution
@@ -202,22 +202,18 @@ class RolloutFeed(RolloutRows):
     # From a rollout to updates. `updater.run` calls a method directly, or as one compiled graph.
 
     def learn(self, rollout: Rollout) -> None:
-        model, updater = self.model, self.model.updater
-        experience = rollout.to(model.device)
-        is_few = rollout.size <= _FEW_ROWS and not model.policy.preprocessor.images
-        in_one_graph = is_few and not model.batch_size and updater.fast_path.compiled
-        columns = None if in_one_graph else self.columns(experience)
-        for rows, sequences in model.minibatches(rollout):
-            index = upload(rows, model.device)
-            if columns is None:
-                metrics, scalars = updater.run(
-                    self._estimate_and_update, model.steps, experience, index
-                )
-                columns = {"action": experience.action, "scalars": scalars}
-            else:
-                inputs = (experience.obs, columns, index, sequences)
-                metrics, _ = updater.run(self._update_on, model.steps, *inputs)
-            self._latest = columns["scalars"]
+        """Estimate the advantages, and then update on each of the algorithm's minibatches."""
+        model, experience = self.model, rollout.to(self.model.device)
+        batches = iter(model.minibatches(rollout))
+        if self._fits_one_graph(rollout):
+            columns, metrics = self._estimate_with_first_update(experience, next(batches)[0])
+            batches = iter(()) if model.should_stop(metrics) else batches
+        else:
+            columns = self.columns(experience)
+        self._latest = columns["scalars"]
+        for rows, sequences in batches:
+            inputs = (experience.obs, columns, upload(rows, model.device), sequences)
+            metrics, _ = model.updater.run(self._update_on, model.steps, *inputs)
             if model.should_stop(metrics):
                 break
 
@@ -250,6 +246,21 @@ class RolloutFeed(RolloutRows):
         prepared = self.model.policy.preprocessor(obs)
         batch = Minibatch(prepared, *numbers, obs.get(MASK), rows.get("states"), sequences)
         return *self.model.run_update(batch), None
+
+    # A shortcut for A2C, whose small rollouts get one update each.
+
+    def _fits_one_graph(self, rollout: Rollout) -> bool:
+        model = self.model
+        is_few = rollout.size <= _FEW_ROWS and not model.policy.preprocessor.images
+        return is_few and not model.batch_size and model.updater.fast_path.compiled
+
+    def _estimate_with_first_update(
+        self, experience: Experience, rows: np.ndarray
+    ) -> tuple[Columns, Mapping[str, float]]:
+        model = self.model
+        inputs = (experience, upload(rows, model.device))
+        metrics, scalars = model.updater.run(self._estimate_and_update, model.steps, *inputs)
+        return {"action": experience.action, "scalars": scalars}, metrics
 
     def _estimate_and_update(self, experience: Experience, index: Tensor) -> Any:
         columns = self.columns(experience)

@@ -53,7 +53,10 @@ class PPO(OnPolicyAlgorithm):
 
     def minibatches(self, rollout: Rollout) -> Iterator[tuple[np.ndarray, Sequences | None]]:
         """Algorithm 1: each of `n_epochs` visits every step once, in a new order."""
-        return ((rows, None) for rows in self.feed.shuffled_rows(rollout))
+        for _ in range(self.n_epochs):
+            order = self.rng.permutation(self.feed.valid_rows(rollout))
+            for first in range(0, len(order), self.batch_size):
+                yield order[first : first + self.batch_size], None  # and no sequences
 
     def update(self, batch: Minibatch) -> Metrics:
         """One gradient step on eq. 9: the clipped objective, the value loss and the entropy."""
@@ -67,7 +70,7 @@ class PPO(OnPolicyAlgorithm):
         loss = loss - self.ent_coef.tensor * metrics["entropy"]
         log_ratio = distribution.log_prob(batch.action).detach() - batch.log_prob
         approx_kl = torch.mean(log_ratio.exp() - 1 - log_ratio)
-        self.updater.adapt_rates(approx_kl)
+        self.updater.adapt_rates(approx_kl)  # only if the learning rate's kind is `adaptive`
         grad_norm = self.optimize(loss, self.optimizer)
         return {**metrics, "loss": loss, "approx_kl": approx_kl, "grad_norm": grad_norm}
 

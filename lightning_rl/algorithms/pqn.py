@@ -115,8 +115,10 @@ class ReturnsFeed(RolloutRows):
             reward, self.next_values(steps), *ends, model.gamma, model.q_lambda
         )
         data = (flatten(steps.obs), steps.action.flatten(0, 1), returns.float().flatten())
-        for rows in self.shuffled_rows(rollout):
-            model.updater.run(self._update_on, model.steps, *data, upload(rows, model.device))
+        for _ in range(model.n_epochs):
+            order = upload(model.rng.permutation(self.valid_rows(rollout)), model.device)
+            for rows in order.split(model.batch_size):
+                model.updater.run(self._update_on, model.steps, *data, rows.clone())
 
     @torch.no_grad()
     def next_values(self, steps: Experience) -> Tensor:

@@ -1,7 +1,7 @@
-"""What the feeds without a replay share: reading a rollout's rows, whole or in epochs."""
+"""What the feeds without a replay share: a rollout's rows, and the checks of their number."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -34,14 +34,6 @@ class RolloutRows(Feed):
         if not valid.all() and valid.any():
             rows[~valid] = self.model.rng.choice(rows[valid], (~valid).sum())
         return rows
-
-    def shuffled_rows(self, rollout: Rollout) -> Iterator[np.ndarray]:
-        """Minibatches in which each of `n_epochs` visits every row once, in a new order."""
-        model = self.model
-        for _ in range(model.n_epochs):
-            order = model.rng.permutation(self.valid_rows(rollout))
-            for first in range(0, len(order), model.batch_size):
-                yield order[first : first + model.batch_size]
 
     def pieces(self, obs: Columns) -> list[tuple[slice, Columns]]:
         """Rows in runs whose activations fit in memory, and on a CPU in its cache."""

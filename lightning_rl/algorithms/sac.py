@@ -84,9 +84,10 @@ class SAC(CriticSettings, OffPolicyAlgorithm):
         self.action_noise = None if action_noise is None else ActionNoise(action_noise)
 
     def build(self, spec: EnvSpec) -> None:
-        self.discrete = self.takes_discrete_actions and isinstance(spec.action_space, Discrete)
+        is_able = self.takes_discrete_actions and self.critic_outputs == 1
+        self.discrete = is_able and isinstance(spec.action_space, Discrete)
         if self.discrete:
-            discrete_sac.refuse_noise(use_sde=self.sde_noise, action_noise=self.action_noise)
+            discrete_sac.check_settings(self.target_entropy, self.sde_noise, self.action_noise)
         else:
             require_bounded_actions(spec.action_space, type(self).__name__)
         actor = "stochastic" if self.discrete else "squashed"
@@ -102,21 +103,18 @@ class SAC(CriticSettings, OffPolicyAlgorithm):
         self.target_critics, self.target_encoder = Target(self.critics), Target(self.critic_encoder)
 
     def configure_optimizers(self) -> list[Optimizer]:
+        # The critics' optimizer also trains an encoder that the actor shares.
         self.actor_optimizer, self.critic_optimizer = make_optimizers(self, self.critics)
         self.alpha_optimizer = self.make_optimizer(actor=[self.log_alpha])
         self.alpha_optimizer.param_groups[0]["weight_decay"] = 0.0
         return [self.actor_optimizer, self.critic_optimizer, self.alpha_optimizer]
 
-    def explore(self, obs: Leaves, start: Array) -> Array:
-        """A sample of the policy, plus any `action_noise`."""
-        action = self.sample_action(obs, start)
-        if self.action_noise is None:
+    def behavior(self, obs: Leaves, start: Array) -> Array:
+        """After the warm-up, any `action_noise` is added to what `explore` gives."""
+        action = super().behavior(obs, start)
+        if self.action_noise is None or self.steps < self.feed.warm_up_end:
             return action
         return self.action_noise.perturb(action, start, self.steps, self.rng)
-
-    def sample_action(self, obs: Leaves, start: Array) -> Array:
-        """A sample of the policy."""
-        return super().explore(obs, start)
 
     def update(self, batch: Transitions) -> Metrics:
         """Algorithm 1."""
@@ -133,15 +131,15 @@ class SAC(CriticSettings, OffPolicyAlgorithm):
         metrics = {"actor_loss": self.actor_loss(batch)}
         metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
         entropy, self.sampled_entropy = self.sampled_entropy, None
-        if entropy is None:  # a subclass has its own `actor_loss`
-            with torch.no_grad(), evaluating(self.policy.actor):
-                policy = self.policy.actor(self.actor_features(batch.obs), batch.mask)
-                entropy = policy.entropy().mean()
         if self.fixed_alpha is None:
+            if entropy is None:  # a subclass has its own `actor_loss`
+                with torch.no_grad(), evaluating(self.policy.actor):
+                    policy = self.policy.actor(self.actor_features(batch.obs), batch.mask)
+                    entropy = policy.entropy().mean()
             metrics["ent_coef"] = self.log_alpha.exp()
             metrics["ent_coef_loss"] = self.temperature_loss(batch, entropy)
             self.optimize(metrics["ent_coef_loss"], self.alpha_optimizer)
-        return {**metrics, "entropy": entropy}
+        return metrics
 
     def update_targets(self) -> None:
         """Move the targets of the critics and their encoder towards the trained ones."""
@@ -166,6 +164,7 @@ class SAC(CriticSettings, OffPolicyAlgorithm):
         with evaluating(self.critics):
             value, entropy = self.value_and_entropy(policy, self.critics, for_critics)
         self.sampled_entropy = entropy.detach().mean()
+        self.record(entropy=self.sampled_entropy)
         return -torch.mean(value + self.alpha * entropy)
 
     def temperature_loss(self, batch: Transitions, entropy: Tensor) -> Tensor:
@@ -181,7 +180,7 @@ class SAC(CriticSettings, OffPolicyAlgorithm):
         """The two terms of the soft value, eq. 3, by the lowest critic. Each is `[batch]`."""
         if self.discrete:
             return discrete_sac.value_and_entropy(policy, critics(features))
-        action, log_prob = policy.sample()
+        action, log_prob = policy.sample()  # reparameterized, and corrected for the tanh
         return critics(features, action).amin(0), -log_prob
 
     @property

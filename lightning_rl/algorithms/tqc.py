@@ -22,8 +22,6 @@ class TQC(SAC):
             highest: this many for each critic.
     """
 
-    takes_discrete_actions = False
-
     @validated("model.")
     def __init__(
         self,
@@ -59,6 +57,7 @@ class TQC(SAC):
         for_actor, for_critics = self.actor_loss_features(batch.obs)
         action, log_prob = self.policy.actor(for_actor).sample()
         self.sampled_entropy = -log_prob.detach().mean()
+        self.record(entropy=self.sampled_entropy)
         with evaluating(self.critics):
             value = self.critics(for_critics, action).mean((0, 2))
         return torch.mean(self.alpha * log_prob - value)

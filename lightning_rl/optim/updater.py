@@ -102,7 +102,7 @@ class Updater:
                 self.fast_path.give_up("an optimizer setting other than its learning rate changed")
 
     @contextlib.contextmanager
-    def holding(self, *actor: nn.Module) -> Iterator[None]:
+    def held_in_critic_warmup(self, *actor: nn.Module) -> Iterator[None]:
         """In the critic's warm-up, undo what moves without a learning rate, as BatchNorm does."""
         held = [x for part in actor for x in part.buffers()] if self.warming else []
         held += actor[0].parameters() if held else ()

@@ -68,7 +68,7 @@ class ModelRuntime:
             data.stream = DatasetStream(feed.draw, clock, epoch_steps)
         else:
             self.collector = model.collector = Collector(
-                data.envs, model.player, feed.behavior, ranks.count, clock
+                data.envs, model.player, model.behavior, ranks.count, clock
             )
             model.collector.checks_actions = traffic.waits_for_actions
             model.collector.acts_ahead = traffic.waits_for_actions and feed.acts_ahead

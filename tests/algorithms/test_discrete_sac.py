@@ -111,3 +111,8 @@ def test_it_starts_from_the_policy_of_ppo():
 def test_noise_for_continuous_actions_is_refused(setting):
     with pytest.raises(InputError, match=f"model.{next(iter(setting))}: needs Box actions"):
         train(small("SAC", **setting), functools.partial(Constant, discrete=True), 1)
+
+
+def test_an_entropy_that_no_choice_can_have_is_refused():
+    with pytest.raises(InputError, match="never below 0"):
+        built(SAC(target_entropy=-1), Masked)

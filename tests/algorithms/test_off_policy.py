@@ -9,7 +9,7 @@ from lightning_rl import SAC, InputError, Transitions, record
 from lightning_rl.experience.exploration import ActionNoise
 from tests.parts import Tiny
 from tests.runs import GREEDY, OFF_POLICY, SMALL, built, scalars, small, train
-from tests.toys import Noise
+from tests.toys import Masked, Noise
 
 IMAGE = spaces.Box(0, 255, (36, 36), np.uint8)
 
@@ -141,3 +141,19 @@ def test_importance_weights_scale_the_loss_and_errors_come_back_unweighted():
 def test_dqn_refuses_widths_for_an_actor():
     with pytest.raises(InputError, match=r"net_arch\.pi: this model has no actor"):
         small("DQN", net_arch={"pi": [4], "qf": [32]})
+
+
+def test_a_model_can_go_on_in_an_environment_that_has_masks():
+    model = small("DQN")
+    train(model, functools.partial(Noise, None, spaces.Discrete(4, start=-1)), 30)
+    train(model, Masked, 30)
+    assert model.replay[:].action_mask.sum(1).tolist() == [2] * 30
+    with pytest.raises(InputError, match="action_masks"):
+        model.policy.predict(np.zeros(3))
+
+
+def test_priorities_go_with_batches_that_come_from_a_dataset_alone():
+    record(lambda obs: [0.0], Noise, 3, output="demos")
+    model = small("SAC", prioritized=True, dataset_fraction=1)
+    train(model, Noise, 25, {"dataset": "demos"})
+    assert model.diagnostics()["n_updates"] == 5

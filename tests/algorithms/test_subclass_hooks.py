@@ -136,3 +136,18 @@ def test_masks_of_each_part_may_be_lists_and_an_additive_one_is_refused():
     )
     with pytest.raises(InputError, match="1 for a legal action"):
         policy.predict(obs[0], action_masks=[0, -np.inf, 0, -np.inf])
+
+
+@pytest.mark.parametrize("name", ["value", "critic_encoder"])
+def test_a_module_that_the_base_class_would_hide_is_refused(name):
+    with pytest.raises(InputError, match=f"self.{name}: belongs to the base class"):
+        setattr(small("SAC"), name, nn.Linear(1, 1))
+
+
+def test_the_temperature_learns_from_a_new_sample_whatever_is_logged():
+    class Own(SAC):
+        def actor_loss(self, batch):
+            self.record(entropy=torch.tensor(-99.0))
+            return self.policy.actor(batch.obs).sample()[1].mean()
+
+    assert run(Own, "SAC").log_alpha < 0  # the true entropy is above its target of -1
