@@ -61,30 +61,34 @@ def build_ours(case: Case) -> tuple[Any, Any]:
     return model, data
 
 
-def train_ours(case: Case, tick: Tick, steps: int = ENDLESS) -> None:
+def train_ours(case: Case, tick: Tick, steps: int = ENDLESS, precision: str = "32-true") -> None:
     """With the defaults, logging included. Like the peers, it does not evaluate or save."""
-    from lightning.pytorch import Callback
-
     from lightning_rl import Trainer
 
-    class Ticking(Callback):
-        def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
-            tick(trainer.global_step)
-
     model, data = build_ours(case)
-    options: dict[str, Any] = {"enable_checkpointing": False, "callbacks": [Ticking()]}
+
+    def ticking(batch: Any, _: int) -> Any:
+        tick(model.steps - batch.size)
+        return batch
+
+    # A callback would count as a user's code, for which the compiler checks each batch anew.
+    data.on_after_batch_transfer = ticking
     with tempfile.TemporaryDirectory() as folder:
+        options: dict[str, Any] = {"enable_checkpointing": False, "precision": precision}
         Trainer(max_steps=steps, compile=model.compiles, run_dir=folder, **options).fit(model, data)
 
 
 def main(library: str, name: str, cores: str) -> None:
-    """`name` is a case, or one's fields as JSON. `cores` is the only way to set JAX's threads."""
+    """`library` is a peer, or our precision. `name` is a case, or one's fields as JSON.
+
+    `cores` is the only way to set JAX's threads.
+    """
     if int(cores):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(cores)])
     case = CASES.get(name) or Case(**json.loads(name))
     meter = Meter(case.settings.get("learning_starts", 0))
-    if library == "ours":
-        train_ours(case, meter.tick)
+    if library in ("32-true", "auto"):
+        train_ours(case, meter.tick, precision=library)
     elif library == "rsl_rl":
         train_rsl_rl(case, meter.tick)
     else:

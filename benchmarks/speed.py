@@ -7,6 +7,8 @@ change in the machine's speed meets them all alike. Each peer is given its best 
 import argparse
 import importlib.util
 import json
+import platform
+import re
 import subprocess
 import sys
 import tempfile
@@ -16,6 +18,7 @@ from typing import Any
 
 from benchmarks.cases import CASES, CPU_CASES, GPU_CASES
 from lightning_rl.machine import usable_cores
+from lightning_rl.optim.products import usable_routes
 
 NAMES = {
     "ours": "lightning_rl",
@@ -36,10 +39,17 @@ Lineup = dict[str, dict[int, "Contender"]]
 class Contender:
     """A process that waits between windows."""
 
-    def __init__(self, library: str, case: str, folder: str, cores: int = 0) -> None:
-        program = ["benchmarks.contender", library, case, str(cores)]
+    def __init__(
+        self, library: str, case: str, folder: str, cores: int = 0, precision: str = "32-true"
+    ) -> None:
+        program = [
+            "benchmarks.contender",
+            precision if library == "ours" else library,
+            case,
+            str(cores),
+        ]
         if library == "floor":
-            program = ["benchmarks.floor", case]
+            program = ["benchmarks.floor", case, precision]
         self.log = Path(folder, f"{library}{cores}.log")
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
@@ -72,9 +82,11 @@ class Contender:
         raise RuntimeError(self.log.read_text())
 
 
-def contenders(name: str, peers: list[str], counts: list[int], folder: str) -> Lineup:
+def contenders(
+    name: str, peers: list[str], counts: list[int], folder: str, precision: str
+) -> Lineup:
     """Each library's process for each thread count. Only JAX needs one for each."""
-    lineup = {"ours": {0: Contender("ours", name, folder)}}
+    lineup = {"ours": {0: Contender("ours", name, folder, precision=precision)}}
     for peer in peers:
         if peer == "sbx":
             lineup[peer] = {count: Contender(peer, name, folder, count) for count in counts}
@@ -109,6 +121,13 @@ def measure(name: str, lineup: Lineup, rounds: int, seconds: float) -> None:
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
+def processor() -> str:
+    """Its name, and the routes that it has for products."""
+    path = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", path.read_text() if path.exists() else "")
+    return f"{named[1] if named else platform.processor()} ({', '.join(usable_routes())})"
+
+
 def main() -> None:
     """Measure the chosen cases, and print a Markdown table."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -116,6 +135,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="windows for each contender")
     parser.add_argument("--seconds", type=float, default=2, help="the least length of a window")
     parser.add_argument("--gpu", action="store_true", help="the GPU's rows, in a few minutes")
+    parser.add_argument("--precision", choices=("32-true", "auto"), default="32-true", help="ours")
     arguments = parser.parse_args()
     names = arguments.cases or (GPU_CASES if arguments.gpu else [*CPU_CASES, *OTHERS])
     if unknown := set(names) - {*CASES, *OTHERS}:
@@ -126,12 +146,13 @@ def main() -> None:
     counts = sorted({1, *(n for n in (2, 4, 8) if n < usable_cores()), usable_cores()})
     if arguments.gpu:
         counts, absent = sorted({1, min(4, usable_cores())}), absent | {"sbx"}
+    print(f"{processor()}, {usable_cores()} cores, precision {arguments.precision}\n")
     print(HEADER, flush=True)
     for name in (name for name in names if name in CASES):
         peers = [peer for peer in CASES[name].peers if peer not in absent]
         with tempfile.TemporaryDirectory() as folder:
-            lineup = contenders(name, peers, counts, folder)
-            lineup["floor"] = {0: Contender("floor", name, folder)}
+            lineup = contenders(name, peers, counts, folder, arguments.precision)
+            lineup["floor"] = {0: Contender("floor", name, folder, precision=arguments.precision)}
             measure(name, lineup, arguments.rounds, arguments.seconds)
             for contender in {one for processes in lineup.values() for one in processes.values()}:
                 contender.close()

@@ -10,6 +10,8 @@ import tempfile
 import time
 from statistics import median
 
+from lightning_rl import study
+
 _RUN = (
     "from benchmarks import cases, contender, peers; case = cases.CASES['sac']; "
     "{}case, lambda steps: None, 1010)"
@@ -27,6 +29,15 @@ def seconds(program: str, folder: str) -> float:
     return time.perf_counter() - began
 
 
+def seconds_per_cell(cells: int = 5) -> float:
+    """The time from the end of one cell of a single step to the end of the next."""
+    settings = {"model": "SAC", "data.env": "Hopper-v5", "data.eval_episodes": 0}
+    config = {"seeds": list(range(cells)), "set": {**settings, "trainer.max_steps": 1}}
+    with tempfile.TemporaryDirectory() as folder:
+        ends = [(path / "last.ckpt").stat().st_mtime for path in study(config, folder).finished]
+    return (max(ends) - min(ends)) / (cells - 1)
+
+
 def main() -> None:
     """Print a Markdown table. Each run is followed by one of Stable-Baselines3's."""
     with tempfile.TemporaryDirectory() as folder:
@@ -36,6 +47,7 @@ def main() -> None:
     for name, chosen in (("Cold", pairs[:1]), ("Cached", pairs[1:])):
         ours, theirs = (median(column) for column in zip(*chosen, strict=True))
         print(f"| {name} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.1f} |")
+    print(f"\nA further cell of a study takes {seconds_per_cell():.1f} s besides its training.")
 
 
 if __name__ == "__main__":

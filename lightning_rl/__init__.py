@@ -6,6 +6,8 @@ Names load on first use, so that `--help` and environment workers never wait for
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from lightning_rl.quick_start import collector_paused
+
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
@@ -123,7 +125,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"{__name__}.functional")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with collector_paused():
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import sys
+import types
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -61,3 +62,14 @@ def forget_safe_path() -> None:
     """In such a child: a script that its environment starts must find its own neighbours."""
     if os.environ.get(_SAFE_PATH) == _OURS:
         del os.environ[_SAFE_PATH]
+
+
+@contextlib.contextmanager
+def main_hidden() -> Iterator[None]:
+    """Keep multiprocessing's children from running the user's script."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main

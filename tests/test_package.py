@@ -101,3 +101,11 @@ def test_the_wheel_carries_presets_and_type_information(tmp_path):
     script = "import lightning_rl.config.presets as p; print(p.find_config('sac_hopper.yaml'))"
     found = subprocess.check_output([sys.executable, "-c", script], cwd="site", text=True)
     assert found.strip().endswith("site/lightning_rl/configs/sac_hopper.yaml")
+
+
+def test_a_start_does_without_scipys_signal_processing_and_leaves_it_usable():
+    script = (
+        "import gc, sys; from lightning_rl import SAC; print('scipy.signal' in sys.modules); "
+        "import scipy; print(scipy.signal.lfilter([2], [1], [3]), gc.isenabled())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"False\n[6.] True\n"

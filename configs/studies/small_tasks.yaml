@@ -9,3 +9,4 @@ base:
   - qrdqn_cartpole.yaml
   - tqc_pendulum.yaml
   - crossq_pendulum.yaml
+  - sac_cartpole.yaml

@@ -176,8 +176,8 @@ class ReplayFeed(Feed):
             slots = replay.draw(count, model.batch_size, model.rng)
             return model.updater.run_each(self._update_on_slots, steps, slots, turns)
         beta = model.priority_beta.at(steps) if model.priorities else 0.0
-        for turn in turns:
-            sample = replay.sample(model.batch_size, model.rng, beta)
+        samples = replay.samples(count, model.batch_size, model.rng, beta)
+        for turn, sample in zip(turns, samples, strict=True):
             # This calls `_update_on`: directly, or as one compiled graph.
             _, errors = model.updater.run(self._update_on, steps, sample._replace(slots=None), turn)
             if sample.weight is not None:

@@ -28,12 +28,14 @@ Examples:
   lightning-rl fit --ckpt_path checkpoints/sac_hopper/version_0 --trainer.max_steps 2e6
 """
 
+import sys
 from pathlib import Path
 
 from lightning_rl.cli.flags import parse_flags
 from lightning_rl.config import merging, unknown_names
 from lightning_rl.config.comparison import with_horizon
 from lightning_rl.config.config_file import dump_yaml
+from lightning_rl.quick_start import collector_paused
 from lightning_rl.storage.run_folder import CONFIG
 
 _SETTINGS = ("config", "seed_everything", *merging.GROUPS, *merging.LAUNCH_KEYS)
@@ -47,7 +49,8 @@ def run(words: list[str]) -> None:
     with merging.blamed_on(assignments):
         unknown_names.refuse_typos(given := merging.merge(assignments))
 
-    from lightning_rl.training.command_line import CommandLine, Job, model_class
+    with collector_paused(freeze="torch" not in sys.modules):
+        from lightning_rl.training.command_line import CommandLine, Job, model_class
 
     if rest != words:
         CommandLine(model_class(given["model"]["class_path"]), ["--help"])

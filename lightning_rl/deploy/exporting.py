@@ -20,7 +20,7 @@ from lightning_rl.deploy.deployed import Deployed
 from lightning_rl.deploy.export_check import Runner, compare, episodes, simulator_of
 from lightning_rl.envs import chain
 from lightning_rl.errors import InputError, RunError, first_line, notice, require
-from lightning_rl.optim.fast_path import quiet_compiler
+from lightning_rl.optim.compiler_output import quiet_compiler
 from lightning_rl.policy.loading import restore_policy
 from lightning_rl.policy.policy import Policy
 from lightning_rl.process_state import left_as_found

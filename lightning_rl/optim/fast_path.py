@@ -3,19 +3,21 @@
 import contextlib
 import copy
 import functools
-import logging
 import types
-import warnings
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from lightning_rl.errors import first_line, notice
+from lightning_rl.optim.compiler_output import quiet_compiler
 from lightning_rl.optim.cuda_graph import CudaGraphs
+from lightning_rl.optim.direct_calls import DirectCalls
+from lightning_rl.optim.products import Route, graph_pass
+from lightning_rl.quick_start import collector_paused
 
 Loop = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -33,6 +35,8 @@ class FastPath:
         compiled: Whether functions are compiled. It turns false, with a notice, at the first one
             that cannot be.
         mutable: The tensors that the functions change, which a CUDA graph's warm-up puts back.
+        route: That of large products on a CPU.
+        direct: Spares calls the compiler's checks, or is None if every call needs them.
         say: Tells the user that the compiler has started.
         while_compiling: Makes the context in which the compiler runs.
     """
@@ -46,6 +50,8 @@ class FastPath:
         self._all_agree = all_agree
         self.compiled, self.graphed = compiled, graphed
         self.mutable: Sequence[Tensor] = ()
+        self.route: Route = "default"
+        self.direct: DirectCalls | None = None
         self.while_compiling: Callable[[], Any] = contextlib.nullcontext
         self.say: Callable[[str], None] = lambda message: None
         self._functions: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -71,8 +77,10 @@ class FastPath:
             if function is not None:
                 return function(method.__self__, *inputs)
             self.say("Compiling the update: up to a minute, or a few seconds from the cache.")
-            with self.while_compiling(), quiet_compiler():
+            with self.while_compiling(), quiet_compiler(), collector_paused():
                 function = self._compile(method.__func__)
+                if self.direct is not None:
+                    function = functools.partial(self.direct.call, function)
                 function = loop(function) if loop else function
                 function = CudaGraphs(function, self.mutable) if self.graphed else function
                 self._functions[method.__func__] = function
@@ -99,13 +107,14 @@ class FastPath:
             failure = None
             try:
                 with path.while_compiling():  # a new shape compiles in a later call
-                    compiled = _compile_graph(graph, examples)
+                    storable = bool(path.direct and path.direct.stored)
+                    compiled = _compile_graph(graph, examples, path.route, storable)
             except Exception as error:
                 failure = error
             # Ranks that computed differently would drift apart.
             if not path._all_agree(failure is None):
                 raise failure or RuntimeError("another rank cannot compile it")
-            return compiled
+            return compiled if path.direct is None else path.direct.watching(compiled)
 
         # The compiler keeps eight graphs for each code object. A copy gives every model its own.
         own = types.FunctionType(
@@ -124,20 +133,32 @@ def _compiler_errors() -> tuple[type[Exception], ...]:
     return TorchDynamoException, FailOnRecompileLimitHit
 
 
-def _compile_graph(graph: Any, examples: list[Any]) -> Any:
+def _compile_graph(graph: Any, examples: list[Any], route: Route, storable: bool) -> Any:
     from torch._inductor import compile as compile_graph
+    from torch._inductor import standalone_compile
     from torch._inductor.exc import InductorError
 
     on_cpu = all(x.device.type == "cpu" for x in examples if isinstance(x, Tensor))
     # With the first, eager and compiled updates draw the same noise from the global generator.
-    options = {"fallback_random": True, "cpp_wrapper": on_cpu}
+    options: dict[str, Any] = {
+        "fallback_random": True,
+        "cpp_wrapper": on_cpu,
+        "size_asserts": False,
+    }
     if torch.__version__ < "2.13":  # these passes could swap two draws, such as SAC's
         options |= {"reorder_for_locality": False, "reorder_for_peak_memory": False}
+    if route != "default":
+        options["post_grad_custom_post_pass"] = graph_pass(route)
+    compile_it: Any = functools.partial(compile_graph, options=options)
+    if storable:
+        shapes: Any = "from_example_inputs"
+        patches = {"config_patches": options}
+        compile_it = functools.partial(standalone_compile, dynamic_shapes=shapes, options=patches)
     with quiet_compiler():
         # Ctrl-C reaches the C++ compiler too, and must not change how the run computes.
         with contextlib.suppress(InductorError):
-            return compile_graph(copy.deepcopy(graph), examples, options)
-        return compile_graph(graph, examples, options)
+            return compile_it(copy.deepcopy(graph), examples)
+        return compile_it(graph, examples)
 
 
 def _explain(error: BaseException) -> str:
@@ -152,16 +173,3 @@ def _explain(error: BaseException) -> str:
     frames = [frame for frame in stack if "/torch/" not in frame.filename]
     place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
     return f"it cannot be compiled{place} ({first_line(cause)[:160].rstrip('.')})"
-
-
-@contextlib.contextmanager
-def quiet_compiler() -> Iterator[None]:
-    """The compiler's advice is about its own internals."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(disabled)

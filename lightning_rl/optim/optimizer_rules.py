@@ -19,6 +19,8 @@ _NEGLIGIBLE = 1e-30
 class GroupRule:
     """One parameter group. The learning rate is a tensor, so a change does not recompile."""
 
+    unread_by_updates = ("_lr",)
+
     def __init__(self, optimizer: Optimizer, group: dict[str, Any], buffers: Sequence[str]) -> None:
         self.group = group
         self.parameters: list[Tensor] = list(group["params"])

@@ -39,6 +39,7 @@ class Schedule(nn.Module):
     """
 
     tensor: Tensor
+    unread_by_updates = ("horizon", "kind", "steps", "every", "start", "end")
 
     def __init__(self, name: str, value: Any, values: Any = NonNegative) -> None:
         """`values` is the type of a constant, and of `start` and `end`."""

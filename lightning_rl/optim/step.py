@@ -45,7 +45,9 @@ class GradientStep:
     def prepare_to_compile(self) -> None:
         """Bind `state`, the tensors of the optimizer and the scaler, once they are restored."""
         self.rules = make_rules(self.optimizer)
-        self._moments = [x for rule in self.rules for state in rule.states for x in state.values()]
+        self._moments = [
+            one[key] for rule in self.rules for one in rule.states for key in sorted(one)
+        ]
         self.state = list(self._moments)
         if self.scaler is not None:
             self._scale = LossScale(self.scaler, self.parameters[0].device)

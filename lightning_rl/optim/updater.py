@@ -96,6 +96,8 @@ class Updater:
             self._actor_moves.fill_(not self.warming)
         for group, rate in self._rates:
             group["lr"] = self._unless_held(group, rate.at(step))
+        if self.fast_path.direct is not None:
+            self.fast_path.direct.begin_batch()
         if self.fast_path.compiled:
             unchanged = [rule.refresh() for own in self.steps for rule in own.rules]
             if not all(unchanged):

@@ -3,7 +3,7 @@
 import gc
 import operator
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -29,6 +29,8 @@ from lightning_rl.replay.transforms import (
     step_values,
 )
 from lightning_rl.transfers import Array, Place, upload
+
+_BYTES_AT_ONCE = 2**20
 
 _ALIVE: "weakref.WeakSet[Replay]" = weakref.WeakSet()
 
@@ -111,17 +113,34 @@ class Replay:
         """Draw transitions. `beta` is the exponent of a prioritized replay's importance weights."""
         return self.sampler.sample(self.read, batch_size, rng, beta)
 
+    def samples(
+        self, count: int, batch_size: int, rng: np.random.Generator, beta: float = 0.0
+    ) -> Iterator[Sample]:
+        """What so many calls of `sample` would give. Plain small ones are read in one go."""
+        together = _BYTES_AT_ONCE // (batch_size * self.storage.step_bytes * self.storage.depth)
+        while count:
+            count -= (size := min(count, max(1, together)) if self._is_plain else 1)
+            if size == 1:
+                yield self.sample(batch_size, rng, beta)
+            else:
+                yield from self.read(self._draw(size, batch_size, rng).ravel()).split(size)
+
+    @property
+    def _is_plain(self) -> bool:
+        return type(self.sampler) is UniformSampler and not self.transforms
+
     @property
     def reads_in_graph(self) -> bool:
         """Whether `read` can be part of a compiled update, on slots from `draw`."""
-        plain = type(self.sampler) is UniformSampler and not self.transforms
-        return plain and not self.storage.place.in_numpy
+        return self._is_plain and not self.storage.place.in_numpy
 
     def draw(self, batches: int, batch_size: int, rng: np.random.Generator) -> Tensor:
         """The slots that so many calls of `sample` would read, `[batches, batch_size]`."""
+        return upload(self._draw(batches, batch_size, rng), self.device)
+
+    def _draw(self, batches: int, batch_size: int, rng: np.random.Generator) -> np.ndarray:
         assert isinstance(self.sampler, UniformSampler)
-        slots = [self.sampler.draw(batch_size, rng) for _ in range(batches)]
-        return upload(np.array(slots, np.int64), self.device)
+        return np.array([self.sampler.draw(batch_size, rng) for _ in range(batches)], np.int64)
 
     def update_priorities(self, sample: Sample, errors: Tensor) -> None:
         """Give the sampler the absolute TD errors of a sample, `[batch]`."""

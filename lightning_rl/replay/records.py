@@ -30,6 +30,22 @@ class Sample(NamedTuple):
     weight: Tensor | None
     slots: Array
 
+    def split(self, count: int) -> list["Sample"]:
+        """So many equal parts of a sample without weights. They share its memory."""
+
+        def parts(x: Array) -> Any:
+            return x.reshape(count, -1, *x.shape[1:])
+
+        obs, next_obs = (
+            [
+                dict(zip(one, rows, strict=True))
+                for rows in zip(*map(parts, one.values()), strict=True)
+            ]
+            for one in (self.obs, self.next_obs)
+        )
+        numbers = map(parts, (self.action, self.reward, self.discount))
+        return list(map(Sample, obs, *numbers, next_obs, [None] * count, parts(self.slots)))
+
     def to(self, device: torch.device) -> "Sample":
         """The same transitions on `device`."""
         obs, next_obs = (

@@ -58,7 +58,7 @@ class Storage:
             self.finals = FinalObservations(fields, *sizes, self._require_room)
         else:
             self.finals = DenseFinals({n: self.new_column(field) for n, field in fields.items()})
-        self._step_bytes = self.bytes_per_step(spec)
+        self.step_bytes = self.bytes_per_step(spec)
 
     @staticmethod
     def bytes_per_step(spec: EnvSpec, dense: bool = False) -> int:
@@ -172,11 +172,11 @@ class Storage:
     def _require_room(self, more: int) -> None:
         """Stop the run, before the system does, if short episodes outgrow the memory."""
         assert isinstance(self.finals, FinalObservations)
-        room = usable_memory() + len(self.rows) * self.envs * self._step_bytes
-        if self.capacity * self.envs * self._step_bytes + more > room:
+        room = usable_memory() + len(self.rows) * self.envs * self.step_bytes
+        if self.capacity * self.envs * self.step_bytes + more > room:
             raise RunError(
                 "model.buffer_size: the episodes are so short that their final observations no "
                 "longer fit in memory. The last checkpoint is intact. Resume with a buffer_size of "
-                f"{room // (self._step_bytes + self.finals.entry_bytes):_}, which fits episodes of "
+                f"{room // (self.step_bytes + self.finals.entry_bytes):_}, which fits episodes of "
                 "any length."
             )

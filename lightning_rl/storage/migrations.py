@@ -21,6 +21,7 @@ def migrate(checkpoint: dict[str, Any], version: int) -> None:
     if version < 3:
         data, spec = section["settings"]["data"], section["policy"]["spec"]
         spec["is_strict"] = False  # or a run under NormalizeReward could not go on
+        section.get("progress", {})["route"] = "default"
         for rank in section.get("progress", {}).get("ranks", ()):
             rank["learner"]["updater"].setdefault("rates", [])
             _flatten_states(rank["collector"] or {}, rank["learner"]["carried"])

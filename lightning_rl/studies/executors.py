@@ -12,7 +12,7 @@ from typing import Any
 
 from lightning_rl.errors import InputError, first_line, require
 from lightning_rl.machine import CORES, usable_cores
-from lightning_rl.studies.cell import LOG, MAX_RESTARTS, CellProcess
+from lightning_rl.studies.cell_process import LOG, MAX_RESTARTS, CellProcess, start_importing
 
 _WORKER_POLL_SECONDS = 0.1
 
@@ -21,6 +21,10 @@ class Executor:
     """Runs cells, `jobs` at a time."""
 
     jobs: int
+
+    @staticmethod
+    def prepare() -> None:
+        """Begin what can be done while the cells are checked."""
 
     def start(self, folder: Path, threads: int | None) -> None:
         """Start the cell in `folder`. `threads` is its own setting, if it has one."""
@@ -51,6 +55,10 @@ class Local(Executor):
         self._gpus = [visible[index] if visible[0] else str(index) for index in gpus]
         self._running: dict[Path, tuple[int, CellProcess]] = {}
 
+    @staticmethod
+    def prepare() -> None:
+        start_importing()
+
     def share(self, slot: int) -> dict[str, str]:
         """The environment variables that confine one job to its share."""
         cores = str(max(1, usable_cores() // self.jobs))
@@ -63,7 +71,7 @@ class Local(Executor):
 
     def start(self, folder: Path, threads: int | None) -> None:
         slot = min(set(range(self.jobs)) - {slot for slot, _ in self._running.values()})
-        self._running[folder] = (slot, CellProcess(folder, self.share(slot)))
+        self._running[folder] = (slot, CellProcess(folder, self.share(slot), start_importing()))
 
     def status(self, folder: Path) -> int | None:
         status = self._running[folder][1].status()

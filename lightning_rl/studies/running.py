@@ -11,6 +11,7 @@ from lightning_rl.errors import InputError, notice
 from lightning_rl.progress import progress_bar
 from lightning_rl.storage.migrations import with_former_defaults
 from lightning_rl.storage.run_folder import CONFIG, RunFolder, local_folder, lock_folder
+from lightning_rl.studies import executors
 from lightning_rl.studies.cell import failure_of, has_failed, run_cell, write_cell
 from lightning_rl.studies.checking import ConfigLike, checking, in_file, read_plan
 from lightning_rl.studies.executors import Executor, open_executor
@@ -68,6 +69,8 @@ def study(
                 f"--index: runs one cell here, from 0 to {len(cells) - 1}, without --jobs or --ray."
             )
         cells = [cells[index]]
+    if index is None and not (ray or dry_run):
+        executors.Local.prepare()
     settings = _check_all(cells, 1 if ray else jobs or 1)
     earlier = find_earlier_runs(root, planned, cells, settings)
     folders = {name: root / earlier.get(name, name) for name in planned}

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 from lightning.pytorch import Callback, LightningModule
@@ -15,6 +15,9 @@ from threadpoolctl import threadpool_limits
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.envs.backends.tensor_vector import TensorVector
 from lightning_rl.machine import usable_cores
+from lightning_rl.optim.direct_calls import DirectCalls
+from lightning_rl.optim.products import Route, usable_routes
+from lightning_rl.optim.stored_plans import StoredPlans
 from lightning_rl.training.core_sharing import yielding_when_contended
 from lightning_rl.training.launch_state import LaunchState
 from lightning_rl.training.lightning_patches.strategies import move
@@ -93,6 +96,18 @@ def _products(model: Algorithm, envs: int) -> int:
     return rows * sum(p.numel() for p in model.parameters() if p.requires_grad)
 
 
+def choose_route(trainer: TrainerBase, resume: Resume | None) -> Route:
+    """The fastest that the precision allows. It affects rounding, so a resume keeps its own."""
+    precision, usable = trainer.asked_precision, usable_routes()
+    if trainer.strategy.root_device.type != "cpu" or precision not in ("auto", "32-true"):
+        return "default"
+    allowed = [route for route in usable if route != "bfloat16" or precision == "auto"]
+    earlier = (
+        resume.progress["route"] if resume and "trainer.precision" not in resume.changes else None
+    )
+    return earlier if earlier in allowed else allowed[-1]
+
+
 def choose_threads(model: Algorithm, envs: int, device: torch.device, processes: int) -> int:
     """As many threads as an update can keep busy, within this process's share of the cores.
 
@@ -141,3 +156,24 @@ def compile_obstacle(trainer: TrainerBase, model: Algorithm) -> str | None:
             if is_overridden(hook, owner, base):
                 return f"{type(owner).__name__} defines {hook}"
     return None
+
+
+def direct_calls(trainer: TrainerBase, model: Algorithm) -> DirectCalls | None:
+    """A user's code may keep Python values that change, so the compiler checks each call of it."""
+
+    def are_own(parts: Iterable[object], *packages: str) -> bool:
+        return all(type(part).__module__.startswith(packages) for part in parts)
+
+    if not are_own((*model.modules(), model.feed), "lightning_rl.", "torch.nn."):
+        return None
+    steps = model.updater.steps
+    rules = [rule for step in steps for rule in step.rules]
+    places = {id(x): place for place, x in enumerate(model.parameters())}
+    groups = [(rule.settings, [places.get(id(x)) for x in rule.parameters]) for rule in rules]
+    stored = StoredPlans(
+        [*model.modules(), *steps, *rules],
+        [*model.updater.fast_path.mutable, *(rule.lr for rule in rules)],
+        [model.policy.describe(), repr(model), groups, model.updater.fast_path.route],
+    )
+    is_alone = are_own((*trainer.callbacks, trainer.datamodule), "lightning_rl.")
+    return DirectCalls(is_alone, stored if is_alone and trainer.world_size == 1 else None)

@@ -81,7 +81,12 @@ def _set_option(trainer: TrainerBase, name: str, value: Any) -> None:
         trainer.monitor = Monitor.from_setting(value)
     elif name == "precision":
         mixed: Any = checked_precision(value)
-        if trainer.precision == "32-true" and not trainer.arguments()["plugins"]:
+        trainer.picks_precision = mixed == "auto"
+        if (
+            mixed.endswith("mixed")
+            and trainer.precision == "32-true"
+            and not trainer.arguments()["plugins"]
+        ):
             device = trainer.strategy.root_device.type
             trainer.strategy.precision_plugin = MixedPrecision(mixed, device)
     else:

@@ -39,6 +39,12 @@ from lightning_rl.training.trainer_base import TrainerBase
 from lightning_rl.training.warm_start import WarmStart
 from lightning_rl.transfers import is_host
 
+_ROUTES = {
+    "default": "",
+    "onednn": " with large products in oneDNN",
+    "bfloat16": " with large products in bfloat16",
+}
+
 
 class Launch(LaunchState):
     """One call of `fit`. Nothing is written until every check has passed."""
@@ -171,7 +177,9 @@ class Launch(LaunchState):
             graphed = not is_host(model.device) and trainer.world_size == 1
             weights = [*model.parameters(), *model.buffers()]
             model.updater.compile(weights, graphed, trainer.ranks.all, self._obstacle)
-            model.updater.fast_path.say = self.say
+            model.updater.fast_path.say, model.updater.fast_path.route = self.say, self.route
+            if not graphed:
+                model.updater.fast_path.direct = hardware.direct_calls(trainer, model)
             if graphed and model.updater.fast_path.compiled:
                 model.player.capture = functools.partial(CudaGraphs, name="Acting")
             if trainer.world_size == 1:  # ranks can agree to stop only between batches
@@ -187,9 +195,15 @@ class Launch(LaunchState):
             + (f" x {trainer.world_size}" if trainer.world_size > 1 else "")
             + f", {self.threads} thread(s), {supply}, "
             + ("compiled" if model.updater.fast_path.compiled else "eager")
-            + f" update. {f'Resuming at step {model.steps:,} in' if self.resume else 'Writing to'} "
+            + " update"
+            + _ROUTES[
+                model.updater.fast_path.route if model.updater.fast_path.compiled else "default"
+            ]
+            + f". {f'Resuming at step {model.steps:,} in' if self.resume else 'Writing to'} "
             + f"{trainer.run_dir}"
         )
+        if self.resume and self.resume.progress["route"] != self.route and self._compile:
+            self.say("Its products now take another route, so it rounds differently from here.")
         for key, (old, new) in self.resume.changes.items() if self.resume else ():
             self.say(f"{key} changes from {old!r} to {new!r}.")
 
@@ -221,6 +235,7 @@ class Launch(LaunchState):
             wanted = resume.progress["compiled"] or (wanted and longer)
         self.threads = trainer.threads or threads
         self._compile = wanted if trainer.compile == "auto" else trainer.compile
+        self.route = hardware.choose_route(trainer, resume)
         self._obstacle = hardware.compile_obstacle(trainer, model)
         hardware.keep_freed_memory()
         self.cleanup.enter_context(hardware.using_threads(self.threads))

@@ -12,6 +12,7 @@ from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.config.comparison import with_horizon
 from lightning_rl.config.plain_values import Settings
 from lightning_rl.errors import notice
+from lightning_rl.optim.products import Route
 from lightning_rl.storage.run_folder import RunFolder
 from lightning_rl.training.resuming import Resume
 from lightning_rl.training.trainer_base import TrainerBase
@@ -44,6 +45,7 @@ class LaunchState:
         self.folder: RunFolder | None = None
         self.paused_by: int | None = None
         self.batch_steps = self.epoch_steps = self.threads = 1
+        self.route: Route = "default"
         self.horizon: int = trainer.max_steps
         self.deadline: float = time.monotonic() + (
             math.inf if trainer.max_time is None else trainer.max_time

@@ -80,7 +80,7 @@ def checked_precision(precision: Any) -> str:
     """Weights, returns and log-probabilities stay in float32."""
     aliases = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed", "None": "32-true"}
     name = aliases.get(str(precision), precision)
-    return choice("trainer.precision", name, ("32-true", "bf16-mixed", "16-mixed"))
+    return choice("trainer.precision", name, ("auto", "32-true", "bf16-mixed", "16-mixed"))
 
 
 def seconds_in(name: str, value: Any) -> float | None:

@@ -78,6 +78,7 @@ class Saver:
         return {
             "ranks": self.trainer.ranks.gather(own),
             "compiled": model.updater.fast_path.compiled,
+            "route": self.launch.route,
             "threads": self.launch.threads,
             "finished_under": self.limits() if self._finished else None,
         }

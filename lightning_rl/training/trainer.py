@@ -74,7 +74,8 @@ class Trainer(loops.PatchedTrainer):
         devices: How many, or which. Each is one rank. `auto` is one.
         num_nodes: How many machines.
         strategy: `auto` or `ddp`.
-        precision: `32-true`, `bf16-mixed`, or on a GPU `16-mixed`.
+        precision: `32-true`, `bf16-mixed`, or on a GPU `16-mixed`. `auto` is `32-true`, but
+            computes a compiled update's large products in bfloat16 on a CPU that has it.
         logger: Lightning loggers. True is TensorBoard in the run's folder.
         callbacks: Lightning callbacks.
         plugins: Lightning plugins, such as a cluster environment.
@@ -156,6 +157,7 @@ class Trainer(loops.PatchedTrainer):
         self.requeuing = Requeuing(next((p for p in holders if hasattr(p, "auto_requeue")), None))
         own_precision = any(isinstance(plugin, Precision) for plugin in extensions)
         chosen: Any = None if own_precision else options.checked_precision(precision)
+        self.picks_precision, chosen = chosen == "auto", "32-true" if chosen == "auto" else chosen
         try:
             with quiet_lightning():
                 place = options.placement(

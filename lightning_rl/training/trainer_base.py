@@ -51,6 +51,7 @@ class TrainerBase(RemembersArguments, pl.Trainer):
     run_dir: Any
     run_name: str | None
     saves: bool
+    picks_precision: bool
     monitor: Monitor
     logs_to_run_dir: bool
     detects_anomalies: bool
@@ -83,7 +84,7 @@ class TrainerBase(RemembersArguments, pl.Trainer):
         found = {**self.arguments(), **self.as_written, **plain(self.assigned)}
         found["max_steps"] = self.max_steps
         found["default_root_dir"] = readable_name(str(found["default_root_dir"] or "."))
-        found["precision"] = self.precision
+        found["precision"] = self.asked_precision
         own = {
             k: v
             for k, v in found.items()
@@ -112,6 +113,11 @@ class TrainerBase(RemembersArguments, pl.Trainer):
         if hasattr(self, "eval_interval"):  # or else Lightning is setting its own default
             self.eval_interval = options.steps_between_evaluations(steps)
             self.assigned["val_check_interval"] = steps
+
+    @property
+    def asked_precision(self) -> str:
+        """Lightning's, or `auto`, which is `32-true` to Lightning."""
+        return "auto" if self.picks_precision else str(self.precision)
 
     @property
     def has_run_minimum(self) -> bool:

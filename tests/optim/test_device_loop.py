@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from lightning_rl import SAC, Quadrotor, RunError, transfers
 from lightning_rl.envs.environments import Environments
+from lightning_rl.optim import fast_path
 from lightning_rl.optim.cuda_graph import CudaGraphs
 from lightning_rl.storage.checkpoint import read_checkpoint
 from tests.parts import SignalAt
@@ -79,7 +80,7 @@ def events(monkeypatch):
 
     monkeypatch.setattr(transfers, "HOST", None)
     monkeypatch.setattr(CudaGraphs, "_capture", capture)
-    monkeypatch.setattr(torch._inductor, "compile", lambda graph, *_: graph)
+    monkeypatch.setattr(fast_path, "_compile_graph", lambda graph, *_: graph)
     for name in ("numpy", "tolist"):
         noting(torch.Tensor, name, lambda *_: "read")
     noting(Environments, "step", lambda *_: "step")

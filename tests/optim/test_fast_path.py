@@ -12,6 +12,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.plugins import MixedPrecision
 
 from lightning_rl import DDPG
+from lightning_rl.optim import fast_path
 from lightning_rl.optim.fast_path import FastPath
 from tests.parts import CautiousSAC, SignalAt, Tiny
 from tests.runs import SMALL, assert_same_run, scalars, small, train
@@ -122,7 +123,7 @@ class Scaler:
 
 
 def test_a_python_number_that_keeps_changing_is_never_frozen(capsys, monkeypatch):
-    monkeypatch.setattr(torch._inductor, "compile", lambda graph, *_: graph)
+    monkeypatch.setattr(fast_path, "_compile_graph", lambda graph, *_: graph)
     path, owner = FastPath(compiled=True), Scaler()
     for owner.factor in np.arange(0.5, 12).tolist():
         assert path.run(owner.scale, torch.ones(())) == owner.factor
@@ -130,7 +131,7 @@ def test_a_python_number_that_keeps_changing_is_never_frozen(capsys, monkeypatch
 
 
 def test_any_number_of_models_compile_in_one_process(monkeypatch):
-    monkeypatch.setattr(torch._inductor, "compile", lambda graph, *_: graph)
+    monkeypatch.setattr(fast_path, "_compile_graph", lambda graph, *_: graph)
     for size in range(2, 14):
         path = FastPath(compiled=True)
         path.run(Scaler().scale, torch.ones(size))
@@ -173,7 +174,7 @@ def test_bf16_compiles():
 
 
 def test_16_bit_training_compiles_and_skips_the_steps_that_overflow(monkeypatch):
-    monkeypatch.setattr(torch._inductor, "compile", lambda graph, *_: graph)
+    monkeypatch.setattr(fast_path, "_compile_graph", lambda graph, *_: graph)
     runs = []
     for compiled in (False, True):
         scaler = torch.amp.GradScaler("cpu", 2.0**22, growth_interval=2)
@@ -186,14 +187,14 @@ def test_16_bit_training_compiles_and_skips_the_steps_that_overflow(monkeypatch)
 
 
 def test_a_rank_runs_eagerly_if_another_cannot_compile(capsys, monkeypatch):
-    monkeypatch.setattr(torch._inductor, "compile", lambda graph, *_: graph)
+    monkeypatch.setattr(fast_path, "_compile_graph", lambda graph, *_: graph)
     path = FastPath(compiled=True, all_agree=lambda compiled_here: False)
     assert path.run(Scaler().scale, torch.ones(())) == 0.5
     assert not path.compiled and "another rank cannot" in capsys.readouterr().err
 
 
 def test_the_compiler_does_not_keep_a_finished_run_and_its_replay_alive(monkeypatch):
-    monkeypatch.setattr(torch._inductor, "compile", lambda graph, *_: graph)
+    monkeypatch.setattr(fast_path, "_compile_graph", lambda graph, *_: graph)
     model = small("DQN")
     train(model, "CartPole-v1", 30, compile=True)
     assert model.updater.fast_path.compiled

@@ -427,3 +427,11 @@ def test_a_replay_on_a_gpu_samples_and_saves_what_one_on_the_host_does(tmp_path)
         world.assert_indexed_like_list(replay, 10)
         samples.append(replay.sample(64, world.rng, 0.5).to(CPU))
     torch.testing.assert_close(*samples, rtol=0, atol=0)
+
+
+def test_batches_that_are_read_together_are_those_that_are_read_in_turn():
+    replay, experience = counting([0, 1, 0, 0, 1], return_steps=2)
+    replay.add(experience)
+    rngs = [np.random.default_rng(0) for _ in range(2)]
+    together = list(replay.samples(3, 4, rngs[0]))
+    torch.testing.assert_close(together, [replay.sample(4, rngs[1]) for _ in range(3)])

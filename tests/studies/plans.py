@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import yaml
 from lightning.pytorch import Callback
 
 from lightning_rl import InputError, RunError
-from lightning_rl.studies import cell, executors
+from lightning_rl.studies import cell, cell_process, executors
 
 TINY = {
     "model": "A2C",
@@ -52,7 +53,7 @@ class InProcess(executors.Executor):
         try:
             cell.run_cell(folder)
         except (InputError, RunError) as error:
-            (folder / cell.LOG).write_text(f"error: {error}")
+            (folder / cell_process.LOG).write_text(f"error: {error}")
             self.statuses[folder] = 1
 
     def status(self, folder):
@@ -74,10 +75,8 @@ def written(**config):
 def cell_processes():
     found = []
     for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if (
-                "lightning_rl.studies.cell" in process.cmdline()
-                and str(Path.cwd()) in f"{process.cwd()} {process.cmdline()}"
-            ):
+        with contextlib.suppress(OSError):
+            log = Path(os.readlink(f"/proc/{process.pid}/fd/1"))
+            if log.name == "cell.log" and log.is_relative_to(Path.cwd()):
                 found.append(process)
     return found

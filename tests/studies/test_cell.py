@@ -10,14 +10,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from lightning_rl.studies import cell, executors
+from lightning_rl.studies import cell_process, executors
 from tests.runs import finish, spawn
 from tests.studies.plans import BRIEF, written
 
 ASCII_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 SAVES_ON_SIGTERM = """
 import os, signal, sys, time
-from lightning_rl.studies.cell import stop_with_parent
 
 def save(*_):
     print("saved")
@@ -25,8 +24,7 @@ def save(*_):
 
 signal.signal(signal.SIGTERM, save)
 {before}
-stop_with_parent()
-assert sys.stdin.read() == ""  # so no thread is blocked on it
+open("ready", "w").close()
 for _ in range(6000):
     time.sleep(0.01)
 """
@@ -34,7 +32,14 @@ for _ in range(6000):
 
 @pytest.fixture
 def run_instead(monkeypatch):
-    return lambda script: monkeypatch.setattr(cell, "_COMMAND", (sys.executable, "-c", script))
+    monkeypatch.setattr(cell_process, "PROGRAM", "instead")
+    monkeypatch.syspath_prepend(Path.cwd())
+    return Path("instead.py").write_text
+
+
+def wait_for_handler(*_):
+    while not Path("ready").exists():
+        time.sleep(0.01)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +53,7 @@ def run_instead(monkeypatch):
     ids=["saved", "still starting", "every time", "failed"],
 )
 def test_a_cell_that_a_signal_stopped_is_resumed(ending, status, starts, run_instead, monkeypatch):
-    monkeypatch.setattr(cell, "MAX_RESTARTS", 2)
+    monkeypatch.setattr(cell_process, "MAX_RESTARTS", 2)
     run_instead(f"import os; first = not os.fstat(1).st_size; os.write(1, b'.'); {ending}")
     executor = executors.Local(1)
     executor.start(Path(), None)
@@ -64,16 +69,35 @@ def test_closing_an_executor_lets_its_cells_save(before, run_instead):
     run_instead(SAVES_ON_SIGTERM.format(before=before))
     executor = executors.Local(1)
     executor.start(Path(), None)
+    wait_for_handler()
     executor.close()
     assert Path("cell.log").read_text() == "saved\n"
 
 
 def test_a_cancelled_ray_task_lets_its_cell_save(run_instead, monkeypatch):
     run_instead(SAVES_ON_SIGTERM.format(before=""))
-    monkeypatch.setattr(cell.CellProcess, "status", lambda _: signal.default_int_handler(2, None))
+    monkeypatch.setattr(
+        cell_process.CellProcess,
+        "status",
+        lambda _: wait_for_handler() or signal.default_int_handler(2, None),
+    )
     with pytest.raises(KeyboardInterrupt):
         executors._run_on_worker(Path(), 1)
     assert Path("cell.log").read_text() == "saved\n"
+
+
+def test_a_cell_starts_with_its_imports_done_and_ends_as_a_program_does(run_instead, monkeypatch):
+    executors.Local.prepare()
+    monkeypatch.setenv("SET_LATER", "yes")
+    run_instead(
+        "import atexit, os, sys; atexit.register(print, 'ended')\n"
+        "print('lightning' in sys.modules, os.environ['SET_LATER'], os.getenv('PYTHONSAFEPATH'))"
+    )
+    executor = executors.Local(1)
+    executor.start(Path(), None)
+    while executor.status(Path()) is None:
+        time.sleep(0.01)
+    assert Path("cell.log").read_text() == "True yes None\nended\n"
 
 
 def test_a_name_outside_ascii_is_written_and_printed_in_an_ascii_locale():

@@ -7,9 +7,7 @@ import multiprocessing
 import multiprocessing.connection
 import pickle
 import signal
-import sys
-import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -23,7 +21,7 @@ from lightning_rl.envs.backends.worker_process import STEP, pack_job, serve
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.step import Step
 from lightning_rl.errors import RunError
-from lightning_rl.process_state import safe_path_for_children
+from lightning_rl.process_state import main_hidden, safe_path_for_children
 
 DEFAULT_TIMEOUT = 300.0
 _FIRST_RESET_TIMEOUT = 30.0  # at least, since it may load a scene
@@ -73,7 +71,7 @@ class Workers(EnvGroup):
         job = pack_job(config, (*spaces, count, log_info), options)
         bounds = [count * part // processes for part in range(processes + 1)]
         try:
-            with _main_hidden(), clear_mpi_env_vars(), safe_path_for_children():
+            with main_hidden(), clear_mpi_env_vars(), safe_path_for_children():
                 for share in itertools.starmap(range, itertools.pairwise(bounds)):
                     (ours, theirs), busy_with = context.Pipe(), context.RawValue("q", share.start)
                     arguments = (share, theirs, self.buffers.memory, busy_with)
@@ -158,14 +156,3 @@ def _died(worker: _Process, method: str) -> RunError:
     return RunError(
         f"The worker of environment {worker.busy_with.value} died in {method} ({cause})."
     )
-
-
-@contextlib.contextmanager
-def _main_hidden() -> Iterator[None]:
-    """Keep workers from running the user's script. What it defines is sent by value."""
-    main = sys.modules["__main__"]
-    sys.modules["__main__"] = types.ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main

@@ -1,0 +1,15 @@
+"""Importing this does the work that every cell would do before it trains."""
+
+import importlib
+
+import lightning_rl
+from lightning_rl.config.arguments import default_arguments
+from lightning_rl.config.plain_values import ALGORITHMS
+from lightning_rl.quick_start import collector_paused
+
+with collector_paused(freeze=True):  # or each cell's collections would copy all of this memory
+    for name in ("Trainer", "EnvDataModule", *ALGORITHMS):
+        default_arguments(getattr(lightning_rl, name))
+    for name in ("pydantic.type_adapter", "lightning_rl.training.command_line"):
+        importlib.import_module(name)
+    importlib.import_module("torch._inductor.compile_fx")
