@@ -97,9 +97,9 @@ def rebrac(out: Path) -> dict[str, object]:
 
 
 def demonstrations(out: Path) -> dict[str, object]:
-    """The steps after which an evaluation of `sac_hopper_small` first reaches the goal."""
+    """The steps after which an evaluation of `small_sac.yaml` first reaches the goal."""
     shared: tuple[str, ...] = (
-        "--config=sac_hopper_small.yaml",
+        f"--config={Path(__file__).with_name('small_sac.yaml')}",
         "--trainer.val_check_interval=5_000",
     )
     shared += (f"--trainer.callbacks+={json.dumps(_UNTIL_GOAL)}",)

@@ -1,5 +1,5 @@
 # Five algorithms on three tasks, each with its preset: 45 runs, and about four hours on one core.
-# The off-policy runs stop early, because each of their steps costs ten times as much or more.
+# Most off-policy runs stop early, because each of their steps costs ten times as much or more.
 seeds: [0, 1, 2]
 set: {trainer.threads: 1}
 variants:
@@ -17,5 +17,5 @@ variants:
     - {base: td3_halfcheetah.yaml, set: {trainer.max_steps: 100_000}}
   SAC:
     - {base: sac_pendulum.yaml}
-    - {base: sac_hopper_small.yaml, set: {trainer.max_steps: 300_000}}
+    - {base: sac_hopper.yaml}
     - {base: sac_halfcheetah.yaml, set: {trainer.max_steps: 100_000}}

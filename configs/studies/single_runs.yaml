@@ -1,5 +1,4 @@
-# One seed of the presets that `algorithms.yaml` leaves out or cuts short. The Atari runs and the small SAC
-# take up to an hour each, and `sac_hopper` a little over two.
+# One seed of the presets that `algorithms.yaml` leaves out. The Atari runs take up to an hour each.
 seeds: [0]
 variants:
   A2C: {base: [a2c_cartpole.yaml]}
@@ -9,5 +8,3 @@ variants:
   DQN: {base: [dqn_cartpole.yaml, dqn_pong.yaml, dqn_breakout.yaml]}
   PQN: {base: [pqn_pong.yaml]}
   Rainbow: {base: [rainbow_pong.yaml]}
-  SAC-small: {base: [sac_hopper_small.yaml]}
-  SAC: {base: [sac_hopper.yaml], set: {trainer.max_steps: 800_000}}

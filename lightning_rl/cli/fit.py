@@ -17,7 +17,7 @@ Train, or resume a run. Flags beat config files, which beat a checkpoint's setti
 Algorithms:
   Any actions          PPO, RecurrentPPO, A2C
   Continuous actions   SAC, FlashSAC, TQC, CrossQ, TD3, DDPG
-  Discrete actions     DQN, QRDQN, PQN
+  Discrete actions     DQN, QRDQN, PQN, SAC
   From a dataset       BC, ReBRAC
 
 `fit --model SAC --help` describes every setting.
@@ -25,7 +25,7 @@ Algorithms:
 Examples:
   lightning-rl fit --config sac_hopper.yaml
   lightning-rl fit --model PPO --data.env CartPole-v1 --trainer.max_steps 1e5
-  lightning-rl fit --ckpt_path checkpoints/sac_hopper/version_0 --trainer.max_steps 2e6
+  lightning-rl fit --ckpt_path checkpoints/sac_hopper/version_0
 """
 
 import sys

@@ -92,6 +92,7 @@ def _run(program: str, folder: Path, variables: Mapping[str, str], pipe: Any) ->
     """What `python -m PROGRAM FOLDER` would do, with its output in the cell's log."""
     if sys.platform != "win32":
         os.setsid()  # Ctrl-C reaches the study, which then asks its cells to stop
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.environ.clear()
     os.environ.update(variables)
     with (folder / LOG).open("ab") as log:

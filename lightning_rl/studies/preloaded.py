@@ -1,11 +1,15 @@
-"""Importing this does the work that every cell would do before it trains."""
+"""The process that cells are forked from imports this, and so does the work of their start."""
 
 import importlib
+import signal
 
 import lightning_rl
 from lightning_rl.config.arguments import default_arguments
 from lightning_rl.config.plain_values import ALGORITHMS
 from lightning_rl.quick_start import collector_paused
+
+# It reports how the cells end, so a signal to all of a study's processes must not end it first.
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 with collector_paused(freeze=True):  # or each cell's collections would copy all of this memory
     for name in ("Trainer", "EnvDataModule", *ALGORITHMS):

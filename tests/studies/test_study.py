@@ -74,7 +74,7 @@ def test_a_variant_can_hold_one_set_for_each_environment():
         ("network_width", 9),
         ("seed_variance", 10),
         ("dqn_variants", 21),
-        pytest.param("single_runs", 12, marks=pytest.mark.slow),  # these two open Atari games
+        pytest.param("single_runs", 10, marks=pytest.mark.slow),  # these two open Atari games
         pytest.param("short_runs", 5, marks=pytest.mark.slow),
         ("small_tasks", 24),
         ("flashsac", 15),

@@ -1,5 +1,4 @@
-# SAC on MuJoCo's Hopper, sized for one core. Three-step returns get it past standing still sooner. A long
-# horizon and a falling rate keep it from trading its balance for speed.
+# The SAC that `offline.py` gives demonstrations to. It learns from few steps, where they matter most.
 model:
   class_path: SAC
   init_args:
