@@ -4,14 +4,17 @@ model:
   init_args:
     learning_rate: {kind: linear, start: 2e-3, end: 0}
     net_arch: [64, 64]
-    buffer_size: 100_000
+    buffer_size: 50_000
     batch_size: 64
-    train_freq: 2
+    train_freq: 8
+    gradient_steps: 8
     tau: 0.02
-    return_steps: 3
+    return_steps: 5
+    ent_coef: auto_0.1
 data:
   env: CartPole-v1
+  num_envs: 4
   normalize_obs: true
 trainer:
-  max_steps: 15_000
-  val_check_interval: 2_500
+  max_steps: 80_000
+  val_check_interval: 10_000

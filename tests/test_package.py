@@ -106,6 +106,6 @@ def test_the_wheel_carries_presets_and_type_information(tmp_path):
 def test_a_start_does_without_scipys_signal_processing_and_leaves_it_usable():
     script = (
         "import gc, sys; from lightning_rl import SAC; print('scipy.signal' in sys.modules); "
-        "import scipy; print(scipy.signal.lfilter([2], [1], [3]), gc.isenabled())"
+        "import scipy; print(scipy.signal.lfilter([2.0], [1], [3]), gc.isenabled())"
     )
     assert subprocess.check_output([sys.executable, "-c", script]) == b"False\n[6.] True\n"

@@ -5,10 +5,11 @@ An illegal action has no probability, and so no part in a value or in the entrop
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm
 from lightning_rl.errors import InputError
@@ -22,6 +23,10 @@ few actions almost uniform. Nearer to 1, no finite temperature would reach it.""
 class ChoiceCritics(Ensemble):
     """Independent estimates of each action's value."""
 
+    def __init__(self, member: Callable[[], nn.Module], count: int, choices: int) -> None:
+        super().__init__(member, count)
+        self.choices = choices
+
     def forward(self, features: Tensor, action: Tensor | None = None) -> Tensor:  # type: ignore[override]
         """`[critic, batch, action]`, or `[critic, batch]` for `[batch, 1]` actions."""
         values: Tensor = super().forward(features).float()
@@ -34,7 +39,7 @@ def make_critics(model: OffPolicyAlgorithm) -> ChoiceCritics:
     """Networks from features to one value for each action."""
     space: Any = model.policy.action_space
     sizes = (model.make_critic_encoder(), int(space.n))
-    return ChoiceCritics(lambda: model.critic_choice.make(*sizes), model.critic_count)
+    return ChoiceCritics(lambda: model.critic_choice.make(*sizes), model.critic_count, sizes[1])
 
 
 def value_and_entropy(policy: Any, values: Tensor) -> tuple[Tensor, Tensor]:
@@ -43,10 +48,10 @@ def value_and_entropy(policy: Any, values: Tensor) -> tuple[Tensor, Tensor]:
     return (chances * values.amin(0)).sum(1), policy.entropy()
 
 
-def target_entropy(given: float | None, space: Any, mask: Tensor | None) -> Tensor | float:
+def target_entropy(given: float | None, critics: Any, mask: Tensor | None) -> Tensor | float:
     """The mean over a batch. No state is asked for more than its legal actions can give."""
     if mask is None:
-        most = math.log(int(space.n))
+        most = math.log(critics.choices)
         return _USUAL_SHARE * most if given is None else min(given, _HIGHEST_SHARE * most)
     each = mask.sum(1).log()
     return torch.mean(

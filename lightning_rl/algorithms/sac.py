@@ -171,7 +171,7 @@ class SAC(CriticSettings, OffPolicyAlgorithm):
         """Eq. 18, in the logarithm of the temperature, which keeps it positive."""
         target: Any = self.target_entropy
         if self.discrete:
-            target = discrete_sac.target_entropy(target, self.policy.action_space, batch.mask)
+            target = discrete_sac.target_entropy(target, self.critics, batch.mask)
         return self.log_alpha * (entropy - target)
 
     def value_and_entropy(

@@ -10,6 +10,7 @@ import torch
 from gymnasium import spaces
 
 from lightning_rl import SAC, InputError, Transitions, export, load_policy
+from lightning_rl.optim import fast_path
 from tests.parts import SignalAt
 from tests.runs import assert_same_run, built, small, train
 from tests.toys import Constant, Masked
@@ -116,3 +117,10 @@ def test_noise_for_continuous_actions_is_refused(setting):
 def test_an_entropy_that_no_choice_can_have_is_refused():
     with pytest.raises(InputError, match="never below 0"):
         built(SAC(target_entropy=-1), Masked)
+
+
+@pytest.mark.parametrize("env", [Doors, Masked])
+def test_its_update_is_one_graph(env, monkeypatch):
+    monkeypatch.setattr(fast_path, "_compile_graph", lambda graph, *_: graph)
+    train(model := small("SAC"), env, 24, compile=True)
+    assert model.updater.fast_path.compiled

@@ -146,8 +146,8 @@ def test_dqn_refuses_widths_for_an_actor():
 def test_a_model_can_go_on_in_an_environment_that_has_masks():
     model = small("DQN")
     train(model, functools.partial(Noise, None, spaces.Discrete(4, start=-1)), 30)
-    train(model, Masked, 30)
-    assert model.replay[:].action_mask.sum(1).tolist() == [2] * 30
+    train(model, Masked, 32)
+    assert model.replay[:].action_mask.sum(1).tolist() == [2] * 32
     with pytest.raises(InputError, match="action_masks"):
         model.policy.predict(np.zeros(3))
 

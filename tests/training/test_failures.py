@@ -285,7 +285,7 @@ def test_a_fork_that_is_refused_at_its_start_leaves_no_folder():
 def test_a_signal_does_not_wait_for_the_compiler_and_the_run_resumes_exactly(monkeypatch):
     waited = []
 
-    def signalled(graph, examples):
+    def signalled(graph, *_):
         signal.raise_signal(signal.SIGTERM)
         waited.append(True)
         return graph.forward
@@ -298,5 +298,5 @@ def test_a_signal_does_not_wait_for_the_compiler_and_the_run_resumes_exactly(mon
         run("run", signalled)
     assert (stop.value.code, waited, record()["status"]) == (143, [], "stopped")
     for folder in ("run", "whole"):
-        run(folder, lambda graph, examples: graph.forward)
+        run(folder, lambda graph, *_: graph.forward)
     assert_same_run("whole", "run")
