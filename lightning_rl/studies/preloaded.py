@@ -1,5 +1,6 @@
 """The process that cells are forked from imports this, and so does the work of their start."""
 
+import contextlib
 import importlib
 import signal
 
@@ -16,4 +17,5 @@ with collector_paused(freeze=True):  # or each cell's collections would copy all
         default_arguments(getattr(lightning_rl, name))
     for name in ("pydantic.type_adapter", "lightning_rl.training.command_line"):
         importlib.import_module(name)
-    importlib.import_module("torch._inductor.compile_fx")
+    with contextlib.suppress(Exception):  # as in an ASCII locale; not every cell compiles
+        importlib.import_module("torch._inductor.compile_fx")
