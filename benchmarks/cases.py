@@ -51,6 +51,7 @@ CPU_CASES = {
 }
 CASES = {
     **CPU_CASES,
+    "sac_gru": Case("SAC", "Hopper-v5", {**_REPLAY, "memory": "GRU"}, [256, 256], peers=()),
     "breakout": Case("PPO", "BreakoutNoFrameskip-v4", _BREAKOUT, [512], num_envs=64, peers=()),
 }
 GPU_CASES = ("sac", "td3", "dqn", "breakout")

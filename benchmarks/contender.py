@@ -75,7 +75,7 @@ def train_ours(case: Case, tick: Tick, steps: int = ENDLESS, precision: str = "3
     data.on_after_batch_transfer = ticking
     with tempfile.TemporaryDirectory() as folder:
         options: dict[str, Any] = {"enable_checkpointing": False, "precision": precision}
-        Trainer(max_steps=steps, compile=model.compiles, run_dir=folder, **options).fit(model, data)
+        Trainer(max_steps=steps, compile=True, run_dir=folder, **options).fit(model, data)
 
 
 def main(library: str, name: str, cores: str) -> None:

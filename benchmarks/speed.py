@@ -27,7 +27,7 @@ NAMES = {
     "rsl_rl": "rsl_rl",
     "floor": "Floor",
 }
-OTHERS = ("start", "workers")
+OTHERS = ("start", "workers", "memory")
 """Benchmarks with a table of their own."""
 HEADER = (
     "| Case | Library | Threads | Steps/s (range) | Ours / theirs | Peak MB |\n"

@@ -46,15 +46,20 @@ if TYPE_CHECKING:
     from lightning_rl.experience.evaluation import evaluate as evaluate
     from lightning_rl.experience.rollout import Experience as Experience
     from lightning_rl.experience.rollout import Rollout as Rollout
+    from lightning_rl.networks.attention import Transformer as Transformer
     from lightning_rl.networks.batch_normalized import FlashNetwork as FlashNetwork
     from lightning_rl.networks.batch_normalized import RenormMLP as RenormMLP
     from lightning_rl.networks.ensemble import Ensemble as Ensemble
+    from lightning_rl.networks.memory import Window as Window
     from lightning_rl.networks.modes import evaluating as evaluating
     from lightning_rl.networks.perceptron import MLP as MLP
+    from lightning_rl.networks.recurrent import GRU as GRU
+    from lightning_rl.networks.recurrent import LSTM as LSTM
     from lightning_rl.networks.residual import Residual as Residual
     from lightning_rl.networks.target import Target as Target
     from lightning_rl.policy.loading import load_policy as load_policy
     from lightning_rl.policy.policy import Policy as Policy
+    from lightning_rl.policy.remembering import History as History
     from lightning_rl.replay import StoredSteps as StoredSteps
     from lightning_rl.sb3.converting import convert as convert
     from lightning_rl.studies.reporting import report as report
@@ -103,6 +108,11 @@ _HOMES = {
     "RunError": "errors",
     "Ensemble": "networks.ensemble",
     "evaluating": "networks.modes",
+    "GRU": "networks.recurrent",
+    "LSTM": "networks.recurrent",
+    "Transformer": "networks.attention",
+    "Window": "networks.memory",
+    "History": "policy.remembering",
     "MLP": "networks.perceptron",
     "Residual": "networks.residual",
     "Target": "networks.target",

@@ -76,3 +76,17 @@ class FailAt(Callback):
     def on_train_batch_end(self, trainer, *_):
         if trainer.global_step >= self.step:
             raise ZeroDivisionError
+
+
+class Leaky(torch.nn.Module):
+    """A memory that is a running average."""
+
+    state_size = 4
+
+    def __init__(self, inputs):
+        super().__init__()
+        self.layer = torch.nn.Linear(inputs, 4)
+
+    def forward(self, x, state):
+        state = 0.7 * state + self.layer(x).tanh()
+        return state, state

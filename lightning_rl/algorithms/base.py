@@ -28,6 +28,7 @@ from lightning_rl.experience.rollout import Experience, Rollout
 from lightning_rl.functional import huber
 from lightning_rl.networks.choice import NetArch, checked_net_arch, checked_network
 from lightning_rl.networks.convolutions import checked_stack
+from lightning_rl.networks.memory_choice import checked_memory
 from lightning_rl.networks.normalization import average_statistics
 from lightning_rl.networks.perceptron import WeightInit, checked_activation
 from lightning_rl.networks.target import Target
@@ -35,12 +36,12 @@ from lightning_rl.optim.metrics import Metrics, packed
 from lightning_rl.optim.optimizers import OptimizerFactory
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.optim.updater import Updater
-from lightning_rl.policy.observations import Observation
 from lightning_rl.policy.player import Player, to_tensors
 from lightning_rl.policy.policy import Policy
+from lightning_rl.policy.remembering import Inputs
 from lightning_rl.storage.checkpoint import SECTION, locate
 from lightning_rl.transfers import Array
-from lightning_rl.validation import Count, Fraction, NonNegative, Positive, validated
+from lightning_rl.validation import Count, Fraction, NonNegative, Positive, Whole, validated
 
 
 class Algorithm(RemembersArguments, Evaluator):
@@ -56,6 +57,13 @@ class Algorithm(RemembersArguments, Evaluator):
         activation: Of the hidden layers: a name in `torch.nn`, or a class path.
         weight_init: `orthogonal`, `xavier` or `pytorch`. Your own modules keep their own.
         encoder: Your own module from observations to features.
+        memory: For a task that hides some of its state: `GRU`, `LSTM`, `Transformer`, `Window` or
+            your own module.
+        sequence_length: Steps of one training sequence. By default 32, or less in a small batch.
+        burn_in: Earlier steps that fill the memory before a sequence from a replay or a dataset.
+            By default 16, or all that a `Window` or a `Transformer` reaches.
+        previous_action: The memory also reads the action that was taken before.
+        memory_bypass: The networks also read the present features, beside the memory's.
         optimizer: A name in `torch.optim`, or `{class_path, init_args}`.
         weight_decay: The optimizer's.
         max_grad_norm: Clips the norm of each optimizer's gradient.
@@ -68,10 +76,9 @@ class Algorithm(RemembersArguments, Evaluator):
     steps_per_rollout = n_epochs = policy_delay = critic_outputs = 1
     batch_size = critic_count = critic_warmup = 0  # a `batch_size` of 0 is a whole rollout
     net_arch_keys: ClassVar[tuple[str | None, str]] = ("pi", "qf")
-    compiles: ClassVar[bool] = True
     adapts_rate: ClassVar[bool] = False  # whether `update` calls `self.updater.adapt_rates`
     needs_rewards: ClassVar[bool] = True
-    carried: ClassVar[tuple[str, ...]] = ()  # saved attributes that pass between rollouts
+    carried: ClassVar[tuple[str, ...]] = ("critic_state",)  # saved, as they outlast a rollout
     held_out_tags: tuple[str, ...] = ()  # those of `held_out_metrics`
 
     # What the trainer gives it for each run.
@@ -93,6 +100,11 @@ class Algorithm(RemembersArguments, Evaluator):
         activation: ComponentLike = "ReLU",
         weight_init: WeightInit = "pytorch",
         encoder: ComponentLike | None = None,
+        memory: ComponentLike | None = None,
+        sequence_length: Count | None = None,
+        burn_in: Whole | None = None,
+        previous_action: bool = True,
+        memory_bypass: bool = True,
         optimizer: ComponentLike = "Adam",
         weight_decay: NonNegative = 0.0,
         max_grad_norm: Positive | None = None,
@@ -109,10 +121,16 @@ class Algorithm(RemembersArguments, Evaluator):
         self.optimizer_factory.configure("actor", learning_rate, weight_decay)
         if encoder is not None:
             component("model.encoder", encoder)
+        if memory is not None:
+            checked_memory(memory)
+        self.sequence_length, self.burn_in = sequence_length, burn_in
         design = {
             "activation": checked_activation(activation),
             "weight_init": weight_init,
             "encoder": encoder,
+            "memory": memory,
+            "previous_action": previous_action,
+            "memory_bypass": memory_bypass,
             "convolutions": checked_stack(convolutions),
             "image_features": image_features,
             "actor_network": checked_network("model.actor_network", actor_network),
@@ -122,6 +140,7 @@ class Algorithm(RemembersArguments, Evaluator):
         self.reward_scaler: RewardScaler | None = None
         self.sde_noise: PeriodicNoise | None = None
         self.own_critic_encoder: nn.Module | None = None
+        self.critic_state: Tensor | None = None  # of its own memory, after the latest rollout
         self.untouched_seed: int | None = None  # that gave the weights, until they change
         self._recorded: Metrics = {}
 
@@ -178,14 +197,14 @@ class Algorithm(RemembersArguments, Evaluator):
         """Maps observations to the critic's features. It is the policy's own if they share one."""
         return self.policy.encoder if self.own_critic_encoder is None else self.own_critic_encoder
 
-    def actor_features(self, obs: Observation) -> Tensor:
+    def actor_features(self, obs: Inputs) -> Tensor:
         """What the actor reads. The critics alone train a shared encoder (Yarats et al., 2021)."""
         trains_it = self.own_critic_encoder is not None and torch.is_grad_enabled()
         with torch.set_grad_enabled(trains_it):
             features: Tensor = self.policy.encoder(obs)
         return features
 
-    def actor_loss_features(self, obs: Observation) -> tuple[Tensor, Tensor]:
+    def actor_loss_features(self, obs: Inputs) -> tuple[Tensor, Tensor]:
         """What the actor reads and what the critics read, for a loss that trains only the actor."""
         features = self.actor_features(obs)
         if self.own_critic_encoder is None:

@@ -65,10 +65,9 @@ class BC(OfflineAlgorithm):
     @torch.no_grad()
     def held_out_metrics(self) -> dict[str, float]:
         """The loss on the steps that no update sees."""
-        feed = self.feed
+        feed, batches = self.feed, self.feed.held_out_batches()
         with evaluating(self.policy):
             losses = [
-                len(slots) * self.actor_loss(feed.prepared(feed.dataset.read(slots)))
-                for slots in feed.held_out_batches()
+                len(x) * self.actor_loss(feed.prepared(feed.dataset.read(x))) for x in batches
             ]
-        return {HELD_OUT_LOSS: float(sum(losses)) / len(feed.held_out)} if losses else {}
+        return {HELD_OUT_LOSS: float(sum(losses)) / sum(map(len, batches))} if losses else {}

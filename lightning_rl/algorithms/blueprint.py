@@ -19,6 +19,7 @@ from lightning_rl.policy.actions import is_bounded
 from lightning_rl.policy.design import PolicyDesign, built_like
 from lightning_rl.policy.encoders import make_encoder
 from lightning_rl.policy.policy import Policy
+from lightning_rl.policy.remembering import Remembering
 from lightning_rl.storage.size_guard import sized_by
 
 
@@ -38,6 +39,7 @@ class Blueprint:
     design: dict[str, Any]
     critic_network: ComponentLike | None = None
     share_encoder: bool | None = None
+    share_memory: bool = False
     inherited: dict[str, Any] | None = None
     inherited_from: Path | None = None
     inherited_changes: dict[str, Any] = field(default_factory=dict)
@@ -71,16 +73,32 @@ class Blueprint:
             return Policy(spec, design)
 
     def critic_encoder(self, policy: Policy) -> tuple[nn.Module | None, int]:
-        """The critic's own encoder, or None if it shares the policy's, and its feature count."""
-        inputs = list(Layout(policy.spec.critic_space).spaces)
-        if inputs == policy.inputs and self.share_encoder is not False:
-            return None, policy.feature_size
-        if self.share_encoder:
+        """The critic's own encoder, or None if it shares the policy's, and its feature count.
+
+        With a memory of its own it has one, though the layers before that may be the policy's.
+        """
+        inputs, memory = list(Layout(policy.spec.critic_space).spaces), policy.memory
+        shares = inputs == policy.inputs and self.share_encoder is not False
+        if self.share_encoder and not shares:
             raise InputError(
                 "model.share_encoder: actor and critic see different keys, so each needs its own "
                 "encoder. Remove this setting, or data.critic_only and data.actor_only."
             )
-        return make_encoder(policy.preprocessor, policy.design, inputs)
+        if memory is not None and self.share_memory and not shares:
+            raise InputError(
+                "model.share_memory: one memory needs one encoder, but the critic has its own. "
+                "Remove this setting, or model.share_encoder, data.critic_only and data.actor_only."
+            )
+        if shares and (memory is None or self.share_memory):
+            return None, policy.feature_size
+        if shares and memory is not None:
+            encoder, size = memory.encoder, memory.features
+        else:
+            encoder, size = make_encoder(policy.preprocessor, policy.design, inputs)
+        if memory is None:
+            return encoder, size
+        own = Remembering(encoder, size, policy.design, policy.actions.taken_size, role=1)
+        return own, own.size
 
     def require_same(self, policy: Policy, spec: EnvSpec) -> None:
         """Refuse a spec for which it would not have built `policy`."""

@@ -17,7 +17,7 @@ from lightning_rl.networks.modes import evaluating
 from lightning_rl.networks.target import Target
 from lightning_rl.optim.metrics import Metrics
 from lightning_rl.optim.schedules import ScheduleLike
-from lightning_rl.policy.observations import Observation
+from lightning_rl.policy.remembering import Inputs
 from lightning_rl.transfers import Array
 
 
@@ -90,7 +90,7 @@ class DDPG(CriticSettings, OffPolicyAlgorithm):
         with evaluating(self.critics):
             return -self.critics.first(for_critic, self.policy.actor(for_actor)).mean()
 
-    def target_features(self, obs: Observation) -> tuple[Tensor, Tensor]:
+    def target_features(self, obs: Inputs) -> tuple[Tensor, Tensor]:
         """What the target actor reads and what the target critic reads."""
         for_critic, own = self.target_encoder(obs), self.target_actor_encoder
         return for_critic if own is None else own(obs), for_critic

@@ -1,5 +1,6 @@
 """What every feed offers. The three feeds are in `on_policy.py`, `off_policy.py`, `offline.py`."""
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,12 +11,16 @@ from torch import Tensor, nn
 from lightning_rl.algorithms.footprint import Footprint
 from lightning_rl.datasets import Dataset, DatasetSource
 from lightning_rl.envs.environments import Environments
-from lightning_rl.envs.spaces import Leaves
+from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.errors import InputError
 from lightning_rl.limits import Need
 from lightning_rl.networks.normalization import BatchNorm
 from lightning_rl.policy.normalizer import Normalizer
+from lightning_rl.policy.remembering import History, Inputs
+from lightning_rl.replay import Sample, SequenceShape
 from lightning_rl.transfers import Array
+
+SEQUENCE_LENGTH, _BURN_IN = 32, 16
 
 
 class Feed:
@@ -108,8 +113,51 @@ class Feed:
 
     # What the feeds that draw samples share.
 
+    @property
+    def sequences(self) -> SequenceShape | None:
+        """What a sample is made of, if the policy has a memory."""
+        model = self.model
+        if model.policy.memory is None:
+            return None
+        length = model.sequence_length or min(SEQUENCE_LENGTH, math.ceil(model.batch_size / 4))
+        usual = model.policy.memory.memory.reach or _BURN_IN
+        return SequenceShape(length, usual if model.burn_in is None else model.burn_in)
+
+    @property
+    def draws(self) -> int:
+        """The steps in a sample, or the sequences that hold at least `batch_size` steps."""
+        return math.ceil(self.model.batch_size / (self.sequences or (1,))[0])
+
+    def inputs_of(self, sample: Sample, shift: int) -> tuple[Inputs, Inputs, Any, Any]:
+        """A sample's observations and next ones as an encoder takes them, and their masks."""
+        policy, past = self.model.policy, sample.past
+        if past is None:
+            obs, next_obs = (policy.preprocessor(x, shift) for x in (sample.obs, sample.next_obs))
+            return obs, next_obs, sample.obs.get(MASK), sample.next_obs.get(MASK)
+        previous = nn.functional.pad(policy.actions.taken(past.action), (0, 0, 1, 0))
+        count, time = previous.shape[:2]
+        raw = {name: x.flatten(0, 1) for name, x in sample.obs.items()}
+        steps = policy.preprocessor(raw, shift, time)
+        firsts = time * torch.arange(count, device=previous.device)[:, None]
+        now, then = (
+            History(steps, previous, (firsts + x).flatten()) for x in past.places.unbind(1)
+        )
+        if MASK not in raw:
+            return now, then, None, None
+        return now, then, raw[MASK][now.rows], raw[MASK][then.rows]
+
+    def require_sequences_fit(self, most: int, what: str) -> None:
+        """Refuse a `sequence_length` above `most`, which is what the setting `what` allows."""
+        length = self.model.sequence_length
+        if self.model.policy.memory is not None and length and length > most:
+            raise InputError(
+                f"model.sequence_length: a sequence of {length:,} steps is longer than the "
+                f"{most:,} of {what}. Lower it, or raise that."
+            )
+
     def require_samples_fit(self, batch_size: int, random_shift: int) -> None:
         """Refuse samples that the networks and observations cannot take."""
+        self.require_sequences_fit(batch_size, "model.batch_size")
         layers: Sequence[nn.Module] = list(self.model.modules())
         normalizing = (one for one in layers if isinstance(one, nn.BatchNorm1d | BatchNorm))
         if batch_size == 1 and any(layer.training for layer in normalizing):

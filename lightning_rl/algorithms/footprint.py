@@ -11,18 +11,20 @@ from typing import NamedTuple
 import torch
 from gymnasium import spaces
 
+from lightning_rl.config.plain_values import plain
 from lightning_rl.envs.spaces import Layout, Leaves, is_image
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.limits import Need, require_memory, usable_memory
 from lightning_rl.networks.choice import NetworkChoice
 from lightning_rl.networks.convolutions import TOP_WIDTHS, convolution_plan
+from lightning_rl.networks.memory_choice import memory_sizes
 from lightning_rl.policy.design import PolicyDesign
 from lightning_rl.policy.observations import Image
+from lightning_rl.replay import SequenceShape
 
 _FLOAT = 4
 _BYTES_PER_VECTOR_STEP = 1000  # the Python objects of one step, until the rollout is stacked
 _BYTES_PER_RETURN_STEP = 32  # the indices, rewards and discounts of an n-step window
-_STATE_COPIES = 4  # of an LSTM's state: the actor's and the critic's, apart and stacked
 _SMALLER = "Use smaller layers, or smaller observations (data.frame_stack, data.pixels)."
 
 
@@ -71,8 +73,8 @@ class Footprint:
                 self._float64s += 2 * size * spec.normalize_obs
             features += size
         features = features if design.encoder is None else 1
-        if design.lstm_size:
-            features = self._add_lstm(features)
+        if design.memory is not None:
+            features = self._add_memory(features)
         actions = spaces.flatdim(spec.action_space) * design.quantiles
         actor = [features, *design.network.known_widths(), actions]
         perceptrons = [actor, *([features, *one.known_widths(), critic_outputs] for one in critics)]
@@ -107,9 +109,8 @@ class Footprint:
         """A rollout that is evaluated at once and then learned from, whole or in minibatches."""
         design = self._design
         widest = max(width for block in self._blocks for width in block.outputs)
-        in_pieces = self._spec.has_images and not design.lstm_size
+        in_pieces = self._spec.has_images and design.memory is None
         per_step = 0 if in_pieces else 2 * _FLOAT * widest  # before and after its activation
-        per_step += _STATE_COPIES * 2 * _FLOAT * design.lstm_layers * design.lstm_size
         rollout = self.rollout("model.n_steps", n_steps, obs, per_step)
         rows = batch_size or n_steps * len(next(iter(obs.values())))
         update = self._update(rows, obs)
@@ -117,9 +118,17 @@ class Footprint:
             update = update._replace(setting="model.n_steps", value=n_steps)
         return max(rollout, update, key=lambda need: need.size)
 
-    def replay_batch(self, batch_size: int, return_steps: int, obs: Leaves) -> Need:
+    def replay_batch(
+        self, batch_size: int, return_steps: int, obs: Leaves, sequences: SequenceShape | None
+    ) -> Need:
         """Sampling from the replay, and the update on that sample."""
         update = self._update(batch_size, obs, observations=2)
+        if sequences is not None:
+            length, burn_in = sequences
+            update = self._update(batch_size * (burn_in + length + return_steps) // length, obs)
+            update = update._replace(value=batch_size)
+            if burn_in > batch_size:
+                update = update._replace(setting="model.burn_in", value=burn_in)
         windows = batch_size * return_steps * _BYTES_PER_RETURN_STEP
         if windows > update.size and return_steps > batch_size:
             what = f"sampling {batch_size:,} returns of {return_steps:,} steps"
@@ -144,13 +153,13 @@ class Footprint:
         self._blocks.append(Block("model.convolutions", what, weights, outputs))
         return outputs[-1]
 
-    def _add_lstm(self, inputs: int) -> int:
-        size, layers = self._design.lstm_size, self._design.lstm_layers
-        setting = "model.n_lstm_layers" if layers > size else "model.lstm_hidden_size"
-        what = f"training {layers:,} LSTM layer(s) of {size:,} on {inputs:,} inputs"
-        weights = 4 * size * (inputs + size * (2 * layers - 1))
-        self._blocks.append(Block(setting, what, weights, [4 * size * layers]))
-        return size
+    def _add_memory(self, features: int) -> int:
+        design = self._design
+        inputs = features + spaces.flatdim(self._spec.action_space) * design.previous_action
+        weights, computed, outputs = memory_sizes(design.memory, inputs)
+        what = f"training the memory {plain(design.memory)} on {inputs:,} inputs"
+        self._blocks.append(Block("model.memory", what, weights, [computed]))
+        return outputs + features * design.memory_bypass
 
 
 def require_room(needs: Sequence[Need], processes: int = 1) -> None:

@@ -19,7 +19,7 @@ from lightning_rl.errors import InputError, RunError, notice
 from lightning_rl.experience.rollout import Rollout
 from lightning_rl.limits import Need
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
-from lightning_rl.policy.observations import Observation
+from lightning_rl.policy.remembering import Inputs
 from lightning_rl.replay import (
     MixedSampler,
     PrioritizedSampler,
@@ -50,7 +50,7 @@ class Transitions(NamedTuple):
     """The argument of an off-policy `update`.
 
     Attributes:
-        obs: Ready for the encoder: normalized, scaled and augmented.
+        obs: Ready for the encoder: normalized, scaled and augmented. With a memory, a `History`.
         action: `[batch, size]`: from -1 to 1, or the index of a discrete action.
         reward: `[batch]`, the discounted sum over `return_steps`.
         discount: `[batch]`, by which to weigh the value of `next_obs`. 0 after termination.
@@ -61,11 +61,11 @@ class Transitions(NamedTuple):
         actor_turn: False on the updates that `policy_delay` leaves to the critics.
     """
 
-    obs: Observation
+    obs: Inputs
     action: Tensor
     reward: Tensor
     discount: Tensor
-    next_obs: Observation
+    next_obs: Inputs
     weight: Tensor | None = None
     mask: Tensor | None = None
     next_mask: Tensor | None = None
@@ -173,10 +173,10 @@ class ReplayFeed(Feed):
         if model.gamma_schedule.varies:  # a graph that read the replay would keep its first one
             self._set_discount(model.gamma_schedule.at(steps))
         elif replay.reads_in_graph and model.updater.fast_path.compiled:  # as on a GPU
-            slots = replay.draw(count, model.batch_size, model.rng)
+            slots = replay.draw(count, self._draws, model.rng)
             return model.updater.run_each(self._update_on_slots, steps, slots, turns)
         beta = model.priority_beta.at(steps) if model.priorities else 0.0
-        samples = replay.samples(count, model.batch_size, model.rng, beta)
+        samples = replay.samples(count, self._draws, model.rng, beta)
         for turn, sample in zip(turns, samples, strict=True):
             # This calls `_update_on`: directly, or as one compiled graph.
             _, errors = model.updater.run(self._update_on, steps, sample._replace(slots=None), turn)
@@ -186,17 +186,9 @@ class ReplayFeed(Feed):
     def _update_on(self, sample: Sample, actor_turn: bool) -> Any:
         """Prepare a sample, and update. Returns the metrics, and any errors that the loss gave."""
         model = self.model
-        batch = Transitions(
-            model.policy.preprocessor(sample.obs, model.random_shift),
-            sample.action,
-            model.scale_rewards(sample.reward),
-            sample.discount,
-            model.policy.preprocessor(sample.next_obs, model.random_shift),
-            sample.weight,
-            sample.obs.get(MASK),
-            sample.next_obs.get(MASK),
-            actor_turn,
-        )
+        obs, next_obs, *masks = self.inputs_of(sample, model.random_shift)
+        numbers = (sample.action, model.scale_rewards(sample.reward), sample.discount)
+        batch = Transitions._make((obs, *numbers, next_obs, sample.weight, *masks, actor_turn))
         # With `batch.weight`, the loss's `regression` or `weighted` calls `take_errors`.
         return *model.run_update(batch), self._errors.pop() if self._errors else None
 
@@ -228,11 +220,18 @@ class ReplayFeed(Feed):
     def check_dataset(self, source: DatasetSource | None) -> None:
         if source is not None:
             source.require_all_columns(type(self.model).__name__)
+            if self.sequences and self.draws == 1 and self.model.dataset_fraction not in (0, 1):
+                raise InputError(
+                    "model.sequence_length: a batch holds one sequence, so the dataset and the "
+                    "replay cannot share it. Lower it, or raise model.batch_size."
+                )
         elif self.model.dataset_fraction:
             raise InputError("model.dataset_fraction: needs data.dataset, which is not set.")
 
     def check_batches(self, obs: Leaves) -> None:
         self.require_samples_fit(self.model.batch_size, self.model.random_shift)
+        stored = self.model.buffer_size // len(next(iter(obs.values())))
+        self.require_sequences_fit(stored, "model.buffer_size for each environment")
         if self.model.hindsight:
             require_goals(self.model.policy.spec)
 
@@ -242,7 +241,7 @@ class ReplayFeed(Feed):
         return [
             Need("model.buffer_size", f"a replay of {size:,} steps", size * step, size),
             footprint.rollout("model.train_freq", model.steps_per_rollout, obs),
-            footprint.replay_batch(model.batch_size, model.return_steps, obs),
+            footprint.replay_batch(model.batch_size, model.return_steps, obs, self.sequences),
         ]
 
     def planned_updates(self, steps: int, steps_per_batch: int, ranks: int) -> float:
@@ -268,6 +267,7 @@ class ReplayFeed(Feed):
                 device,
                 **options,
                 transforms=self._transforms(),
+                sequences=self.sequences,
                 speaks=speaks,
             )
 
@@ -292,7 +292,9 @@ class ReplayFeed(Feed):
             to_env=model.policy.actions.to_env,
             transforms=self._transforms(),
             from_tensors=envs.tensors is not None,
+            sequences=self.sequences,
         )
+        self._draws = self.draws
         self._files = ReplayFiles(self.replay, model.ranks.rank)
 
     def detours(self) -> Iterator[str]:

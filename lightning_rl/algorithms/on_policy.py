@@ -1,6 +1,6 @@
 """Learning from the latest rollout alone: the batch, the settings and networks, and the feed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,6 @@ from lightning_rl.errors import InputError
 from lightning_rl.experience.exploration import PeriodicNoise
 from lightning_rl.experience.rollout import Experience, Rollout
 from lightning_rl.functional import generalized_advantages
-from lightning_rl.networks.lstm import Sequences
 from lightning_rl.networks.modes import mode_dependent
 from lightning_rl.networks.perceptron import WeightInit
 from lightning_rl.optim.metrics import Metrics
@@ -32,7 +31,8 @@ from lightning_rl.policy.actors import CategoricalActor, GaussianActor, LogStd
 from lightning_rl.policy.distributions import Categorical, Gaussian, Mixed
 from lightning_rl.policy.numpy_actor import NumpyShortcut
 from lightning_rl.policy.observations import Observation
-from lightning_rl.transfers import selected_rows, upload
+from lightning_rl.policy.remembering import History, Inputs, Remembering
+from lightning_rl.transfers import selected_rows
 from lightning_rl.validation import Count, CountOrAll, Fraction, NonNegative, Positive, validated
 
 Distribution = Gaussian | Categorical | Mixed
@@ -44,26 +44,22 @@ class Minibatch(NamedTuple):
     """The argument of an on-policy `update`.
 
     Attributes:
-        obs: Ready for the encoder, normalized as when it was collected.
+        obs: Ready for the encoder, normalized as when it was collected. With a memory, a `History`.
         action: `[batch, size]`, as the network gave it.
         log_prob: `[batch]`, of the action when it was collected.
         value: `[batch]`, the critic's estimate then.
         advantage: `[batch]`, standardized over the minibatch with `normalize_advantage`.
         returns: `[batch]`, the critic's target.
         mask: `[batch, choice]`, the legal actions, or None.
-        states: `[batch, 2, size]`, the stored states of a recurrent model's actor and critic.
-        sequences: How a recurrent model's rows split into sequences.
     """
 
-    obs: Observation
+    obs: Inputs
     action: Tensor
     log_prob: Tensor
     value: Tensor
     advantage: Tensor
     returns: Tensor
     mask: Tensor | None = None
-    states: Tensor | None = None
-    sequences: Sequences | None = None
 
 
 class OnPolicyAlgorithm(CriticSettings, Algorithm):
@@ -123,9 +119,7 @@ class OnPolicyAlgorithm(CriticSettings, Algorithm):
     def build(self, spec: EnvSpec) -> None:
         _require_suitable_actions(spec.action_space, self.blueprint.design)
         self.policy = self.make_policy(spec, "stochastic", [] if spec.has_images else [64, 64])
-        self.critic_feature_size = self.make_critic_encoder()
-        inputs = self.policy.design.lstm_size or self.critic_feature_size
-        self.critic = self.critic_choice.make(inputs, 1)
+        self.critic = self.critic_choice.make(self.make_critic_encoder(), 1)
 
     def configure_optimizers(self) -> Optimizer:
         own = {id(parameter) for parameter in self.policy.parameters()}
@@ -135,7 +129,7 @@ class OnPolicyAlgorithm(CriticSettings, Algorithm):
 
     def assess(self, batch: Minibatch) -> tuple[Distribution, Tensor]:
         """The present policy and `[batch]` values, on a minibatch."""
-        for_actor, for_critic = self.feed.minibatch_features(batch)  # encoders, and any LSTMs
+        for_actor, for_critic = self.feed.features(batch.obs)
         distribution = self.policy.actor(for_actor, batch.mask)
         value = self.critic(for_critic).squeeze(1).float()
         continuous = distribution.continuous if isinstance(distribution, Mixed) else distribution
@@ -144,12 +138,12 @@ class OnPolicyAlgorithm(CriticSettings, Algorithm):
         return distribution, value
 
     def value(self, observation: Any) -> Any:
-        """The critic's value of one raw observation or a batch. An LSTM's state is blank."""
+        """The critic's value of one raw observation or a batch. A memory is blank."""
         return inspect_values(self, lambda obs, *_: self.feed.value(obs), observation, None, None)
 
     # Unless a subclass says otherwise, each whole rollout gets one step on a joint loss.
 
-    def minibatches(self, rollout: Rollout) -> Iterator[tuple[np.ndarray, Sequences | None]]:
+    def minibatches(self, rollout: Rollout) -> Iterator[tuple[np.ndarray, None]]:
         """The rows of each update, as indices into the flattened `[time, env]`."""
         yield self.feed.valid_rows(rollout), None
 
@@ -181,12 +175,13 @@ class Estimates(NamedTuple):
 
     Attributes:
         next_value: Of the true next observation, also where a time limit ended the episode.
+        past: What minibatches need of the memories, if there are any.
     """
 
     log_prob: Tensor
     value: Tensor
     next_value: Tensor
-    states: Tensor | None = None
+    past: tuple[Tensor, ...] | None = None
 
 
 class RolloutFeed(RolloutRows):
@@ -205,21 +200,23 @@ class RolloutFeed(RolloutRows):
         """Estimate the advantages, and then update on each of the algorithm's minibatches."""
         model, experience = self.model, rollout.to(self.model.device)
         batches = iter(model.minibatches(rollout))
+        past = None
         if self._fits_one_graph(rollout):
             columns, metrics = self._estimate_with_first_update(experience, next(batches)[0])
             batches = iter(()) if model.should_stop(metrics) else batches
         else:
-            columns = self.columns(experience)
+            old = self.estimate(experience)
+            columns, past = self.columns(experience, old), old.past
         self._latest = columns["scalars"]
-        for rows, sequences in batches:
-            inputs = (experience.obs, columns, upload(rows, model.device), sequences)
+        for rows, _ in batches:
+            inputs = (experience.obs, columns, past, self.located(rows, experience))
             metrics, _ = model.updater.run(self._update_on, model.steps, *inputs)
             if model.should_stop(metrics):
                 break
 
-    def columns(self, experience: Experience) -> Columns:
+    def columns(self, experience: Experience, old: Estimates) -> Columns:
         """What minibatches are drawn from. `scalars` are log-probability, value and advantage."""
-        model, old = self.model, self.estimate(experience)
+        model = self.model
         advantage = generalized_advantages(
             model.scale_rewards(experience.reward),
             old.value,
@@ -230,47 +227,48 @@ class RolloutFeed(RolloutRows):
             model.gae_lambda,
         )
         scalars = torch.stack([old.log_prob, old.value, (advantage * experience.valid).float()], 2)
-        columns = {"action": experience.action, "scalars": scalars}
-        return columns if old.states is None else {**columns, "states": old.states}
+        return {"action": experience.action, "scalars": scalars}
 
     def _update_on(
-        self, obs: Columns, columns: Columns, index: Tensor, sequences: Sequences | None
+        self, obs: Columns, columns: Columns, past: Any, located: Sequence[Tensor]
     ) -> Any:
         """Gather a minibatch, standardize its advantages, and update."""
-        obs, rows = ({name: x[index] for name, x in flatten(one).items()} for one in (obs, columns))
+        rows = {name: x[located[0]] for name, x in flatten(columns).items()}
         log_prob, value, advantage = rows["scalars"].unbind(1)
         returns = advantage + value
-        if self.model.normalize_advantage and len(index) > 1:
+        if self.model.normalize_advantage and len(value) > 1:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         numbers = (rows["action"], log_prob, value, advantage, returns)
-        prepared = self.model.policy.preprocessor(obs)
-        batch = Minibatch(prepared, *numbers, obs.get(MASK), rows.get("states"), sequences)
-        return *self.model.run_update(batch), None
+        prepared, mask = self.inputs(obs, past, located)
+        return *self.model.run_update(Minibatch(prepared, *numbers, mask)), None
 
     # A shortcut for A2C, whose small rollouts get one update each.
 
     def _fits_one_graph(self, rollout: Rollout) -> bool:
         model = self.model
         is_few = rollout.size <= _FEW_ROWS and not model.policy.preprocessor.images
+        is_few &= model.policy.memory is None
         return is_few and not model.batch_size and model.updater.fast_path.compiled
 
     def _estimate_with_first_update(
         self, experience: Experience, rows: np.ndarray
     ) -> tuple[Columns, Mapping[str, float]]:
         model = self.model
-        inputs = (experience, upload(rows, model.device))
+        inputs = (experience, self.located(rows, experience))
         metrics, scalars = model.updater.run(self._estimate_and_update, model.steps, *inputs)
         return {"action": experience.action, "scalars": scalars}, metrics
 
-    def _estimate_and_update(self, experience: Experience, index: Tensor) -> Any:
-        columns = self.columns(experience)
-        return *self._update_on(experience.obs, columns, index, None)[:2], columns["scalars"]
+    def _estimate_and_update(self, experience: Experience, located: Sequence[Tensor]) -> Any:
+        columns = self.columns(experience, self.estimate(experience))
+        return *self._update_on(experience.obs, columns, None, located)[:2], columns["scalars"]
 
     # Running the networks.
 
     @torch.no_grad()
     def estimate(self, experience: Experience) -> Estimates:
         """Log-probabilities and values of a whole rollout, in one pass after it is collected."""
+        if experience.state is not None:
+            return self._estimate_with_memory(experience)
         obs, shape = flatten(experience.obs), experience.start.shape
         action = torch.cat([experience.action, experience.action[:1]]).flatten(0, 1)  # as many rows
         pieces = [self._estimate_rows(part, action[rows]) for rows, part in self.pieces(obs)]
@@ -284,14 +282,31 @@ class RolloutFeed(RolloutRows):
             next_value[rows] = torch.where(cut[rows], final, next_value[rows])
         return Estimates(log_prob.view(shape)[:-1], value[:-1], next_value.view_as(value[1:]))
 
-    def features(self, obs: Observation) -> tuple[Tensor, Tensor]:
-        """What the actor reads and what the critic reads."""
-        for_actor, own = self.model.policy.encoder(obs), self.model.own_critic_encoder
-        return for_actor, for_actor if own is None else own(obs)
+    def _estimate_with_memory(self, steps: Experience) -> Estimates:
+        model, (found, past) = self.model, self.recall(steps)
+        mask = steps.obs[MASK][:-1].flatten(0, 1) if MASK in steps.obs else None
+        policy = model.policy.actor(found[0].features[:-1].flatten(0, 1), mask)
+        log_prob = policy.log_prob(steps.action.flatten(0, 1)).view(steps.reward.shape)
+        value = model.critic(found[-1].features.flatten(0, 1)).float().view(steps.start.shape)
+        next_value, cut = value[1:].flatten().clone(), steps.truncated.flatten()
+        if (rows := selected_rows(cut)) is not None:
+            final = model.critic(found[-1].final.flatten(0, 1)[rows])[:, 0].float()
+            next_value[rows] = torch.where(cut[rows], final, next_value[rows])
+        return Estimates(log_prob, value[:-1], next_value.view_as(log_prob), past)
 
-    def minibatch_features(self, batch: Minibatch) -> tuple[Tensor, Tensor]:
-        """`features` of a minibatch, whose rows a recurrent model takes in order."""
-        return self.features(batch.obs)
+    def features(self, obs: Inputs) -> tuple[Tensor, Tensor]:
+        """What the actor reads and what the critic reads."""
+        actors, own = self.model.policy.encoder, self.model.own_critic_encoder
+        if (
+            isinstance(obs, History)
+            and isinstance(actors, Remembering)
+            and isinstance(own, Remembering)
+        ):
+            first = actors.encoder(obs.steps)
+            second = first if own.encoder is actors.encoder else own.encoder(obs.steps)
+            return actors.recall(first, obs), own.recall(second, obs)
+        for_actor = actors(obs)
+        return for_actor, for_actor if own is None else own(obs)
 
     def value(self, obs: Observation) -> Tensor:
         """The critic's, `[batch]`."""

@@ -11,7 +11,6 @@ from lightning_rl.algorithms.on_policy import Distribution, Minibatch, OnPolicyA
 from lightning_rl.config.imports import ComponentLike
 from lightning_rl.errors import InputError
 from lightning_rl.experience.rollout import Rollout
-from lightning_rl.networks.lstm import Sequences
 from lightning_rl.optim.metrics import Metrics
 from lightning_rl.optim.schedules import Schedule, ScheduleLike
 from lightning_rl.validation import Count, Positive, validated
@@ -51,12 +50,10 @@ class PPO(OnPolicyAlgorithm):
         if clip_range_vf is not None:
             self.clip_range_vf = Schedule("model.clip_range_vf", clip_range_vf)
 
-    def minibatches(self, rollout: Rollout) -> Iterator[tuple[np.ndarray, Sequences | None]]:
+    def minibatches(self, rollout: Rollout) -> Iterator[tuple[np.ndarray, None]]:
         """Algorithm 1: each of `n_epochs` visits every step once, in a new order."""
         for _ in range(self.n_epochs):
-            order = self.rng.permutation(self.feed.valid_rows(rollout))
-            for first in range(0, len(order), self.batch_size):
-                yield order[first : first + self.batch_size], None  # and no sequences
+            yield from ((rows, None) for rows in self.feed.shuffled(rollout))
 
     def update(self, batch: Minibatch) -> Metrics:
         """One gradient step on eq. 9: the clipped objective, the value loss and the entropy."""

@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 from lightning_rl.algorithms import inspection
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.blueprint import require_discrete_actions
-from lightning_rl.algorithms.rollout_rows import Columns, RolloutRows, flatten, joined
+from lightning_rl.algorithms.rollout_rows import Columns, RolloutRows, joined
 from lightning_rl.config.imports import ComponentLike
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.envs.spec import EnvSpec
@@ -19,8 +19,8 @@ from lightning_rl.functional import lambda_returns
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.optim.metrics import Metrics
 from lightning_rl.optim.schedules import ScheduleLike
-from lightning_rl.policy.observations import Observation
-from lightning_rl.transfers import Array, upload
+from lightning_rl.policy.remembering import Inputs
+from lightning_rl.transfers import Array
 from lightning_rl.validation import Count, Fraction, Positive, validated
 
 _EXPLORATION = {"kind": "linear", "start": 1.0, "end": 0.01, "steps": 100_000}
@@ -30,7 +30,7 @@ _NORMALIZED = {"class_path": "MLP", "init_args": {"norm": "layer"}}
 class Returns(NamedTuple):
     """The argument of PQN's `update`: prepared `obs`, `[batch, 1]` actions, `[batch]` returns."""
 
-    obs: Observation
+    obs: Inputs
     action: Tensor
     returns: Tensor
 
@@ -111,29 +111,35 @@ class ReturnsFeed(RolloutRows):
     def learn(self, rollout: Rollout) -> None:
         model, steps = self.model, rollout.to(self.model.device)
         reward, ends = model.scale_rewards(steps.reward), (steps.terminated, steps.done)
-        returns = lambda_returns(
-            reward, self.next_values(steps), *ends, model.gamma, model.q_lambda
-        )
-        data = (flatten(steps.obs), steps.action.flatten(0, 1), returns.float().flatten())
+        next_values, past = self.next_values(steps)
+        returns = lambda_returns(reward, next_values, *ends, model.gamma, model.q_lambda)
+        data = (steps.obs, past, steps.action.flatten(0, 1), returns.float().flatten())
         for _ in range(model.n_epochs):
-            order = upload(model.rng.permutation(self.valid_rows(rollout)), model.device)
-            for rows in order.split(model.batch_size):
-                model.updater.run(self._update_on, model.steps, *data, rows.clone())
+            for rows in self.shuffled(rollout):
+                model.updater.run(self._update_on, model.steps, *data, self.located(rows, steps))
 
     @torch.no_grad()
-    def next_values(self, steps: Experience) -> Tensor:
-        """The best legal action's value after each step, also where a time limit cut it."""
-        policy, following = self.model.policy, {}
-        for name, x in steps.obs.items():
-            cut = steps.truncated.view(*steps.reward.shape, *[1] * (x.ndim - 2))
-            following[name] = torch.where(cut, steps.final_obs[name], x[1:])
-        with evaluating(policy):
-            values = [
-                policy.actor(policy.features(obs)[0], obs.get(MASK)).amax(1)
-                for _, obs in self.pieces(flatten(following))
-            ]
-        return joined(values).view_as(steps.reward)
+    def next_values(self, steps: Experience) -> tuple[Tensor, Any]:
+        """The best legal value after each step, also at a time limit, and any memory's past."""
+        policy, past = self.model.policy, None
 
-    def _update_on(self, obs: Columns, action: Tensor, returns: Tensor, rows: Tensor) -> Any:
-        prepared = self.model.policy.preprocessor({name: x[rows] for name, x in obs.items()})
-        return *self.model.run_update(Returns(prepared, action[rows], returns[rows])), None
+        def following(later: Tensor, final: Tensor) -> Tensor:
+            cut = steps.truncated.view(*steps.reward.shape, *[1] * (later.ndim - 2))
+            return torch.where(cut, final, later[1:]).flatten(0, 1)
+
+        obs = {name: following(x, steps.final_obs[name]) for name, x in steps.obs.items()}
+        with evaluating(policy):
+            if policy.memory is None:
+                values = [
+                    policy.actor(policy.features(x)[0], x.get(MASK)) for _, x in self.pieces(obs)
+                ]
+            else:
+                (found,), past = self.recall(steps)
+                values = [policy.actor(following(found.features, found.final), obs.get(MASK))]
+        return joined(values).amax(1).view_as(steps.reward), past
+
+    def _update_on(
+        self, obs: Columns, past: Any, action: Tensor, returns: Tensor, located: Any
+    ) -> Any:
+        batch = Returns(self.inputs(obs, past, located)[0], action[located[0]], returns[located[0]])
+        return *self.model.run_update(batch), None

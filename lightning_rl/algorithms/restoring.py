@@ -24,7 +24,7 @@ def restored_model(cls: Any, path: Path, trusted: bool, overrides: dict[str, Any
     if arguments.keys() - default_arguments(cls).keys():
         raise InputError(f"{path} holds a {saved['class_path']}, not a {cls.__name__}.")
     given = {"model": overrides, "trust_checkpoint": trusted}
-    for key in overrides.keys() & {"encoder", "actor_network", "critic_network"}:
+    for key in overrides.keys() & {"encoder", "actor_network", "critic_network", "memory"}:
         overrides = {**overrides, key: named_again(saved["init_args"].get(key), overrides[key])}
     with torch.random.fork_rng(devices=[]), distrusting(path, {"model": arguments}, given):
         vouch_for_names_in(cls)

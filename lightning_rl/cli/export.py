@@ -5,7 +5,7 @@ own observation, and gives the environment's own action.
 
   --ckpt_path PATH      A checkpoint, or a run folder for its best.ckpt
   --output FILE         A .onnx file, or a .pt2 file for torch.export
-  --model.encoder NAME  The custom encoder, named again; likewise --model.actor_network
+  --model.encoder NAME  The custom encoder, named again; likewise actor_network and memory
   --config FILE         Settings, such as the run's config.yaml
   --trust_checkpoint    Import the code that the checkpoint names.
 """

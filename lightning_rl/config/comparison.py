@@ -16,7 +16,7 @@ _OPERATIONAL_DATA = {
 }
 _NAMES_CODE = {
     *("class_path", "env", "eval_env", "wrappers"),
-    *("encoder", "actor_network", "critic_network", "optimizer", "activation"),
+    *("encoder", "actor_network", "critic_network", "optimizer", "activation", "memory"),
 }
 
 

@@ -19,7 +19,7 @@ GROUPS = ("model", "data", "trainer")
 LAUNCH_KEYS = ("run_dir", "ckpt_path", "init_from", "trust_checkpoint")
 _COMPONENTS = {
     *("encoder", "actor_network", "critic_network", "optimizer", "activation", "wrappers"),
-    *("callbacks", "logger", "plugins", "profiler", "strategy"),
+    *("memory", "callbacks", "logger", "plugins", "profiler", "strategy"),
 }
 _NAMES_CODE = {*_COMPONENTS, "class_path", "env", "eval_env"}
 

@@ -24,6 +24,7 @@ STOCK = {
     "model.encoder": {"torch.nn": r"\w+"},
     "model.actor_network": _NETWORKS,
     "model.critic_network": _NETWORKS,
+    "model.memory": {"lightning_rl": "GRU|LSTM|Transformer|Window"},
     "model.optimizer": {"torch.optim": r"\w+"},
     "data.env": {"lightning_rl": "Arm|Quadrotor"},
     "data.wrappers": {

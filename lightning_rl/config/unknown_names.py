@@ -35,7 +35,7 @@ REFUSED = {
 """Lightning's trainer options that cannot apply to an agent, with what to use instead."""
 
 _PART_OF_POLICY = re.compile(
-    r"model(\.(?!encoder$|activation$|actor_network$).*)?|data\.(norm.*|clip_obs|.*_only)"
+    r"model(\.(?!encoder$|activation$|actor_network$|memory$).*)?|data\.(norm.*|clip_obs|.*_only)"
 )
 _ONLY_FOR_FIT = re.compile(
     r"trainer\.((max|min)_.*|.*_interval|log_every_n_steps|monitor|stop_reward|compile|enable_checkpointing)"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from torch.utils.data import IterableDataset
 
 from lightning_rl.clock import Clock
-from lightning_rl.datasets import LoggedSteps
+from lightning_rl.datasets.dataset import RawSteps
 from lightning_rl.experience.collector import Collector
 from lightning_rl.experience.curriculum import Curriculum
 from lightning_rl.experience.rollout import Rollout
@@ -33,20 +33,20 @@ class TransitionStream(IterableDataset[Rollout]):
             yield self.collector.collect(self.vector_steps)
 
 
-class DatasetStream(IterableDataset[LoggedSteps]):
+class DatasetStream(IterableDataset[RawSteps]):
     """Draws the batch of each offline update, and counts it as one step."""
 
-    def __init__(self, draw: Callable[[], LoggedSteps], clock: Clock, epoch_steps: int) -> None:
+    def __init__(self, draw: Callable[[], RawSteps], clock: Clock, epoch_steps: int) -> None:
         self.draw, self.clock, self._length = draw, clock, epoch_steps
 
     def __len__(self) -> int:
         return self._length
 
-    def __iter__(self) -> Iterator[LoggedSteps]:
+    def __iter__(self) -> Iterator[RawSteps]:
         for _ in range(self._length):
             yield self.next_batch()
 
-    def next_batch(self) -> LoggedSteps:
+    def next_batch(self) -> RawSteps:
         """Advance the clock, and draw."""
         self.clock.steps += 1
         return self.draw()

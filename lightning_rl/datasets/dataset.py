@@ -15,12 +15,12 @@ from lightning_rl.envs.spaces import MASK, Layout, nest
 from lightning_rl.envs.spec import EnvSpec, shortened
 from lightning_rl.errors import notice
 from lightning_rl.experience.rollout import Rollout
-from lightning_rl.policy.observations import Observation
 from lightning_rl.policy.policy import Policy
+from lightning_rl.policy.remembering import Inputs
 from lightning_rl.progress import progress_bar
-from lightning_rl.replay import Replay, Transform
+from lightning_rl.replay import Replay, Sample, SequenceShape, Transform
 from lightning_rl.replay.transforms import episode_ended, observations, step_values
-from lightning_rl.transfers import upload
+from lightning_rl.transfers import download, upload
 
 _BYTES_AT_ONCE = 2**22
 _FEW_EPISODES = 10
@@ -31,7 +31,7 @@ class LoggedSteps(NamedTuple):
     """The argument of an offline `update`.
 
     Attributes:
-        obs: Ready for the encoder: normalized, scaled and augmented.
+        obs: Ready for the encoder: normalized, scaled and augmented. With a memory, a `History`.
         action: `[batch, size]`: from -1 to 1, or the index of a discrete action.
         reward: `[batch]`.
         discount: `[batch]`, by which to weigh the value of `next_obs`. 0 after termination.
@@ -42,15 +42,23 @@ class LoggedSteps(NamedTuple):
         actor_turn: False on the updates that `policy_delay` leaves to the critics.
     """
 
-    obs: Observation
+    obs: Inputs
     action: Tensor
     reward: Tensor
     discount: Tensor
-    next_obs: Observation
+    next_obs: Inputs
     next_action: Tensor
     continues: Tensor
     mask: Tensor | None
     actor_turn: bool = True
+
+
+class RawSteps(NamedTuple):
+    """A sample of a dataset, with those fields of `LoggedSteps` that it lacks."""
+
+    sample: Sample
+    next_action: Tensor
+    continues: Tensor
 
 
 def stored_spec(source: DatasetSource, spec: EnvSpec) -> EnvSpec:
@@ -70,6 +78,7 @@ class Dataset:
         gamma: The discount.
         return_steps: The n of n-step returns.
         transforms: Applied to what is sampled.
+        sequences: Their shape, if a learner with a memory samples it.
         needs_ends: Whether to refuse a source in which no episode ends.
         speaks: Whether to show progress and notices.
 
@@ -86,6 +95,7 @@ class Dataset:
         gamma: float,
         return_steps: int = 1,
         transforms: Sequence[Transform] = (),
+        sequences: SequenceShape | None = None,
         needs_ends: bool = True,
         speaks: bool = True,
     ) -> None:
@@ -106,11 +116,12 @@ class Dataset:
             device=device,
             to_env=policy.actions.to_env,
             transforms=transforms,
+            sequences=sequences,
         )
         self._check, self._starts = ValueCheck(source, spec), True
         episodes = 0
         with progress_bar(self.size, unit=" steps", enabled=speaks, leave=False) as bar:
-            for rows in source.rows(needs_ends or self._stored.frame_stack > 1):
+            for rows in source.rows(needs_ends or self._stored.frame_stack > 1 or bool(sequences)):
                 self._add(self._check(rows))
                 episodes = rows.place[-1, 0] + 1
                 bar.update(len(rows.reward))
@@ -123,13 +134,14 @@ class Dataset:
         if speaks:
             notice(said)
 
-    def read(self, slots: np.ndarray) -> LoggedSteps:
+    def read(self, slots: np.ndarray) -> RawSteps:
         """The steps at `slots`, on the learner's device. Their observations are still raw."""
         storage, device = self.replay.storage, self.replay.device
         sample = self.replay.read(slots)
+        slots = download(sample.slots)
         next_action = upload(step_values(storage, "action", slots + 1), device)
         continues = upload(~self._ends[slots], device)
-        return LoggedSteps(*sample[:5], next_action, continues, sample.obs.get(MASK))
+        return RawSteps(sample._replace(slots=None), next_action, continues)
 
     def all_observations(self) -> Iterator[dict[str, Tensor]]:
         """Every raw observation, in pieces, on the learner's device."""
@@ -152,7 +164,9 @@ class Dataset:
         """
         slots, group = np.arange(self.size), self._ends.cumsum() - self._ends
         if group[-1] + 1 < _FEW_EPISODES:
-            group = slots * min(_STRETCHES, self.size) // self.size
+            age = download(step_values(self.replay.storage, "age", slots))
+            first = slots - age % (self.replay.sequences or (1,))[0]  # of a step's sequence
+            group = np.unique(first * _STRETCHES // self.size, return_inverse=True)[1]
         groups = group[-1] + 1
         count = min(max(round(fraction * groups), fraction > 0), groups - 1)
         held_out = np.isin(group, np.random.default_rng(0).permutation(groups)[:count])

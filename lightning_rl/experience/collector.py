@@ -2,24 +2,20 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from lightning_rl.clock import Clock
 from lightning_rl.envs.environments import Environments
-from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.step import FINAL_LOST, NO_ACTION
 from lightning_rl.errors import RunError, notice
 from lightning_rl.experience.episodes import EpisodeTally, Outcomes
 from lightning_rl.experience.rollout import Rollout
 from lightning_rl.optim.metrics import diverged
-from lightning_rl.policy.player import Player
+from lightning_rl.policy.player import Behavior, Player
 from lightning_rl.transfers import Array, beside, blank_rows, download, stacked, write_rows
-
-Behavior = Callable[[Leaves, Array], Array]
-"""Chooses actions from observations, and from which of them start an episode."""
 
 
 class Collector:
@@ -51,20 +47,20 @@ class Collector:
         """Step every environment `length` times."""
         envs, player, clock, before = self.envs, self.player, self.clock, self.clock.steps
         player.refresh()
-        to_env, remembers = player.policy.actions.to_env, player.policy.memory is not None
+        to_env, state = player.policy.actions.to_env, None
+        if player.policy.memory is not None:
+            state = player.state_at(self._start)
         # These say that no episode ends, so most steps write only an observation and a reward.
         obs = {name: blank_rows(x, length + 1, lazy=False) for name, x in envs.obs.items()}
         final_obs = {name: blank_rows(x, length) for name, x in envs.obs.items()}
         start, terminated = blank_rows(self._start, length + 1), blank_rows(self._start, length)
         valid = ~terminated
         reward, success, *info = blank_rows(self._zeros, 2 + len(envs.info_keys), length)
-        logged, actions, states = dict(zip(envs.info_keys, info, strict=True)), [], []
+        logged, actions = dict(zip(envs.info_keys, info, strict=True)), []
         start[0] = self._start
         for name, x in envs.obs.items():
             obs[name][0] = x
         for t in range(length):
-            if remembers:
-                states.append(player.state_at(self._start))
             actions.append(action := self._choose() if self._chosen is None else self._chosen)
             self._chosen = None
             clock.steps += self.steps_per_vector_step
@@ -88,7 +84,7 @@ class Collector:
         anew, self._anew = self._anew, False
         return Rollout(
             *(obs, start, action, np.sign(reward) if self._clips_reward else reward),
-            *(terminated, valid, final_obs, stacked(states) if states else None),
+            *(terminated, valid, final_obs, state),
             outcomes=Outcomes(self._tally, columns, logged, faults, counts),
             starts_anew=anew,
             all_valid=envs.all_valid,
@@ -137,7 +133,7 @@ class Collector:
         return None
 
     def _choose(self) -> Array:
-        action = beside(self.behavior(self.envs.obs, self._start), self._start)
+        action = self.player.follow(self.behavior, self.envs.obs, self._start)
         if self.checks_actions and not np.isfinite(action).all():
             raise diverged(NO_ACTION, self.clock.steps)
         return action

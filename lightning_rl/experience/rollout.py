@@ -25,7 +25,7 @@ class Experience(NamedTuple):
         valid: `[time, env]`, false for a step that a next-step autoreset spent on resetting.
         final_obs: Raw leaves, `[time, env, ...]`: the last observation of each episode that ended.
             Where none ended, the values mean nothing.
-        states: `[time, env, size]`, the memory's state from which each action was chosen.
+        state: `[env, size]`, with which a policy that has a memory came to the first step.
     """
 
     obs: dict[str, Tensor]
@@ -35,7 +35,7 @@ class Experience(NamedTuple):
     terminated: Tensor
     valid: Tensor
     final_obs: dict[str, Tensor]
-    states: Tensor | None = None
+    state: Tensor | None = None
 
     @property
     def done(self) -> Tensor:
@@ -110,8 +110,8 @@ class Rollout:
     def to(self, device: torch.device) -> Experience:
         """The tensors that a learner takes. On a CPU they share the rollout's memory."""
         device = torch.device(device)
-        obs, *columns, final_obs, states = self.steps
+        obs, *columns, final_obs, state = self.steps
         obs = {name: upload(x, device) for name, x in obs.items()}
         final_obs = upload_marked(final_obs, self.steps.start[1:], obs)
         moved: list[Any] = [obs, *(upload(x, device) for x in columns), final_obs]
-        return Experience._make([*moved, None if states is None else upload(states, device)])
+        return Experience._make([*moved, None if state is None else upload(state, device)])

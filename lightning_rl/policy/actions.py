@@ -43,7 +43,7 @@ class ContinuousActions:
 
     def __init__(self, space: spaces.Box, squash: bool) -> None:
         self.space, self.squash = space, squash
-        self.size = int(np.prod(space.shape))
+        self.size = self.taken_size = int(np.prod(space.shape))
         self._whole = np.dtype(space.dtype).kind != "f"
         precision = np.float32 if space.dtype == np.float32 else np.float64
         self._low, self._high = (
@@ -53,7 +53,7 @@ class ContinuousActions:
         low, high = np.where(finite, self._low, -1), np.where(finite, self._high, 1)
         self._center, self._radius = (high + low) / 2, (high - low) / 2
         self._scales = bool(self._center.any() or (self._radius != 1).any())
-        self._batch_shape = (-1, *space.shape)
+        self._batch_shape, self._is_bounded = (-1, *space.shape), bool(finite.all())
         self._tensors = Constants(self._center, self._radius, self._low, self._high)
 
     def to_env(self, action: Array) -> Array:
@@ -79,6 +79,12 @@ class ContinuousActions:
         """A batch in the environment's space to `[batch, size]`, with the bounds at -1 and 1."""
         flat = action.reshape(-1, self.size) - self._center
         return (flat / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
+
+    def taken(self, action: Array) -> Array:
+        """`[..., size]` as a memory reads it: what the environment got, with bounds of -1 and 1."""
+        if self.squash:
+            return namespace(action).tanh(action)
+        return action.clip(-1, 1) if self._is_bounded else action
 
     @property
     def log_scale(self) -> float:
@@ -120,7 +126,7 @@ class DiscreteActions:
         self.size = len(self.sizes)
         self._start = np.ravel(getattr(space, "start", 0)).astype(np.int64)
         self._grid = ChoiceGrid(self.sizes)
-        self._tensors = Constants(self._start)
+        self._tensors, self.taken_size = Constants(self._start), sum(self.sizes)
 
     def to_env(self, action: Array) -> Array:
         """`[batch, part]` to a batch in the environment's space."""
@@ -141,6 +147,15 @@ class DiscreteActions:
             raise InputError(f"action: {action.tolist()} is not in {self.space}.")
         return index.astype(np.int64)
 
+    def taken(self, action: Array) -> Array:
+        """`[..., part]` as a memory reads it: one-hot."""
+        xp = namespace(action)
+        parts = [
+            action[..., i : i + 1] == xp.arange(size, device=action.device)
+            for i, size in enumerate(self.sizes)
+        ]
+        return cast(xp.concatenate(parts, -1), "float32")
+
     def uniform(self, count: int, mask: Array | None, rng: np.random.Generator) -> Array:
         """Random actions, each legal one equally likely."""
         scores = rng.gumbel(size=(count, sum(self.sizes)))
@@ -154,6 +169,7 @@ class NestedActions:
     """A Dict or Tuple. The network's action holds the continuous parts, and then the discrete."""
 
     size: int
+    taken_size: int
     log_scale: float
 
     def __init__(self, space: spaces.Space[Any]) -> None:
@@ -164,6 +180,7 @@ class NestedActions:
         self._columns = [slice(ends[part] - part.size, ends[part]) for part in self._parts]
         self._continuous = [part for part in self._parts if isinstance(part, ContinuousActions)]
         self.size = sum(part.size for part in self._parts)
+        self.taken_size = sum(part.taken_size for part in self._parts)
         self.log_scale = sum(part.log_scale for part in self._continuous)
         choices = action_choices(space)
         self._discrete = DiscreteActions(spaces.MultiDiscrete(choices)) if choices else None
@@ -188,6 +205,13 @@ class NestedActions:
         }
         dtype = np.float32 if self._continuous else np.int64
         return np.concatenate([found[part] for part in self._order], 1, dtype=dtype)
+
+    def taken(self, action: Array) -> Array:
+        """`[..., size]` as a memory reads it."""
+        pairs = zip(self._parts, self._columns, strict=True)
+        return namespace(action).concatenate(
+            [part.taken(action[..., at]) for part, at in pairs], -1
+        )
 
     def uniform(self, count: int, mask: Array | None, rng: np.random.Generator) -> Array:
         """Random actions that cover each part evenly."""

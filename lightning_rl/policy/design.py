@@ -26,8 +26,9 @@ class PolicyDesign:
     state_dependent_std: bool = False
     log_std_init: float = 0.0
     squash: bool = False
-    lstm_size: int = 0
-    lstm_layers: int = 1
+    memory: Any = None
+    previous_action: bool = True
+    memory_bypass: bool = True
     actor_network: Any = None
     image_norm: bool = False
     smooth_std: bool = False
@@ -50,6 +51,9 @@ _SETTINGS = {
     "convolutions": "model.convolutions",
     "image_features": "model.image_features",
     "squash": "model.squash",
+    "memory": "model.memory",
+    "previous_action": "model.previous_action",
+    "memory_bypass": "model.memory_bypass",
     "normalize_obs": "data.normalize_obs",
     "normalize_images": "data.normalize_images",
     "clip_obs": "data.clip_obs",
@@ -67,9 +71,9 @@ def built_like(
     source = PolicyDesign(**description["design"])
     names = ["widths", "image_top", "image_norm", "image_features"]
     names += ["convolutions"] * (design.encoder is None)
-    activation = source.activation
-    named = activation.get("class_path") if isinstance(activation, dict) else activation
-    names += ["activation"] * is_stock("model.activation", str(named))
+    names += ["activation"] * _is_stock("model.activation", source.activation)
+    names += ["memory"] * _is_stock("model.memory", source.memory)
+    names += ["previous_action", "memory_bypass"] * (source.memory is not None)
     layers = {name: getattr(source, name) for name in names}
     if design.actor == "stochastic":
         layers["squash"] = source.squash or source.actor in ("deterministic", "squashed")
@@ -82,3 +86,8 @@ def built_like(
         if name in _SETTINGS and value != before[name]
     }
     return replace(spec, **scaling), replace(design, **layers), changes
+
+
+def _is_stock(setting: str, component: Any) -> bool:
+    name = component.get("class_path") if isinstance(component, dict) else component
+    return is_stock(setting, str(name))

@@ -16,7 +16,7 @@ from lightning_rl.policy.policy import Policy
 from lightning_rl.storage.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
 from lightning_rl.storage.size_guard import sized_by
 
-_CODE = ("encoder", "activation", "actor_network")
+_CODE = ("encoder", "activation", "actor_network", "memory")
 
 
 def load_policy(
@@ -26,6 +26,7 @@ def load_policy(
     encoder: Any = None,
     activation: Any = None,
     actor_network: Any = None,
+    memory: Any = None,
 ) -> Policy:
     """Load a trained policy.
 
@@ -36,9 +37,10 @@ def load_policy(
         encoder: The custom encoder, named again. The saved `init_args` still apply.
         activation: The custom activation, named again.
         actor_network: The custom network, named again. The saved `init_args` still apply.
+        memory: The custom memory, likewise.
     """
     file = locate(path)
-    named = {"encoder": encoder, "activation": activation, "actor_network": actor_network}
+    named = dict(zip(_CODE, (encoder, activation, actor_network, memory), strict=True))
     return restore_policy(read_checkpoint(file), file, trust_checkpoint, named).to(device)
 
 

@@ -11,8 +11,9 @@ import numpy as np
 from torch import Tensor, nn
 
 from lightning_rl.envs.spaces import MASK, SINGLE, Leaves
-from lightning_rl.networks.lstm import Memory
+from lightning_rl.networks.memory import Window
 from lightning_rl.networks.perceptron import MLP
+from lightning_rl.networks.recurrent import GRU, LSTM
 from lightning_rl.policy import actors
 from lightning_rl.policy.encoders import Joined
 from lightning_rl.policy.observations import Preprocessor, Vector
@@ -126,24 +127,27 @@ class NumpyShortcut:
 class NumpyActor:
     """`Policy.act` over a `NumpyNetwork`."""
 
-    def __init__(self, preprocessor: Preprocessor, actor: Any, memory: Memory | None) -> None:
-        self.actor = actor
+    def __init__(self, policy: Any) -> None:
+        preprocessor, actor = policy.preprocessor, policy.actor
+        self.actor, self._memory, self._taken = actor, policy.memory, policy.actions.taken
         self.network = NumpyNetwork(preprocessor, actor.network)
         self._joined = list(preprocessor.joined.shapes) if preprocessor.joined else None
         self._choose = getattr(self, _CHOOSERS[type(actor)])
         free = getattr(actor, "log_std", None) is not None
         self._log_std = self.network.view(actor, "log_std")[None] if free else None
-        self._remember = memory and memory.in_numpy(self.network.view)
+        self._remember = policy.memory and policy.memory.memory.in_numpy(self.network.view)
 
     @staticmethod
-    def understands(
-        preprocessor: Preprocessor, encoder: nn.Module, actor: Any, memory: Memory | None
-    ) -> bool:
-        """Whether the actor and its LSTM are the package's own, around a plain perceptron."""
+    def understands(policy: Any) -> bool:
+        """Whether the actor and its memory are the package's own, around a plain perceptron."""
+        preprocessor, encoder, actor = policy.preprocessor, policy.encoder, policy.actor
         if type(actor) not in _CHOOSERS:
             return False
-        if memory is not None and (type(memory) is not Memory or _is_hooked(memory)):
-            return False
+        if policy.memory is not None:
+            parts = (encoder, encoder.memory)
+            if type(encoder.memory) not in (GRU, LSTM, Window) or any(map(_is_hooked, parts)):
+                return False
+            encoder = encoder.encoder
         joined = preprocessor.joined
         if joined and type(encoder) is Joined and encoder.names == list(joined.shapes):
             flattens = all(type(part) is nn.Flatten for part in encoder.parts)
@@ -151,16 +155,23 @@ class NumpyActor:
         return NumpyNetwork.understands(preprocessor, encoder, actor.network)
 
     def act(self, obs: Leaves, state: Any, noise: np.ndarray | None) -> tuple[np.ndarray, Any]:
-        """Actions for raw `[batch, ...]` leaves, and the LSTM's next state."""
+        """Actions for raw `[batch, ...]` leaves, and the next state."""
         if self._joined is None:
             rows = obs[SINGLE]
         else:
             count = len(obs[self._joined[0]])
             rows = np.concatenate([obs[name].reshape(count, -1) for name in self._joined], 1)
         features = self.network.features(rows)
-        if self._remember:
-            features, state = self._remember(features, state)
-        return self._choose(self.network.output(features), obs.get(MASK), noise), state
+        if (memory := self._memory) is None:
+            return self._choose(self.network.output(features), obs.get(MASK), noise), None
+        own = memory.state_size - memory.action_size
+        x = np.concatenate([features, state[:, own:]], 1) if memory.action_size else features
+        x, state = self._remember(x, state[:, :own])
+        x = np.concatenate([x, features], 1) if memory.bypass else x
+        action = self._choose(self.network.output(x), obs.get(MASK), noise)
+        if memory.action_size:
+            state = np.concatenate([state, self._taken(action)], 1, dtype=np.float32)
+        return action, state
 
     def _deterministic(self, output: np.ndarray, mask: Any, noise: Any) -> Any:
         return np.tanh(output)

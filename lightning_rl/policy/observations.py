@@ -104,16 +104,16 @@ class Image(nn.Module):
         low, high = (-clip, clip) if clip else (0.0, 1.0) if self.is_bytes else (-np.inf, np.inf)
         self.space = spaces.Box(low, high, self.shape)
 
-    def forward(self, x: Tensor, shift: int = 0) -> Tensor:
+    def forward(self, x: Tensor, shift: int = 0, run: int = 1) -> Tensor:
         if self.channels_last:
             x = x.movedim(-1, -3)
         x = x.reshape(x.shape[0], *self.shape)
         floats = _floats if self.is_bytes else Tensor.float
         if self.normalizer is None:
-            return floats(random_shift(x, shift) if shift else x)
+            return floats(random_shift(x, shift, run) if shift else x)
         # Statistics belong to a place in the frame, so the shift must come after them.
         x = self.normalizer(floats(x).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-        return random_shift(x, shift) if shift else x
+        return random_shift(x, shift, run) if shift else x
 
     def samples(self, x: Tensor) -> Tensor:
         """Observations with any leading axes, as the normalizer takes them."""
@@ -143,10 +143,14 @@ interleaved_floats = torch.library.custom_op(
 interleaved_floats.register_fake(_interleaved_floats)
 
 
-def random_shift(images: Tensor, pixels: int) -> Tensor:
-    """Move each image by up to `pixels`, repeating its edges (Kostrikov et al., 2021)."""
+def random_shift(images: Tensor, pixels: int, run: int = 1) -> Tensor:
+    """Move each image by up to `pixels`, repeating its edges (Kostrikov et al., 2021).
+
+    Each `run` of consecutive images moves alike, so that a sequence keeps its motion.
+    """
     batch, channels, height, width = images.shape
-    offsets = torch.randint(-pixels, pixels + 1, (2, batch, 1), device=images.device)
+    offsets = torch.randint(-pixels, pixels + 1, (2, batch // run, 1), device=images.device)
+    offsets = offsets.repeat_interleave(run, 1)
     rows = (torch.arange(height, device=images.device) + offsets[0]).clamp(0, height - 1)
     columns = (torch.arange(width, device=images.device) + offsets[1]).clamp(0, width - 1)
     source = (rows[:, :, None] * width + columns[:, None, :]).reshape(batch, 1, -1)
@@ -191,10 +195,10 @@ class Preprocessor(nn.Module):
             self.register_state_dict_post_hook(_split_statistics)
             self.register_load_state_dict_pre_hook(_join_statistics)
 
-    def forward(self, leaves: Mapping[str, Tensor], shift: int = 0) -> Observation:
-        """`shift` is the size of the random shifts of images. An absent leaf stays absent."""
+    def forward(self, leaves: Mapping[str, Tensor], shift: int = 0, run: int = 1) -> Observation:
+        """`shift` and `run` are those of `random_shift`. An absent leaf stays absent."""
         converted = {
-            name: part(leaves[name], shift) if name in self.images else part(leaves[name])
+            name: part(leaves[name], shift, run) if name in self.images else part(leaves[name])
             for name, part in zip(self.names, self.parts, strict=True)
             if name in self._unjoined and name in leaves
         }

@@ -8,13 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.envs.spaces import Leaves
-from lightning_rl.networks.lstm import Memory
 from lightning_rl.networks.modes import evaluating, mode_dependent
 from lightning_rl.policy.actions import Actions
 from lightning_rl.policy.actors import Actor
 from lightning_rl.policy.numpy_actor import NumpyActor
 from lightning_rl.policy.observations import Preprocessor
+from lightning_rl.policy.remembering import Remembering
 from lightning_rl.transfers import Array, beside, is_array, is_host, upload
+
+Behavior = Callable[[Leaves, Array], Array]
+"""Chooses actions from observations, and from which of them start an episode."""
 
 
 class Acting(Protocol):
@@ -22,9 +25,11 @@ class Acting(Protocol):
 
     preprocessor: Preprocessor
     encoder: nn.Module
-    memory: Memory | None
     actor: Actor
     actions: Actions
+
+    @property
+    def memory(self) -> Remembering | None: ...
 
     def act(self, obs: Mapping[str, Tensor], state: Any, noise: Tensor | None) -> Any: ...
 
@@ -47,7 +52,7 @@ class Player:
             seldom change.
 
     Attributes:
-        state: The memory's, `[env, size]`, which it carries from step to step.
+        state: `[env, size]`, which a policy with a memory carries from step to step.
         capture: Turns the policy's step into a CUDA graph, from the next `refresh` on.
     """
 
@@ -66,7 +71,6 @@ class Player:
             shortcut is None
             or actor is not self._actor
             or self.policy.encoder is not self._encoder
-            or self.policy.memory is not self._memory
             or not shortcut.network.follows(actor.network)
         ):
             self._prepare()
@@ -81,7 +85,7 @@ class Player:
 
     def state_at(self, start: Array) -> Array:
         """The state from which the next action is chosen: zeros where an episode starts."""
-        memory, state = self.policy.memory, self.state
+        memory, state = self._memory, self.state
         assert memory is not None
         if state is None:
             state = np.zeros((len(start), memory.state_size), np.float32)
@@ -91,7 +95,7 @@ class Player:
         """`act`, with random numbers like those of the actor's `noise`."""
         if self._shortcut is not None and not self._shortcut.network.has_its_weights():
             self._prepare()
-        device, state = self._device, None if self.policy.memory is None else self.state_at(start)
+        device, state = self._device, None if self._memory is None else self.state_at(start)
         if self._shortcut is not None and is_array(start):
             action, self.state = self._shortcut.act(obs, state, noise)
             return action
@@ -101,16 +105,28 @@ class Player:
         self.state = beside(after[0], start) if after else None
         return beside(chosen, start)
 
+    def follow(self, behavior: Behavior, obs: Leaves, start: Array) -> Array:
+        """The action of `behavior`, which the memory takes for its own, however it was chosen."""
+        before, memory = self.state, self._memory
+        action = beside(behavior(obs, start), start)
+        if memory is None:
+            return action
+        if self.state is before:
+            self.act_with(obs, start, None)
+        if memory.action_size:
+            assert self.state is not None
+            self.state[:, -memory.action_size :] = self.policy.actions.taken(action)
+        return action
+
     def _prepare(self) -> None:
         policy = self.policy
         self._actor = actor = policy.actor
         self._encoder, self._memory = policy.encoder, policy.memory
         self._device = next(actor.parameters()).device
-        parts = (policy.preprocessor, policy.encoder, actor, policy.memory)
         is_stock = type(policy).act.__qualname__ == "Policy.act"
         reaches = self._copies_weights or is_host(self._device)
-        plain = is_stock and reaches and NumpyActor.understands(*parts)
-        self._shortcut = NumpyActor(policy.preprocessor, actor, policy.memory) if plain else None
+        plain = is_stock and reaches and NumpyActor.understands(policy)
+        self._shortcut = NumpyActor(policy) if plain else None
         self._modal = [] if plain else [*mode_dependent(policy.encoder), *mode_dependent(actor)]
         if self.capture is not None:
             # A graph reads the memory in which the weights lay when it was captured.

@@ -17,7 +17,6 @@ from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.networks.description import describe_layers
 from lightning_rl.networks.dueling import Dueling
-from lightning_rl.networks.lstm import Memory
 from lightning_rl.networks.modes import evaluating
 from lightning_rl.networks.noisy import with_noise
 from lightning_rl.policy import actors
@@ -27,6 +26,7 @@ from lightning_rl.policy.distributions import TanhGaussian
 from lightning_rl.policy.encoders import make_encoder
 from lightning_rl.policy.observations import Preprocessor
 from lightning_rl.policy.player import Player, to_tensors
+from lightning_rl.policy.remembering import Remembering
 
 State = tuple[np.ndarray, ...]
 """What `predict` hands back to be passed in again. Only the memory knows what it holds."""
@@ -35,12 +35,12 @@ _INSIDE_BOUNDS = 1 - 1e-6
 
 
 class Policy(nn.Module):
-    """Normalizer, encoder, optional LSTM, actor and action scaling.
+    """Normalizer, encoder, optional memory, actor and action scaling.
 
     Attributes:
         observation_space: What `predict` takes: the space after wrappers and frame stacking.
         action_space: The environment's own.
-        encoder: Maps a prepared observation to `[batch, feature_size]`.
+        encoder: Maps a batch's `obs` to `[batch, feature_size]`. It holds any memory.
         actor: Maps features to an action, a distribution or action values.
         inputs: The leaves of the observation that it reads.
         observed_mask: Reads the legal actions from those leaves, if they hold them.
@@ -56,12 +56,19 @@ class Policy(nn.Module):
         observed = ObservedMask(spec.actor_space, spec.action_space, spec.frame_stack)
         self.observed_mask = observed if spec.mask_in_obs and observed.names else None
         self.encoder, self.feature_size = make_encoder(self.preprocessor, design, self.inputs)
-        self.memory = None
-        if design.lstm_size:
-            self.memory = Memory(self.feature_size, design.lstm_size, design.lstm_layers)
         self.actions = make_actions(self.action_space, design.squash)
-        self.actor = self._make_actor(design.lstm_size or self.feature_size)
+        if design.memory is not None:
+            sizes = (self.feature_size, design, self.actions.taken_size)
+            self.encoder = Remembering(self.encoder, *sizes, role=0)
+            self.feature_size = self.encoder.size
+        self.actor = self._make_actor(self.feature_size)
         self._as_built = (self._outline(), repr(self.actor.network))
+
+    @property
+    def memory(self) -> Remembering | None:
+        """The encoder, if it has a memory."""
+        encoder = self._modules["encoder"]
+        return encoder if isinstance(encoder, Remembering) else None
 
     def act(
         self,
@@ -73,24 +80,25 @@ class Policy(nn.Module):
 
         Args:
             obs: Raw leaves, `[batch, ...]`, with the action mask if there is one.
-            state: The memory's, `[batch, size]`, if there is one. Zeros start an episode.
+            state: `[batch, size]`, if there is a memory. Zeros start an episode.
             noise: From `actor.noise`, for a sample. Without it the action is the best one.
 
         Returns:
             `[batch, size]` actions before their scaling, and the next state.
         """
         features, state = self.features(obs, state)
-        return self.actor.act(features, obs.get(MASK), noise), state
+        action, memory = self.actor.act(features, obs.get(MASK), noise), self.memory
+        if memory is not None and memory.action_size and state is not None:
+            state = torch.cat([state, self.actions.taken(action)], 1)
+        return action, state
 
     def features(
         self, obs: Mapping[str, Tensor], state: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
-        """What the actor reads, from raw leaves, and the next state. None is a blank state."""
-        features = self.encoder(self.preprocessor(obs))
+        """What the actor reads, from raw leaves, and the memory's part of the next state."""
         if self.memory is None:
-            return features, None
-        found: tuple[Tensor, Tensor] = self.memory(features, state)
-        return found
+            return self.encoder(self.preprocessor(obs)), None
+        return self.memory.step(self.preprocessor(obs), state)
 
     def describe(self) -> dict[str, Any]:
         """What rebuilds this policy without its learner, as plain data.
@@ -117,13 +125,13 @@ class Policy(nn.Module):
 
         Args:
             observation: In `observation_space`, with or without a leading batch axis.
-            state: What the previous call returned, for a recurrent policy.
+            state: What the previous call returned, for a policy with a memory.
             episode_start: Where true, the state is cleared first.
             deterministic: Take the best action. Otherwise sample, from NumPy's global seed.
             action_masks: The legal actions, unless the observation holds them.
 
         Returns:
-            Actions in `action_space`, and the next state (None without an LSTM).
+            Actions in `action_space`, and the next state (None without a memory).
         """
         leaves, single = self.batch(observation, action_masks)
         count = len(next(iter(leaves.values())))
@@ -246,7 +254,7 @@ class Policy(nn.Module):
 
     def _outline(self) -> tuple[Any, ...]:
         """All of its structure but the actor's network."""
-        return repr(self.encoder), repr(self.memory), type(self.actor)
+        return repr(self.encoder), type(self.actor)
 
     def _state(self, state: State | None, count: int) -> Tensor | None:
         if self.memory is None or state is None:

@@ -10,6 +10,7 @@ from lightning_rl.replay.samplers import (
     Sampler,
     UniformSampler,
 )
+from lightning_rl.replay.sequences import SequenceShape
 from lightning_rl.replay.storage import Storage
 from lightning_rl.replay.transforms import Transform
 
@@ -21,6 +22,7 @@ __all__ = [
     "ReplayFiles",
     "Sample",
     "Sampler",
+    "SequenceShape",
     "Storage",
     "StoredSteps",
     "Transform",

@@ -14,8 +14,9 @@ from torch.utils._pytree import tree_map
 from lightning_rl.envs.spaces import MASK, nest
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.experience.rollout import Experience, Rollout
-from lightning_rl.replay.records import Sample, StoredSteps
+from lightning_rl.replay.records import Sample, StoredSteps, Window
 from lightning_rl.replay.samplers import Sampler, UniformSampler
+from lightning_rl.replay.sequences import SequenceShape, read_sequences
 from lightning_rl.replay.storage import Storage
 from lightning_rl.replay.sum_tree import SumTree
 from lightning_rl.replay.transforms import (
@@ -63,6 +64,7 @@ class Replay:
         sampler: By default a uniform one.
         transforms: Applied in order to what is sampled.
         from_tensors: Whether steps come as tensors, which even on a CPU are then never read.
+        sequences: Sample these, for a memory. A batch's size then counts sequences.
     """
 
     def __init__(
@@ -78,7 +80,9 @@ class Replay:
         sampler: Sampler | None = None,
         transforms: Sequence[Transform] = (),
         from_tensors: bool = False,
+        sequences: SequenceShape | None = None,
     ) -> None:
+        self.sequences = sequences
         self.gamma, self.return_steps, self.device = gamma, return_steps, torch.device(device)
         self._space, self._to_env = spec.observation_space, to_env
         needed = size * Storage.bytes_per_step(spec, dense=True)
@@ -117,7 +121,8 @@ class Replay:
         self, count: int, batch_size: int, rng: np.random.Generator, beta: float = 0.0
     ) -> Iterator[Sample]:
         """What so many calls of `sample` would give. Plain small ones are read in one go."""
-        together = _BYTES_AT_ONCE // (batch_size * self.storage.step_bytes * self.storage.depth)
+        rows = batch_size * sum(self.sequences or (1,))
+        together = _BYTES_AT_ONCE // (rows * self.storage.step_bytes * self.storage.depth)
         while count:
             count -= (size := min(count, max(1, together)) if self._is_plain else 1)
             if size == 1:
@@ -161,22 +166,33 @@ class Replay:
 
     def read(self, chosen: Array, rng: Any = None) -> Sample:
         """The transitions that start at the `chosen` slots. `rng` serves the transforms."""
+        if self.sequences is None:
+            sample = self._transitions(chosen, rng)
+        else:
+            options = (self.sequences, self.return_steps, self.gamma)
+            slots = self.storage.array(chosen)
+            sample = read_sequences(self.storage, slots, *options, lambda x: self._changed(x, rng))
+        return sample if self.storage.device == self.device else sample.to(self.device)
+
+    def _changed(self, window: Window, rng: Any) -> Window:
+        for transform in self.transforms:
+            window = transform(window, rng)
+        return window
+
+    def _transitions(self, chosen: Array, rng: Any) -> Sample:
         storage = self.storage
         slots = storage.array(chosen)
         if self.return_steps == 1 and not self.transforms:
             reward, discount = one_step_returns(storage, slots, self.gamma)
             last, window = slots, None
         else:
-            window = n_step_window(storage, slots, self.return_steps)
-            for transform in self.transforms:
-                window = transform(window, rng)
+            window = self._changed(n_step_window(storage, slots, self.return_steps), rng)
             reward, discount, last = n_step_sum(storage, window, self.gamma)
         obs, next_obs = observations(storage, slots), next_observations(storage, last)
         if window is not None and window.replaced:
             obs, next_obs = window.rewritten(obs), window.rewritten(next_obs)
         action = step_values(storage, "action", slots)
-        sample = Sample(obs, action, reward, discount, next_obs, None, chosen)
-        return sample if storage.device == self.device else sample.to(self.device)
+        return Sample(obs, action, reward, discount, next_obs, None, chosen)
 
     def _steps(self) -> range | np.ndarray:
         """The number of each transition, counted from the first step that was ever added."""

@@ -5,8 +5,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from lightning_rl.transfers import Array, upload
+
+
+class Past(NamedTuple):
+    """What a sample of sequences has besides their observations.
+
+    Attributes:
+        action: `[sequence, time - 1, size]`, the one that followed each observation.
+        places: `[sequence, 2, length]`, the times of each row's observation and its next one.
+    """
+
+    action: Tensor
+    places: Tensor
 
 
 class Sample(NamedTuple):
@@ -20,6 +33,7 @@ class Sample(NamedTuple):
         next_obs: The true observation that followed, also where an episode ended.
         weight: `[batch]`, importance weights, or None without priorities.
         slots: Where the transitions lie in the storage.
+        past: With this, `obs` holds `[sequence, time, ...]`, and `next_obs` is empty.
     """
 
     obs: dict[str, Tensor]
@@ -29,6 +43,7 @@ class Sample(NamedTuple):
     next_obs: dict[str, Tensor]
     weight: Tensor | None
     slots: Array
+    past: Past | None = None
 
     def split(self, count: int) -> list["Sample"]:
         """So many equal parts of a sample without weights. They share its memory."""
@@ -36,25 +51,21 @@ class Sample(NamedTuple):
         def parts(x: Array) -> Any:
             return x.reshape(count, -1, *x.shape[1:])
 
-        obs, next_obs = (
-            [
-                dict(zip(one, rows, strict=True))
-                for rows in zip(*map(parts, one.values()), strict=True)
-            ]
-            for one in (self.obs, self.next_obs)
-        )
-        numbers = map(parts, (self.action, self.reward, self.discount))
-        return list(map(Sample, obs, *numbers, next_obs, [None] * count, parts(self.slots)))
+        obs, next_obs = ([{} for _ in range(count)] for _ in range(2))  # type: ignore[var-annotated]
+        for whole, each in ((self.obs, obs), (self.next_obs, next_obs)):
+            for name, x in whole.items():
+                for one, part in zip(each, parts(x), strict=True):
+                    one[name] = part
+        numbers, nothing = map(parts, (self.action, self.reward, self.discount)), [None] * count
+        past = nothing if self.past is None else map(Past, *map(parts, self.past))
+        return list(map(Sample, obs, *numbers, next_obs, nothing, parts(self.slots), past))
 
     def to(self, device: torch.device) -> "Sample":
-        """The same transitions on `device`."""
-        obs, next_obs = (
-            {name: upload(x, device) for name, x in leaves.items()}
-            for leaves in (self.obs, self.next_obs)
+        """The same transitions on `device`. The slots stay where they are."""
+        moved: Sample = tree_map_only(
+            Tensor, lambda x: upload(x, device), self._replace(slots=None)
         )
-        numbers = (upload(x, device) for x in (self.action, self.reward, self.discount))
-        weight = None if self.weight is None else upload(self.weight, device)
-        return Sample._make((obs, *numbers, next_obs, weight, self.slots))
+        return moved._replace(slots=self.slots)
 
 
 class Window(NamedTuple):
@@ -80,7 +91,7 @@ class Window(NamedTuple):
     def rewritten(self, obs: dict[str, Tensor]) -> dict[str, Tensor]:
         """Stored `[batch, ...]` observations, with the leaves that are replaced."""
         if (rows := self.replaced_rows) is None:
-            return obs | self.replaced
+            return obs | {name: x.expand_as(obs[name]) for name, x in self.replaced.items()}
         return obs | {
             name: torch.where(rows.view(-1, *[1] * (x.ndim - 1)), x.to(obs[name]), obs[name])
             for name, x in self.replaced.items()

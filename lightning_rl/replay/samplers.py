@@ -14,7 +14,7 @@ from lightning_rl.errors import InputError
 from lightning_rl.replay.records import Sample
 from lightning_rl.replay.storage import Storage
 from lightning_rl.replay.sum_tree import SumTree
-from lightning_rl.transfers import upload
+from lightning_rl.transfers import download, upload
 from lightning_rl.validation import Fraction, NonNegative, checked, record_from
 
 Reader = Callable[[np.ndarray, np.random.Generator], Sample]
@@ -92,9 +92,12 @@ class MixedSampler(Sampler):
         if count == size:
             return self.dataset(size, rng)
         own, other = self.own.sample(read, size - count, rng, beta), self.dataset(count, rng)
-        columns = tree_map(lambda *parts: torch.cat(parts), tuple(own[:5]), tuple(other[:5]))
-        weight = None if own.weight is None else F.pad(own.weight, (0, count), value=1.0)
-        return Sample._make((*columns, weight, own.slots))
+        both = (one._replace(weight=None, slots=None) for one in (own, other))
+        joined: Sample = tree_map(lambda a, b: a if a is None else torch.cat([a, b]), *both)
+        weight = (
+            None if own.weight is None else F.pad(own.weight, (0, len(other.reward)), value=1.0)
+        )
+        return joined._replace(weight=weight, slots=own.slots)
 
     def update(self, sample: Sample, errors: Tensor) -> None:
         self.own.update(sample, errors[: len(sample.slots)])
@@ -144,11 +147,12 @@ class PrioritizedSampler(Sampler):
 
     def sample(self, read: Reader, size: int, rng: np.random.Generator, beta: float) -> Sample:
         """One transition from each of `size` equal ranges of the total priority."""
-        slots = self.tree.find((np.arange(size) + rng.random(size)) / size)
-        weight = self.tree.values[slots] ** -beta
-        weight = (weight / weight.max()).astype(np.float32)
-        sample = read(slots, rng)
-        return sample._replace(weight=upload(weight, sample.reward.device))
+        sample = read(self.tree.find((np.arange(size) + rng.random(size)) / size), rng)
+        slots = download(sample.slots)
+        # The steps of a sequence are drawn together, by their mean priority.
+        weight = self.tree.values[slots].reshape(size, -1).mean(1) ** -beta
+        weight = (weight / weight.max()).astype(np.float32).repeat(len(slots) // size)
+        return sample._replace(weight=upload(weight, sample.reward.device), slots=slots)
 
     def update(self, sample: Sample, errors: Tensor) -> None:
         exact = errors.numpy(force=True).astype(np.float64)

@@ -35,6 +35,7 @@ class Storage:
         first: The oldest row.
         head: The open row, which follows the newest.
         newest: The place of the newest row in the ring, as a tensor.
+        oldest: That of the oldest.
     """
 
     def __init__(self, spec: EnvSpec, envs: int, size: int, place: Place) -> None:
@@ -51,7 +52,7 @@ class Storage:
         self.frames = {name: self.new_column(field) for name, field in fields.items()}
         self.columns = {name: self.new_column(field) for name, field in step_fields(spec).items()}
         self.valid = np.zeros((self.length, envs), bool)
-        self.newest = Field(np.int64).zeros((), self.device)
+        self.newest, self.oldest = (Field(np.int64).zeros((), self.device) for _ in range(2))
         self.finals: FinalObservations | DenseFinals
         if place.in_numpy:
             sizes = (self.capacity * envs, self.slot_count)
@@ -103,12 +104,12 @@ class Storage:
         self.write(self.valid, row, valid)
         self.has_skips |= bool(np.count_nonzero(valid) < valid.size)
         self.move_head(row + len(valid))
-        self.first = max(self.first, self.head - self.capacity)
         self._keep_finals(row + 1, ended, steps.final_obs)
 
     def move_head(self, row: int) -> None:
         """Make `row` the open one."""
-        self.head = row
+        self.head, self.first = row, max(self.first, row - self.capacity)
+        self.place.fill(self.oldest, self.first % self.length)
         self.place.fill(self.newest, (row - 1) % self.length)
 
     def write(self, column: Array, row: int, values: Array) -> None:

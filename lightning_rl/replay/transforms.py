@@ -73,6 +73,12 @@ def episode_ended(storage: Storage, slots: Array) -> Tensor:
     return as_tensor(take(storage.columns["age"], storage.shifted(storage.array(slots), 1)) == 0)
 
 
+def is_last(storage: Storage, slots: Tensor) -> Tensor:
+    """True for a step that no other of its episode follows: for good, or for now."""
+    newest = as_tensor(storage.array(slots) // storage.envs == storage.array(storage.newest))
+    return episode_ended(storage, slots) | newest
+
+
 def one_step_returns(storage: Storage, slots: Array, gamma: float) -> tuple[Tensor, Tensor]:
     """The steps' rewards, and the discounts of what follows, in fewer operations than a window."""
     goes_on = ~take(storage.columns["terminated"], storage.array(slots))
@@ -89,8 +95,7 @@ def n_step_window(storage: Storage, slots: Array, steps: int) -> Window:
 def n_step_sum(storage: Storage, window: Window, gamma: float) -> tuple[Tensor, Tensor, Tensor]:
     """Each window's discounted reward, the discount of what follows, and its last step's slot."""
     slots, reward, terminated, *_ = window
-    newest = as_tensor(storage.array(slots) // storage.envs == storage.array(storage.newest))
-    last = episode_ended(storage, slots) | newest
+    last = is_last(storage, slots)
     # In double precision, the order in which a device adds does not show in the result.
     total, discount, position = n_step_returns(reward.double(), terminated, last, gamma)
     return total.float(), discount.float(), slots.gather(1, position.unsqueeze(1)).view(-1)

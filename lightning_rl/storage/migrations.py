@@ -10,6 +10,13 @@ import numpy as np
 _STICKY = "repeat_action_probability"
 _FORMER_DEFAULTS = {("model", "init_args", "sde_sample_freq"): -1, ("data", "atari", _STICKY): 0}
 _GAME = re.compile(r"ALE/|(NoFrameskip|Deterministic)-v\d")
+_LSTM_KEYS = {
+    "policy.encoder.": "policy.encoder.encoder.",
+    "policy.memory.lstm.": "policy.encoder.memory.cells.",
+    "own_critic_encoder.": "own_critic_encoder.encoder.",
+    "critic_memory.lstm.": "own_critic_encoder.memory.cells.",
+}
+_CRITIC_ORDER = {"own_critic_encoder": 0, "critic_memory": 1}
 _CRITIC_LAYER = re.compile(r"((?:target_critics\.copy|critics)\.network\.(\d+))\.(.+)")
 
 
@@ -20,6 +27,7 @@ def migrate(checkpoint: dict[str, Any], version: int) -> None:
     section = checkpoint["lightning_rl"]
     if version < 3:
         data, spec = section["settings"]["data"], section["policy"]["spec"]
+        _move_lstms_into_encoders(checkpoint)
         spec["is_strict"] = False  # or a run under NormalizeReward could not go on
         section.get("progress", {})["route"] = "default"
         for rank in section.get("progress", {}).get("ranks", ()):
@@ -79,6 +87,40 @@ def _flatten_states(collector: dict[str, Any], carried: dict[str, Any]) -> None:
         collector.setdefault("anew", False)
     if (state := carried.get(".critic_state")) is not None:
         carried[".critic_state"] = state.reshape(len(state), -1)
+
+
+def _move_lstms_into_encoders(checkpoint: dict[str, Any]) -> None:
+    """Until format 3, an LSTM stood beside its encoder, and the critic's came after the critic."""
+    design, old = checkpoint["lightning_rl"]["policy"]["design"], checkpoint["state_dict"]
+    sizes = {"size": design.pop("lstm_size", 0), "layers": design.pop("lstm_layers", 1)}
+    if not sizes["size"]:
+        return
+    design["memory"] = {"class_path": "LSTM", "init_args": sizes}
+    design["previous_action"] = design["memory_bypass"] = False
+    names = {key: _renamed(key) for key in old}
+    checkpoint["state_dict"] = new = {names[key]: x for key, x in old.items()}
+    if not any(key.startswith("critic_memory.") for key in old):
+        return
+    if not any(key.startswith("own_critic_encoder.") for key in old):
+        shared = [key for key in new if key.startswith("policy.encoder.encoder.")]
+        new |= {key.replace("policy.encoder", "own_critic_encoder", 1): new[key] for key in shared}
+    for optimizer in checkpoint.get("optimizer_states", [])[:1]:
+        state, places = optimizer["state"], optimizer["param_groups"][-1]["params"]
+        moments: list[Any] = [
+            max(state.get(i, {}).values(), key=lambda x: x.ndim, default=None) for i in places
+        ]
+        if any(x is None for x in moments):
+            continue
+        keys = (key for key in old if not key.startswith("policy."))  # buffers have no moments
+        owners = [next(key for key in keys if old[key].shape == x.shape) for x in moments]
+        ranks = [_CRITIC_ORDER.get(key.partition(".")[0], 2) for key in owners]
+        order = [place for _, place in sorted(zip(ranks, places, strict=True))]
+        optimizer["state"] = state | {i: state[k] for i, k in zip(places, order, strict=True)}
+
+
+def _renamed(key: str) -> str:
+    found = (key.replace(old, new, 1) for old, new in _LSTM_KEYS.items() if key.startswith(old))
+    return next(found, key)
 
 
 def _separate_critic_activations(checkpoint: dict[str, Any]) -> None:

@@ -144,8 +144,6 @@ def keep_freed_memory() -> None:
 
 def compile_obstacle(trainer: TrainerBase, model: Algorithm) -> str | None:
     """Why this run's update must take Lightning's own backward pass and optimizer step."""
-    if not model.compiles:
-        return "an LSTM does not compile"
     if trainer.detects_anomalies:
         return "detect_anomaly is on"
     if trainer.strategy.root_device.type not in ("cpu", "cuda"):

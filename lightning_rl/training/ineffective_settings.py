@@ -3,6 +3,7 @@
 from gymnasium import spaces
 
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.rollout_rows import RolloutRows
 from lightning_rl.config.arguments import default_arguments
 from lightning_rl.config.plain_values import plain
 from lightning_rl.data.data_module import EnvDataModule
@@ -99,6 +100,17 @@ def _model_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
             not model.needs_rewards,
             "cloning learns no values",
         ),
+        (
+            "sequence_length burn_in previous_action memory_bypass share_memory",
+            model.policy.memory is None,
+            "model.memory is not set",
+        ),
+        (
+            "burn_in",
+            model.policy.memory is not None and isinstance(model.feed, RolloutRows),
+            "a rollout's sequences start from the states that the memory had",
+        ),
+        ("lstm_hidden_size n_lstm_layers", given.get("memory"), "model.memory replaces the LSTM"),
         ("image_features", not model.policy.preprocessor.images, "the observations hold no image"),
         (
             "sde_sample_freq",

@@ -227,7 +227,7 @@ class Launch(LaunchState):
         updates = model.feed.planned_updates(
             trainer.max_steps, self.batch_steps, trainer.world_size
         )
-        wanted = model.compiles and updates >= hardware.WORTH_COMPILING
+        wanted = updates >= hardware.WORTH_COMPILING
         if resume is not None:
             threads = min(resume.progress["threads"], hardware.usable_cores())
             earlier = resume.section["settings"]["trainer"]

@@ -26,6 +26,7 @@ TASK = ("env", "env_kwargs", "wrappers", "max_episode_steps", "action_repeat", "
 _FIXED_MODEL = (
     *("net_arch", "convolutions", "activation", "weight_init", "dueling", "log_std_init"),
     *("squash", "state_dependent_std", "lstm_hidden_size", "n_lstm_layers", "shared_lstm"),
+    *("memory", "previous_action", "memory_bypass", "share_memory"),
     *("actor_network", "critic_network", "n_critics", "share_encoder"),
     *("n_quantiles", "n_bins", "noisy", "use_sde", "image_features", "critic_warmup"),
 )

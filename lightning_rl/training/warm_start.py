@@ -20,15 +20,15 @@ from lightning_rl.storage.checkpoint import SECTION, locate, read_checkpoint
 
 Weights = dict[str, Tensor]
 
-_ACTOR, _ENCODER, _MEMORY = "actor", "encoder", "LSTM"
+_ACTOR, _ENCODER, _MEMORY = "actor", "encoder", "memory"
 _PARTS = {
     "policy.preprocessor": "observation statistics",
+    "policy.encoder.memory": _MEMORY,
     "policy.encoder": _ENCODER,
-    "policy.memory": _MEMORY,
     "policy.actor.network": _ACTOR,
     "policy.actor": "standard deviation",
+    "own_critic_encoder.memory": "critic's memory",
     "own_critic_encoder": "critic's encoder",
-    "critic_memory": "critic's LSTM",
     "reward_scaler": "reward statistics",
     "log_alpha": "temperature",
 }
@@ -83,6 +83,9 @@ class WarmStart:
         model, own = self.model, self.model.state_dict()
         targets = {n: m for n, m in model.named_modules() if isinstance(m, Target)}
         prefixes = tuple(f"{name}." for name in targets)
+        memory, critics = model.policy.memory, model.own_critic_encoder
+        if memory is not None and getattr(critics, "encoder", None) is memory.encoder:
+            prefixes += ("own_critic_encoder.encoder.",)  # the policy's, under a second name
         mine, theirs = _by_part(own, prefixes), _by_part(self.weights, prefixes)
         if _ACTOR in mine and _ACTOR in theirs:
             theirs[_ACTOR] = self._with_own_head(theirs[_ACTOR], mine[_ACTOR])
@@ -92,7 +95,7 @@ class WarmStart:
             raise InputError(
                 f"init_from: the actor of the {self._name} in {self.path} does not fit that of "
                 f"{type(model).__name__}, so there is nothing to start from. Both need the same "
-                "model.encoder and model.actor_network, and an LSTM in both or in neither."
+                "model.encoder, model.memory and model.actor_network."
             )
         model.load_state_dict(own | {k: v for part in taken for k, v in theirs[part].items()})
         for target in targets.values():

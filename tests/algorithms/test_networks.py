@@ -295,7 +295,7 @@ def test_no_gradient_carries_a_critic_only_value_into_the_actors_encoder(name):
         ({}, {"critic_only": ["secrt"]}, "data.critic_only.secrt: .* Did you mean secret"),
         ({}, {"actor_only": list(TWO_PARTS)}, "hides every key"),
         ({"share_encoder": True}, {"critic_only": ["secret"]}, "each needs its own encoder"),
-        ({"shared_lstm": True}, {"critic_only": ["secret"]}, "one LSTM needs one encoder"),
+        ({"shared_lstm": True}, {"critic_only": ["secret"]}, "one memory needs one encoder"),
     ],
 )
 def test_inputs_that_cannot_be_split_are_refused(settings, data, message):

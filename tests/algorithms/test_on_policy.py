@@ -69,18 +69,6 @@ def test_a_short_rollout_is_estimated_in_numpy_as_the_networks_would(env):
     assert calls
 
 
-def test_the_critic_bootstraps_a_time_limit_from_the_state_of_the_episode_that_ended():
-    model = small("RecurrentPPO", n_steps=10, batch_size=10)
-    train(model, Constant, 10)
-    with torch.no_grad():
-        old = model.feed.estimate(model.collector.collect(10).to("cpu"))
-        by_hand = model.critic(model.critic_memory.lstm(torch.ones(6, 1))[0])[:, 0].numpy()
-    np.testing.assert_allclose(old.value[:, 0], np.tile(by_hand[:5], 2), atol=1e-6)
-    np.testing.assert_allclose(old.next_value[[4, 9], 0], by_hand[5], atol=1e-6)
-    assert abs(by_hand[5] - by_hand[0]) > 1e-3
-    assert not old.states[[0, 5]].any() and old.states[[4, 9]].all()
-
-
 @pytest.mark.parametrize("name", ["PPO", "RecurrentPPO"])
 def test_a_rollout_of_65_with_minibatches_of_64_has_finite_losses(name):
     curves = scalars(train(small(name, n_steps=65, batch_size=64), "Pendulum-v1", 130).run_dir)

@@ -85,7 +85,7 @@ def test_stacks_in_a_file_are_not_rebuilt_from_the_rows_beside_them():
     stacks = np.arange(40.0).reshape(20, 2, 1)
     np.savez("d.npz", observations=stacks, actions=np.zeros((20, 1)))
     train(model := small("BC"), Toy, 1, {"dataset": "d.npz", "frame_stack": 2})
-    assert model.feed.dataset.read(np.arange(20)).obs["obs"].tolist() == stacks.tolist()
+    assert model.feed.dataset.read(np.arange(20)).sample.obs["obs"].tolist() == stacks.tolist()
 
 
 def test_a_clone_without_an_environment_acts_within_the_bounds_of_one(capsys):
@@ -134,7 +134,7 @@ def test_a_dataset_may_hold_keys_that_the_environment_drops():
     storage.update_episodes([episode])
     kept = {"class_path": "FilterObservation", "init_args": {"filter_keys": ["level"]}}
     train(model := small("BC"), Worded, 2, {"dataset": "d", "wrappers": [kept]})
-    assert model.feed.dataset.read(np.arange(2)).obs["level"].tolist() == [[0], [1]]
+    assert model.feed.dataset.read(np.arange(2)).sample.obs["level"].tolist() == [[0], [1]]
 
 
 def test_a_dataset_without_masks_does_not_teach_the_values_of_illegal_actions():

@@ -42,6 +42,8 @@ CASES = {
     "FlashSAC": (functools.partial(small, "FlashSAC"), "Pendulum-v1"),
     "QRDQN": (functools.partial(small, "QRDQN", noisy=True, dueling=True, double=True), Masked),
     "PQN": (functools.partial(small, "PQN"), functools.partial(Masked, observation_space=CAMERA)),
+    "SAC with a GRU": (functools.partial(small, "SAC", memory="GRU"), "Pendulum-v1"),
+    "RecurrentPPO": (functools.partial(small, "RecurrentPPO"), "Pendulum-v1"),
     "A2C": (functools.partial(small, "A2C"), Masked),
     "PPO": (
         functools.partial(small, "PPO", clip_range={"start": 0.01, "end": 0}, squash=True),
@@ -103,7 +105,6 @@ class Hooked(Callback):
         (functools.partial(Branching, **SMALL["DDPG"]), [], "test_fast_path.py:"),
         (functools.partial(small, "DDPG", optimizer="SGD"), [], "SGD does not compile"),
         (functools.partial(small, "DDPG"), [Hooked()], "Hooked defines on_before_optimizer_step"),
-        (functools.partial(small, "RecurrentPPO"), [], "an LSTM"),
     ],
 )
 def test_what_cannot_compile_runs_eagerly_with_one_line(make, callbacks, reason, capsys):

@@ -30,7 +30,7 @@ def replays(monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize("name", [name for name in ALL if name != "RecurrentPPO"])
+@pytest.mark.parametrize("name", ALL)
 def test_a_captured_graph_equals_the_eager_update(name, replays):
     graphed, eager = run(name, compile=True), run(name, compile=False)
     assert graphed.updater.fast_path.compiled and replays

@@ -64,6 +64,19 @@ CASES = {
     "A2C": ("A2C", "CartPole-v1", {"random_action_rates": [0, FALLING], "n_steps": 4}, NORMALIZED),
     "PPO": ("PPO", "Hopper-v5", {"n_steps": 8, "squash": True, "clip_range": FALLING}, NORMALIZED),
     "RecurrentPPO": ("RecurrentPPO", "CartPole-v1", {"n_steps": 8}, NORMALIZED),
+    "SAC with memory": (
+        "SAC",
+        "Pendulum-v1",
+        {"memory": "GRU", "prioritized": True},
+        NORMALIZED | SHORT,
+    ),
+    "PPO with attention": (
+        "PPO",
+        "CartPole-v1",
+        {"memory": "Transformer", "n_steps": 8},
+        NORMALIZED,
+    ),
+    "PQN with a window": ("PQN", "CartPole-v1", {"memory": "Window", "n_steps": 8}, NORMALIZED),
     "wrapper with statistics": (
         "SAC",
         "Pendulum-v1",
@@ -92,7 +105,7 @@ def stopped(*arguments, at, in_evaluation=False, **options):
     assert stop.value.code == 143
 
 
-QUICK = ("SAC", "FlashSAC", "DQN with masks", "A2C", "RecurrentPPO")
+QUICK = ("SAC with memory", "SAC", "FlashSAC", "DQN with masks", "A2C", "RecurrentPPO")
 
 
 @pytest.mark.parametrize(

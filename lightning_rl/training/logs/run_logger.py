@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lightning_rl.datasets import LoggedSteps
+from lightning_rl.datasets.dataset import RawSteps
 from lightning_rl.envs.step import SUCCESS
 from lightning_rl.errors import InputError, RunError, notice
 from lightning_rl.experience.episodes import Episode, Outcomes
@@ -103,11 +103,11 @@ class RunLogger(Callback):
         trainer: Trainer,
         pl_module: LightningModule,
         outputs: Any,
-        batch: Rollout | LoggedSteps,
+        batch: Rollout | RawSteps,
         batch_idx: int,
     ) -> None:
         self.learned_at = trainer.global_step
-        if isinstance(batch, LoggedSteps):  # an offline update has no episodes
+        if isinstance(batch, RawSteps):  # an offline update has no episodes
             return self._log() if self.launch.is_log_due or self.is_closing_due else None
         assert batch.outcomes is not None
         self._unread.append(batch.outcomes)

@@ -24,6 +24,7 @@ model:
     max_grad_norm: 0.5
     critic_network: null
     share_encoder: null
+    share_memory: false
     critic_learning_rate: null
     critic_weight_decay: null
     critic_warmup: 0
@@ -34,6 +35,11 @@ model:
     convolutions: null
     image_features: null
     encoder: null
+    memory: null
+    sequence_length: null
+    burn_in: null
+    previous_action: true
+    memory_bypass: true
     weight_decay: 0.0
     max_grad_value: null
     value_loss: mse

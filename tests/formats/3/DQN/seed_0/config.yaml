@@ -35,6 +35,11 @@ model:
     activation: ReLU
     weight_init: pytorch
     encoder: null
+    memory: null
+    sequence_length: null
+    burn_in: null
+    previous_action: true
+    memory_bypass: true
     optimizer: Adam
     weight_decay: 0.0
     max_grad_value: null

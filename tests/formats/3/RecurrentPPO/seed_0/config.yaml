@@ -5,6 +5,10 @@ model:
     lstm_hidden_size: 4
     n_lstm_layers: 1
     shared_lstm: false
+    memory: null
+    sequence_length: null
+    previous_action: false
+    memory_bypass: false
     n_steps: 4
     batch_size: 4
     n_epochs: 10
@@ -29,6 +33,7 @@ model:
     max_grad_norm: 0.5
     critic_network: null
     share_encoder: null
+    share_memory: false
     critic_learning_rate: null
     critic_weight_decay: null
     critic_warmup: 0
@@ -40,6 +45,7 @@ model:
     convolutions: null
     image_features: null
     encoder: null
+    burn_in: null
     weight_decay: 0.0
     max_grad_value: null
     value_loss: mse

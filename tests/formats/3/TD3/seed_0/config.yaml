@@ -11,6 +11,7 @@ model:
       kind: ou
     critic_network: null
     share_encoder: null
+    share_memory: false
     critic_learning_rate: null
     critic_weight_decay: null
     critic_warmup: 0
@@ -34,6 +35,11 @@ model:
     activation: ReLU
     weight_init: pytorch
     encoder: null
+    memory: null
+    sequence_length: null
+    burn_in: null
+    previous_action: true
+    memory_bypass: true
     optimizer: Adam
     weight_decay: 0.0
     max_grad_norm: null
