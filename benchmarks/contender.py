@@ -56,7 +56,12 @@ def build_ours(case: Case) -> tuple[Any, Any]:
     }
     where = {"device": "cuda"} if case.is_tensor and torch.cuda.is_available() else {}
     data = lightning_rl.EnvDataModule(
-        case.env, env_kwargs=where, num_envs=case.num_envs, eval_episodes=0, **normalized
+        case.env,
+        env_kwargs=where,
+        num_envs=case.num_envs,
+        eval_episodes=0,
+        agent_ids=not case.is_game,
+        **normalized,
     )
     return model, data
 

@@ -18,7 +18,7 @@ def train_sb3(library: str, case: Case, tick: Tick, steps: int = ENDLESS) -> Non
 
     class Ticking(BaseCallback):
         def _on_rollout_start(self) -> None:
-            tick(self.model.num_timesteps)
+            tick(self.model.num_timesteps * case.num_envs // self.model.n_envs)
 
         def _on_step(self) -> bool:
             return True
@@ -28,6 +28,12 @@ def train_sb3(library: str, case: Case, tick: Tick, steps: int = ENDLESS) -> Non
         importlib.import_module("ale_py")
         env: Any = vec_env.VecFrameStack(env_util.make_atari_env(case.env, case.num_envs), 4)
         policy, layout = "CnnPolicy", {}  # its Nature network already ends in 512 units
+    elif case.is_game:
+        import supersuit
+
+        game = importlib.import_module(case.env.partition(":")[0]).parallel_env()
+        agents = supersuit.pettingzoo_env_to_vec_env_v1(game)
+        env = supersuit.concat_vec_envs_v1(agents, case.num_envs, base_class="stable_baselines3")
     else:
         env = env_util.make_vec_env(case.env, case.num_envs)
     if case.lstm:
@@ -36,7 +42,9 @@ def train_sb3(library: str, case: Case, tick: Tick, steps: int = ENDLESS) -> Non
     module = importlib.import_module("sbx" if library == "sbx" else package)
     algorithm = getattr(module, case.algorithm)
     env = vec_env.VecNormalize(env) if case.normalized else env
-    model = algorithm(policy, env, policy_kwargs=layout, seed=0, **case.settings)
+    model = algorithm(
+        policy, env, policy_kwargs=layout, seed=None if case.is_game else 0, **case.settings
+    )
     model.learn(steps, callback=Ticking())
 
 

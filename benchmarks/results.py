@@ -33,7 +33,9 @@ ROOT = Path(__file__).resolve().parents[1]
 KEPT = ROOT / "benchmarks/measured"
 PAGE = ROOT / "docs/results.md"
 SCORES = ROOT / "configs/scores.json"
-SCORED_STUDIES = ("algorithms", "single_runs", "small_tasks", "flashsac", "arm")
+SCORED_STUDIES = ("algorithms", "single_runs", "small_tasks", "flashsac", "arm", "memory")
+_COMPARED_STUDIES = ("hidden_velocities",)
+"""Their runs are scored too, but are of no preset."""
 _GROUP_BY = {"seed_variance": "seed_everything"}
 _TABLE = re.compile(r"(?m)^\| Preset \|.*\n(?:\|.*\n)*")
 
@@ -97,7 +99,7 @@ def keep(output: Path) -> None:
         if record["status"] != "finished" or folder in {run.folder for run in runs}:
             continue
         settings = read_config(path / CONFIG)
-        checkpoints = (BEST, LAST) if output.name in SCORED_STUDIES else ()
+        checkpoints = (BEST, LAST) if output.name in (*SCORED_STUDIES, *_COMPARED_STUDIES) else ()
         scores = {name: validate(path / name, settings["data"]["env"]) for name in checkpoints}
         facts = {key: record[key] for key in ("format", "versions", "device", "status", "step")}
         found = read_columns(path / EVALUATIONS)
@@ -148,7 +150,7 @@ def table(groups: list[list[KeptRun]]) -> str:
 def preset_scores(groups: list[list[KeptRun]]) -> dict[str, str]:
     """What `presets` shows. Of two measurements, the longer one counts."""
     return {
-        runs[0].preset: f"{returns(runs, BEST).mean():,.0f} at {_steps(runs)} steps, "
+        runs[0].preset: f"{_shown(returns(runs, BEST).mean())} at {_steps(runs)} steps, "
         + ("one seed" if len(runs) == 1 else f"{len(runs)} seeds")
         for runs in groups
     }
@@ -174,7 +176,11 @@ def validate(checkpoint: Path, env: str) -> dict[str, Any]:
     episodes = 30 if env.startswith("ALE/") else 100
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "scores.json")
-        words = [f"--ckpt_path={checkpoint}", f"--data.eval_episodes={episodes}"]
+        words = [
+            f"--ckpt_path={checkpoint}",
+            f"--data.eval_episodes={episodes}",
+            "--trust_checkpoint",
+        ]
         if status := command(["validate", *words, f"--output={output}"]):
             sys.exit(status)
         scores: dict[str, Any] = json.loads(output.read_text())
@@ -189,7 +195,13 @@ def _steps(runs: list[KeptRun]) -> str:
 
 def _with_interval(values: np.ndarray) -> str:
     low, high = interval(values)
-    return f"{values.mean():,.0f}" + (f" ({low:,.0f} to {high:,.0f})" if len(values) > 1 else "")
+    return _shown(values.mean()) + (
+        f" ({_shown(low)} to {_shown(high)})" if len(values) > 1 else ""
+    )
+
+
+def _shown(score: Any) -> str:
+    return f"{score:.2f}" if abs(score) < 2 else f"{score:,.0f}"
 
 
 if __name__ == "__main__":

@@ -152,7 +152,10 @@ def main() -> None:
         peers = [peer for peer in CASES[name].peers if peer not in absent]
         with tempfile.TemporaryDirectory() as folder:
             lineup = contenders(name, peers, counts, folder, arguments.precision)
-            lineup["floor"] = {0: Contender("floor", name, folder, precision=arguments.precision)}
+            if not CASES[name].is_game:
+                lineup["floor"] = {
+                    0: Contender("floor", name, folder, precision=arguments.precision)
+                }
             measure(name, lineup, arguments.rounds, arguments.seconds)
             for contender in {one for processes in lineup.values() for one in processes.values()}:
                 contender.close()

@@ -150,8 +150,9 @@ def final_state(folder):
     folder = Path(folder)
     last = read_checkpoint(folder / "last.ckpt")
     ranks = last["lightning_rl"]["progress"]["ranks"]
-    for rank in ranks:
-        if replay := rank["learner"].get("replay"):
+    learners = [rank["learner"] for rank in ranks]
+    for learner in (*learners, *learners[0].get("teammates", ())):
+        if replay := learner.get("replay"):
             rows = {}
             for name, start, _ in replay.pop("chunks"):
                 columns = dict(np.load(folder / "last.replay" / name))

@@ -53,6 +53,7 @@ class A2C(OnPolicyAlgorithm):
         if not isinstance(random_action_rates, list | tuple | None):
             raise InputError(f"{name}: expected a list, with one rate for each environment.")
         self.random_rates = [Schedule(name, rate, Fraction) for rate in random_action_rates or ()]
+        self.by_row = bool(self.random_rates)
         self._schedules = nn.ModuleList(self.random_rates)
 
     def check_feasible(self, obs: Leaves, processes: int) -> None:

@@ -1,10 +1,10 @@
 """The LightningModule under every algorithm. An algorithm has a feed, which calls its `update`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from lightning_rl.config.arguments import RemembersArguments
 from lightning_rl.config.imports import ComponentLike, component, name_of
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.errors import InputError
 from lightning_rl.experience.collector import Collector
 from lightning_rl.experience.exploration import PeriodicNoise
 from lightning_rl.experience.reward_scaling import RewardScaler
@@ -86,6 +87,7 @@ class Algorithm(RemembersArguments, Evaluator):
     ranks: Peers
     player: Player
     collector: Collector
+    place = 0  # in its team
 
     @validated("model.")
     def __init__(
@@ -148,16 +150,24 @@ class Algorithm(RemembersArguments, Evaluator):
 
     def training_step(self, rollout: Rollout, batch_idx: int) -> None:
         """Shape the rewards, learn, and keep the running statistics."""
-        summed = self.ranks.sum if self.ranks.count > 1 else None
-        if type(self).shape_rewards is not Algorithm.shape_rewards:  # or nothing need be moved
+        summed, holds_steps = (
+            self.ranks.sum if self.ranks.count > 1 else None,
+            len(rollout.steps.reward),
+        )
+        for teammate, own in zip(self.teammates, rollout.teammates, strict=True):
+            teammate.training_step(own, batch_idx)
+        # Without a hook of the user's, nothing need be moved.
+        if holds_steps and type(self).shape_rewards is not Algorithm.shape_rewards:
             rollout = rollout.with_reward(self.shape_rewards(rollout.to(self.device)))
-        if self.reward_scaler is not None:
+        if holds_steps and self.reward_scaler is not None:
             self.reward_scaler.update(rollout, summed, summed and self.ranks.gather)
         self.advance_and_learn(rollout, rollout.size * self.ranks.count)
         # Only now, so that an on-policy update sees observations as the actor saw them.
         if self.policy.spec.normalize_obs or self.policy.spec.normalize_images:
-            seen = {name: x[:-1] for name, x in rollout.steps.obs.items()}
-            self.policy.preprocessor.update(to_tensors(seen, self.device), summed)
+            rows = rollout.valid if rollout.game_steps else slice(None)
+            seen = {name: x[:-1][rows] for name, x in rollout.steps.obs.items()}
+            if not rollout.game_steps or rollout.valid.any():
+                self.policy.preprocessor.update(to_tensors(seen, self.device), summed)
 
     def advance_and_learn(self, batch: Any, steps: int) -> None:
         """Move the schedules on, and learn from a batch that has taken so many steps."""
@@ -351,6 +361,17 @@ class Algorithm(RemembersArguments, Evaluator):
         for target in [module for module in self.modules() if isinstance(module, Target)]:
             target.renew_if_outdated()
 
+    def ensure_team(self, specs: Sequence[EnvSpec]) -> None:
+        """Have an algorithm with the same settings for each of a game's further policies."""
+        if not self.teammates:
+            kind: Any = type(self)
+            self.teammates = [kind(**self._given | self._taken) for _ in specs]
+        if len(self.teammates) != len(specs):
+            raise InputError("data.policies: must be as in the model's last run.")
+        for teammate, spec in zip(self.teammates, specs, strict=True):
+            teammate.blueprint.inherited = self.blueprint.inherited
+            teammate.ensure_built(spec)
+
     def setup(self, stage: str) -> None:
         host_of(self.trainer)
 
@@ -372,4 +393,6 @@ class Algorithm(RemembersArguments, Evaluator):
     ) -> Self:
         """Rebuild a model with its weights, from a file or a run folder's `best.ckpt`."""
         model = restored_model(cls, locate(checkpoint_path), trust_checkpoint, overrides)
-        return model.to(map_location)
+        for member in model.team:
+            member.to(map_location)
+        return cast(Self, model)

@@ -4,7 +4,8 @@ import contextlib
 import random
 import types
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,8 +13,11 @@ from lightning.pytorch import LightningModule
 from torch import nn
 
 from lightning_rl.algorithms.trainer_protocol import host_of
+from lightning_rl.data.data_module import EnvDataModule
+from lightning_rl.envs.environments import Environments
 from lightning_rl.errors import InputError, notice
 from lightning_rl.experience.evaluation import Scores, cut_notice, play_episodes, stream_seed
+from lightning_rl.experience.games.matches import AbandonedError, Matches
 from lightning_rl.experience.rule_policy import Rule
 from lightning_rl.policy.policy import Policy
 
@@ -24,7 +28,9 @@ class Evaluator(LightningModule):
     Attributes:
         scores: The latest evaluation, or None if a signal cut it short.
         baseline: A rule that is scored in place of a policy.
-        scenario_scores: Those of each of `data.eval_scenarios`.
+        scenario_scores: Those of each of `data.eval_scenarios`, and against each opponent.
+        rating: The latest among the run's earlier selves, in self-play.
+        teammates: In a game with several policies, the modules that hold the further ones.
     """
 
     policy: Policy
@@ -36,7 +42,19 @@ class Evaluator(LightningModule):
         self.scores: Scores | None = None
         self.baseline: Rule | None = None
         self.scenario_scores: dict[str, Scores] = {}
+        self.rating: float | None = None
+        self.teammates: list[Self] = []
         self._said_cut = False
+
+    @property
+    def team(self) -> list[Self]:
+        """This module, and its teammates."""
+        return [self, *self.teammates]
+
+    def matches(self, envs: Environments, data: EnvDataModule, *options: Any) -> Matches:
+        """The games of its team. `options` are the episodes, the seed, the cap and `on_step`."""
+        team, (episodes, seed, *rest) = self.baseline or [one.policy for one in self.team], options
+        return Matches(team, envs, data.game, episodes, seed, data.eval_deterministic, *rest)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Lightning notes its hook's name some twenty times in a batch, and a module's way is slow.
@@ -51,12 +69,13 @@ class Evaluator(LightningModule):
 
     def validation_step(self, episodes: int, batch_idx: int) -> None:
         """Play the evaluation's episodes, and then the same ones in each scenario."""
-        host, found = host_of(self.trainer), {}
-        self.scores, self.scenario_scores = None, {}
+        host = host_of(self.trainer)
+        found: dict[str | None, Scores] = {}
+        self.scores, self.scenario_scores, self.rating = None, {}, None
         for scenario in (None, *host.datamodule.scenarios):
             if (scores := self._play(episodes, scenario)) is None:
                 return host.abandon_evaluation()
-            found[scenario] = scores
+            found |= scores if scenario is None else {scenario: scores[None]}
         self.scores = found.pop(None)
         self.scenario_scores = {str(name): scores for name, scores in found.items()}
         return self.log_dict(self.eval_metrics())
@@ -64,13 +83,13 @@ class Evaluator(LightningModule):
     def eval_metrics(self) -> dict[str, float]:
         """The latest evaluation's figures, by their tags."""
         named = {f"eval/{name}": scores for name, scores in self.scenario_scores.items()}
-        return {
+        return ({} if self.rating is None else {"eval/rating": self.rating}) | {
             f"{prefix}/{name}": value
             for prefix, scores in {"eval": self.scores, **named}.items()
             for name, value in (scores.summary() if scores else {}).items()
         }
 
-    def _play(self, episodes: int, scenario: str | None) -> Scores | None:
+    def _play(self, episodes: int, scenario: str | None) -> dict[str | None, Scores] | None:
         """Each rank plays its share. Training's random streams are left alone."""
         trainer, host = self.trainer, host_of(self.trainer)
         data = host.datamodule
@@ -84,6 +103,11 @@ class Evaluator(LightningModule):
             torch.autocast(self.device.type, enabled=False),
             data.evaluating(afterwards, scenario) as envs,
         ):
+            if envs.roster is not None:
+                matches = self.matches(
+                    envs, data, share, seed, data.eval_cap, host.on_evaluation_step
+                )
+                return self._play_games(matches, scenario == [None, *data.scenarios][-1])
             acting, greedy = self.baseline or self.policy, data.eval_deterministic
             mine = play_episodes(
                 acting, envs, share, seed, greedy, data.eval_cap, host.on_evaluation_step
@@ -95,7 +119,18 @@ class Evaluator(LightningModule):
         if scores.cut and not self._said_cut and trainer.is_global_zero:
             notice(cut_notice(scores, "data.eval_max_steps"))
             self._said_cut = True
-        return scores
+        return {None: scores}
+
+    def _play_games(self, matches: Matches, is_last: bool) -> dict[str | None, Scores] | None:
+        """The rating comes last, so that an abandoned evaluation leaves the ladder as it was."""
+        data = host_of(self.trainer).datamodule
+        try:
+            found = matches.all_scores()
+            if is_last and self.trainer.state.fn == "fit" and data.league is not None:
+                self.rating = replace(matches, envs=data.open_evaluation()).rating(data.league)
+        except AbandonedError:
+            return None
+        return found
 
     def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
         """Lightning's `log`. It cannot infer a batch size from a rollout, so that is 1."""

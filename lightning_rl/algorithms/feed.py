@@ -35,6 +35,8 @@ class Feed:
     """Whether the run steps environments to learn from."""
     acts_ahead: ClassVar[bool] = False
     """Whether an action may be chosen before the updates that precede its step."""
+    stores: ClassVar[bool] = False
+    """Whether it keeps steps for later, so that a game must give it whole episodes."""
 
     def __init__(self, model: Any) -> None:
         self.model = model

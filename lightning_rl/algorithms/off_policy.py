@@ -142,7 +142,7 @@ class ReplayFeed(Feed):
         warm_up_from: The step at which the replay was empty.
     """
 
-    acts_ahead = True
+    acts_ahead = stores = True
     model: OffPolicyAlgorithm
     replay: Replay
     updates = warm_up_from = 0
@@ -164,8 +164,9 @@ class ReplayFeed(Feed):
     def learn(self, rollout: Rollout) -> None:
         """Store the rollout, and after the warm-up make a round of updates."""
         model, replay, steps = self.model, self.replay, self.model.steps
-        replay.add(rollout)
-        if steps <= self.warm_up_end:
+        if len(rollout.steps.reward):  # in a game, no episode may have ended
+            replay.add(rollout)
+        if steps <= self.warm_up_end or not replay.storage.rows:
             return
         count = model.gradient_steps if model.gradient_steps >= 0 else rollout.size
         turns = [(self.updates + i + 1) % model.policy_delay == 0 for i in range(count)]
@@ -257,6 +258,8 @@ class ReplayFeed(Feed):
         speaks: bool,
     ) -> None:
         model = self.model
+        if envs and envs.roster and model.hindsight:
+            raise InputError("model.hindsight: cannot be used in a game.")
         self._goal_rules = GoalRules(envs) if envs and model.hindsight else None
         self.dataset = None
         if source is not None:
@@ -274,6 +277,7 @@ class ReplayFeed(Feed):
     def start(self, envs: Environments | None) -> None:
         assert envs is not None
         model, self.updates, self.warm_up_from = self.model, 0, 0
+        spec = model.policy.spec
         sampler: Sampler = UniformSampler()
         if model.priorities:
             sampler = PrioritizedSampler(model.priorities.alpha)
@@ -282,8 +286,8 @@ class ReplayFeed(Feed):
             if fraction := 0.5 if model.dataset_fraction is None else model.dataset_fraction:
                 sampler = MixedSampler(sampler, self.dataset.replay.sample, fraction)
         self.replay = Replay(
-            replace(model.policy.spec, masked=MASK in envs.obs),  # a model may be trained again
-            envs.count,
+            spec if envs.roster else replace(spec, masked=MASK in envs.obs),  # as it is this time
+            1 if envs.roster else envs.count,
             model.buffer_size,
             gamma=model.gamma,
             return_steps=model.return_steps,
@@ -295,7 +299,7 @@ class ReplayFeed(Feed):
             sequences=self.sequences,
         )
         self._draws = self.draws
-        self._files = ReplayFiles(self.replay, model.ranks.rank)
+        self._files = ReplayFiles(self.replay, model.ranks.rank + model.place)
 
     def detours(self) -> Iterator[str]:
         if self.replay.storage.device != self.replay.device:

@@ -14,7 +14,7 @@ from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.blueprint import require_bounded_actions
 from lightning_rl.algorithms.critics import CriticSettings
 from lightning_rl.algorithms.inspection import inspect_values
-from lightning_rl.algorithms.rollout_rows import Columns, RolloutRows, flatten, joined
+from lightning_rl.algorithms.rollout_rows import Columns, RolloutRows, flatten, joined, spread
 from lightning_rl.config.imports import ComponentLike
 from lightning_rl.envs.environments import Environments
 from lightning_rl.envs.spaces import MASK, SINGLE, Layout
@@ -199,6 +199,8 @@ class RolloutFeed(RolloutRows):
     def learn(self, rollout: Rollout) -> None:
         """Estimate the advantages, and then update on each of the algorithm's minibatches."""
         model, experience = self.model, rollout.to(self.model.device)
+        if rollout.game_steps and not rollout.valid.any():
+            return
         batches = iter(model.minibatches(rollout))
         past = None
         if self._fits_one_graph(rollout):
@@ -247,7 +249,7 @@ class RolloutFeed(RolloutRows):
     def _fits_one_graph(self, rollout: Rollout) -> bool:
         model = self.model
         is_few = rollout.size <= _FEW_ROWS and not model.policy.preprocessor.images
-        is_few &= model.policy.memory is None
+        is_few &= model.policy.memory is None and not rollout.game_steps
         return is_few and not model.batch_size and model.updater.fast_path.compiled
 
     def _estimate_with_first_update(
@@ -271,8 +273,10 @@ class RolloutFeed(RolloutRows):
             return self._estimate_with_memory(experience)
         obs, shape = flatten(experience.obs), experience.start.shape
         action = torch.cat([experience.action, experience.action[:1]]).flatten(0, 1)  # as many rows
+        needed = self.needed_rows(experience)
+        obs, action = {name: x[needed] for name, x in obs.items()}, action[needed]
         pieces = [self._estimate_rows(part, action[rows]) for rows, part in self.pieces(obs)]
-        log_prob, value = map(joined, zip(*pieces, strict=True))
+        log_prob, value = (spread(joined(x), needed) for x in zip(*pieces, strict=True))
         value, cut = value.view(shape), experience.truncated.flatten()
         next_value = value[1:].flatten()
         if (rows := selected_rows(cut)) is not None:

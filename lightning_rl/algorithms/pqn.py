@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 from lightning_rl.algorithms import inspection
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.blueprint import require_discrete_actions
-from lightning_rl.algorithms.rollout_rows import Columns, RolloutRows, joined
+from lightning_rl.algorithms.rollout_rows import Columns, RolloutRows, joined, spread
 from lightning_rl.config.imports import ComponentLike
 from lightning_rl.envs.spaces import MASK, Leaves
 from lightning_rl.envs.spec import EnvSpec
@@ -110,6 +110,8 @@ class ReturnsFeed(RolloutRows):
 
     def learn(self, rollout: Rollout) -> None:
         model, steps = self.model, rollout.to(self.model.device)
+        if rollout.game_steps and not rollout.valid.any():
+            return
         reward, ends = model.scale_rewards(steps.reward), (steps.terminated, steps.done)
         next_values, past = self.next_values(steps)
         returns = lambda_returns(reward, next_values, *ends, model.gamma, model.q_lambda)
@@ -128,15 +130,19 @@ class ReturnsFeed(RolloutRows):
             return torch.where(cut, final, later[1:]).flatten(0, 1)
 
         obs = {name: following(x, steps.final_obs[name]) for name, x in steps.obs.items()}
+        needed: Tensor | slice = slice(None)
         with evaluating(policy):
             if policy.memory is None:
+                needed = self.needed_rows(steps)
+                needed = needed if isinstance(needed, slice) else steps.valid.flatten()
+                obs = {name: x[needed] for name, x in obs.items()}
                 values = [
                     policy.actor(policy.features(x)[0], x.get(MASK)) for _, x in self.pieces(obs)
                 ]
             else:
                 (found,), past = self.recall(steps)
                 values = [policy.actor(following(found.features, found.final), obs.get(MASK))]
-        return joined(values).amax(1).view_as(steps.reward), past
+        return spread(joined(values).amax(1), needed).view_as(steps.reward), past
 
     def _update_on(
         self, obs: Columns, past: Any, action: Tensor, returns: Tensor, located: Any

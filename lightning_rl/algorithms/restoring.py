@@ -12,7 +12,7 @@ from lightning_rl.envs.matching import require_same_inputs
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.policy.loading import load_weights, named_again
-from lightning_rl.storage.checkpoint import SECTION, Checkpoint, read_checkpoint
+from lightning_rl.storage.checkpoint import SECTION, Checkpoint, each_policy, read_checkpoint
 from lightning_rl.storage.size_guard import sized_by
 
 
@@ -37,8 +37,17 @@ def restore_weights(model: Any, checkpoint: Checkpoint, path: Path) -> None:
     """Build an algorithm for the checkpoint's spaces, and give it the weights."""
     if checkpoint[SECTION].get("inherits"):
         model.inherit(checkpoint[SECTION]["policy"], path)
-    spec = EnvSpec.rebuild(checkpoint[SECTION]["policy"]["spec"])
+    views = each_policy(checkpoint)
+    specs = [EnvSpec.rebuild(view[SECTION]["policy"]["spec"]) for view in views]
     with sized_by(path):
-        model.ensure_built(spec)
-    require_same_inputs(spec, model.policy.spec, "ckpt_path", critic=True)
-    load_weights(model, checkpoint["state_dict"], path)
+        model.ensure_built(specs[0])
+        model.ensure_team(specs[1:])
+    load_team(model, checkpoint, path)
+
+
+def load_team(model: Any, checkpoint: Checkpoint, path: Path) -> None:
+    """Give a built algorithm and its teammates their weights."""
+    for member, view in zip(model.team, each_policy(checkpoint), strict=True):
+        spec = EnvSpec.rebuild(view[SECTION]["policy"]["spec"])
+        require_same_inputs(spec, member.policy.spec, "ckpt_path", critic=True)
+        load_weights(member, view["state_dict"], path)

@@ -39,11 +39,17 @@ class Blocks(NamedTuple):
         return rows
 
     def shuffled(
-        self, valid: np.ndarray, size: int, rng: np.random.Generator
+        self, valid: np.ndarray, size: int, rng: np.random.Generator, every: bool
     ) -> Iterator[np.ndarray]:
-        """Every row once, about `size` at a time. One that is no step becomes another of those."""
+        """Every row once, about `size` at a time. One that is no step becomes another of those.
+
+        Unless it must give `every` block, it leaves out those without a step.
+        """
         order, together = rng.permutation(self.each * self.envs), max(1, round(size / self.length))
         valid = np.pad(valid.ravel(), (0, self.length * self.envs))
+        if not every:
+            order = order[valid[self.rows(order)].any(1)]
+            order = np.resize(order, len(order) + -len(order) % together)
         for first in range(0, len(order), together):
             rows = self.rows(order[first : first + together]).ravel()
             if not (real := valid[rows]).all():
@@ -97,9 +103,11 @@ def recall(
     starts = steps.start.any(1).tolist() if on_host else [True] * (length + 1)
     firsts = range(0, length, blocks.length)
     edges = sorted({*firsts, length, length + 1, *(t + 1 for t in range(length) if cuts[t])})
-    outputs, states, finals = [], {}, {}
+    outputs, states, finals, last = [], {}, {}, state
     for first, stop in pairwise(edges):
         states[first], run = state, slice(first, stop)
+        if 0 < first <= length:  # in a game, an agent's last move may come early
+            last = torch.where(steps.valid[first - 1, :, None], state, last)
         if first and cuts[first - 1]:
             final, taken = (x[1][first - 1 : first] for x in (features, previous))
             finals[first - 1] = memory.unroll(final, taken, state, None)[0][0]
@@ -111,6 +119,4 @@ def recall(
     final = whole[1:].clone()
     for t, x in finals.items():
         final[t] = x
-    return Recalled(
-        whole, final, torch.cat([states[t] for t in firsts]).float(), states[length].float()
-    )
+    return Recalled(whole, final, torch.cat([states[t] for t in firsts]).float(), last.float())

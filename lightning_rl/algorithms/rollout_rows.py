@@ -33,6 +33,9 @@ class RolloutRows(Feed):
     def valid_rows(self, rollout: Rollout) -> np.ndarray:
         """Every row once. A step that was spent on an autoreset becomes a random valid one."""
         valid = rollout.valid.ravel()
+        if rollout.game_steps:  # many are no moves. A few repeats keep the shapes few.
+            rows, size = np.flatnonzero(valid), self.model.batch_size or math.ceil(valid.size / 4)
+            return np.append(rows, self.model.rng.choice(rows, -len(rows) % size))
         rows = np.arange(valid.size)
         if not valid.all() and valid.any():
             rows[~valid] = self.model.rng.choice(rows[valid], (~valid).sum())
@@ -42,7 +45,9 @@ class RolloutRows(Feed):
         """One epoch: the rows of each minibatch. With a memory, they are whole sequences."""
         size, rng = self.model.batch_size, self.model.rng
         if self.model.policy.memory is not None:
-            return self.blocks(*rollout.valid.shape).shuffled(rollout.valid, size, rng)
+            return self.blocks(*rollout.valid.shape).shuffled(
+                rollout.valid, size, rng, not rollout.game_steps
+            )
         order = rng.permutation(self.valid_rows(rollout))
         return (order[first : first + size] for first in range(0, len(order), size))
 
@@ -103,6 +108,12 @@ class RolloutRows(Feed):
             )
         return features, final
 
+    def needed_rows(self, steps: Experience) -> Tensor | slice:
+        """Those of the flat `[time + 1, env]` observations that belong to a valid step."""
+        if not isinstance(selected_rows(~steps.valid), Tensor) or not steps.valid.any():
+            return slice(None)
+        return torch.cat([steps.valid, steps.valid[-1:]]).flatten()
+
     def pieces(self, obs: Columns) -> list[tuple[slice, Columns]]:
         """Rows in runs whose activations fit in memory, and on a CPU in its cache."""
         count = len(next(iter(obs.values())))
@@ -147,3 +158,12 @@ def flatten(columns: Columns) -> Columns:
 def joined(pieces: Sequence[Tensor]) -> Tensor:
     """The results of `pieces` as one tensor."""
     return pieces[0] if len(pieces) == 1 else torch.cat(tuple(pieces))
+
+
+def spread(values: Tensor, rows: Tensor | slice) -> Tensor:
+    """The `[row]` results of the `needed_rows` in their places, with zeros between them."""
+    return (
+        values
+        if isinstance(rows, slice)
+        else values.new_zeros(len(rows)).masked_scatter(rows, values)
+    )

@@ -6,6 +6,7 @@ Write a policy's episodes as a Minari dataset, which --data.dataset reads.
   --policy NAME        Record a rule instead, such as rule.py:act, in the environment that
                        --config or the --data flags give
   --output FOLDER      A new folder
+  --agent NAME         In a game, whose moves
   --episodes N         How many (10)
   --seed_everything N  Chooses the episodes. They are those of validate with the same seed.
   --data.KEY VALUE     Any data setting. --data.eval_deterministic false samples the actions.
@@ -25,15 +26,18 @@ from lightning_rl.validation import Count, checked
 
 def run(words: list[str]) -> None:
     """The `record` command."""
-    flags = parse_flags(words, {"episodes": 10, "output": None, "policy": None}, SETTINGS)
+    flags = parse_flags(
+        words, {"episodes": 10, "output": None, "policy": None, "agent": None}, SETTINGS
+    )
     assignments, folder = flags.assignments(), local_folder("--output", flags.required("output"))
     episodes, rule = (
         checked("--episodes", flags.options["episodes"], Count),
         flags.options["policy"],
     )
 
+    from lightning_rl.datasets.game_recording import record_agent
     from lightning_rl.datasets.recording import record_episodes
-    from lightning_rl.experience.evaluation import cut_notice
+    from lightning_rl.experience.evaluation import cut_notice, stream_seed
     from lightning_rl.training.command_line import load_baseline, load_for_evaluation
     from lightning_rl.training.hardware import using_threads
 
@@ -46,10 +50,16 @@ def run(words: list[str]) -> None:
         if not rule:
             envs.require_fit(cli.model.policy.spec)
         options = (episodes, seed, data.eval_deterministic, data.eval_cap)
-        scores = record_episodes(policy, envs, *options, folder)
+        if envs.roster is None:
+            scores = record_episodes(policy, envs, *options, folder)
+        else:
+            games = (range(episodes), stream_seed("validation", seed), data.eval_cap)
+            scores = record_agent(
+                cli.model.matches(envs, data, *games), flags.options["agent"], folder
+            )
     if scores.cut:
         notice(cut_notice(scores, "data.eval_max_steps"))
     print(
-        f"Wrote {episodes:,} episodes of {sum(scores.lengths):,} steps in all to {folder}. "
-        f"Their mean return is {scores.mean_reward:.1f}."
+        f"Wrote {len(scores.lengths):,} episodes of {sum(scores.lengths):,} steps in all to "
+        f"{folder}. Their mean return is {scores.mean_reward:.1f}."
     )

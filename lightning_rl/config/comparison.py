@@ -11,7 +11,7 @@ from lightning_rl.errors import InputError
 _SCORING_DATA = ("eval_env", "eval_env_kwargs", "eval_deterministic", "eval_max_steps")
 _OPERATIONAL_DATA = {
     *("vectorization", "log_info", "step_timeout", "resume_env", "eval_episodes", "eval_seed"),
-    *("num_workers", "eval_scenarios", "check_dataset_env"),
+    *("num_workers", "eval_scenarios", "check_dataset_env", "eval_opponents"),
     *_SCORING_DATA,
 }
 _NAMES_CODE = {
@@ -104,6 +104,8 @@ def _comparable(key: str, value: Any) -> Any:
     if isinstance(value, dict):
         if "class_path" in value and not value.get("init_args"):
             return _comparable("class_path", value["class_path"])
+        if key == "opponents":
+            return {name: _last_parts(str(item)) for name, item in value.items()} or None
         return {name: _comparable(name, item) for name, item in value.items()} or None
     if isinstance(value, str) and key in _NAMES_CODE:
         name = code_name(value)

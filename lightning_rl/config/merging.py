@@ -163,6 +163,9 @@ def _entries(config: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]
 
 
 def _anchored(key: str, value: Any, folder: Path) -> Any:
+    if isinstance(value, dict) and key in ("opponents", "eval_opponents"):
+        texts = {name: x for name, x in value.items() if isinstance(x, str) and x != "random"}
+        return value | {k: anchored_path(anchored(x, folder), folder) for k, x in texts.items()}
     if isinstance(value, dict) and not key.endswith("env_kwargs"):
         return {name: _anchored(str(name), item, folder) for name, item in value.items()}
     if isinstance(value, list):

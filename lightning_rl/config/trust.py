@@ -46,6 +46,7 @@ STOCK = {
 }
 """The classes that a checkpoint may name for each setting. A bare name is in the first module."""
 
+_GAME = re.compile(r"(pettingzoo\.(classic|butterfly|sisl)|mpe2)\.\w+_v\d+:(parallel_|raw_)?env")
 _FOLDERS = ("dirpath", "save_dir")
 # A name that stays inside the folder that it is joined to, whatever fills its `{metric:.2f}`.
 _RELATIVE_NAME = re.compile(
@@ -102,6 +103,7 @@ def foreign_names(settings: Any) -> dict[str, str]:
         for key, text in _texts(settings, "")
         if _CLASS_PATH.fullmatch(text)
         and not key.endswith((*_FOLDERS, "default_root_dir", "init_from", "data.dataset"))
+        and not text.endswith(".ckpt")
         and not any(is_stock(known, text) for known in STOCK)
     }
 
@@ -140,6 +142,8 @@ def chose_folder(setting: str, arguments: Mapping[str, Any]) -> bool:
 
 def is_stock(setting: str, name: str) -> bool:
     """Whether a checkpoint may name this class for this setting."""
+    if setting == "data.env" and _GAME.fullmatch(name):
+        return True
     homes = STOCK.get(setting, {})
     module, _, attribute = name.rpartition(":" if ":" in name else ".")
     module = module or next(iter(homes), "")

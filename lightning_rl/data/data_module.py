@@ -14,6 +14,7 @@ from lightning.pytorch import LightningDataModule
 
 from lightning_rl.config.arguments import RemembersArguments
 from lightning_rl.config.imports import anchored_path
+from lightning_rl.config.plain_values import plain
 from lightning_rl.data.streams import DatasetStream, TransitionStream
 from lightning_rl.datasets import DatasetSource, open_dataset
 from lightning_rl.datasets.compatibility import require_same_env, require_same_spaces, spec_of
@@ -25,12 +26,15 @@ from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.environments import Environments
 from lightning_rl.envs.hidden_keys import hidden_keys
 from lightning_rl.envs.matching import arranged_like
-from lightning_rl.envs.spaces import Layout, key_name, nest
+from lightning_rl.envs.spaces import STATE, Layout, key_name, nest
 from lightning_rl.envs.spec import SCALING, EnvSpec
 from lightning_rl.envs.stacking import padding_frame
 from lightning_rl.errors import InputError, notice
 from lightning_rl.experience.curriculum import Curriculum
 from lightning_rl.experience.evaluation import SIDE_BY_SIDE, evaluation_tags, stream_seed
+from lightning_rl.experience.games.collector import GameCollector
+from lightning_rl.experience.games.game import Game
+from lightning_rl.experience.games.league import League
 from lightning_rl.machine import usable_cores
 from lightning_rl.validation import Count, Positive, Whole, completed, validated
 
@@ -72,6 +76,12 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         atari: Options of the Atari pipeline, which a game's id turns on. False turns it off.
         critic_only: Keys of a Dict observation that the actor never sees, or needs once deployed.
         actor_only: Keys of a Dict observation that the critic never sees.
+        policies: In a game, names with the agents of each, or patterns such as `red_*`. By default
+            agents with equal spaces share a policy.
+        agent_ids: Tell a policy that several agents share which of them it is.
+        central_critic: Show critics the game's `state()`, or else all agents' observations.
+        self_play: Train against earlier selves: true, or `{every: 10_000, pool: 20, latest: 0.5}`.
+        opponents: Agents that do not learn, each with `random`, a rule or a checkpoint.
         curriculum: Attributes of the training environments, each with a schedule.
         log_info: Keys of `info` whose means are logged under `info/` and `eval/`.
         step_timeout: Seconds after which a worker counts as hung. By default 300.
@@ -81,6 +91,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         eval_episodes: Episodes in one evaluation. 0 turns evaluation off.
         eval_env_kwargs: Arguments that differ in evaluation.
         eval_scenarios: Further evaluations, each a name with the arguments that differ in it.
+        eval_opponents: Names, each with `random`, a rule or a checkpoint to be scored against.
         eval_seed: Chooses the evaluation episodes. By default the run's seed.
         eval_deterministic: Evaluate the best action instead of a sample.
         eval_max_steps: Where an evaluation episode is cut. By default its time limit, or 30,000.
@@ -111,6 +122,11 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         atari: bool | dict[str, Any] | None = None,
         critic_only: list[str] | None = None,
         actor_only: list[str] | None = None,
+        policies: dict[str, Any] | None = None,
+        agent_ids: bool = True,
+        central_critic: bool = False,
+        self_play: bool | dict[str, Any] = False,
+        opponents: dict[str, Any] | None = None,
         curriculum: dict[str, Any] | None = None,
         log_info: list[str] | None = None,
         step_timeout: Positive | None = None,
@@ -119,6 +135,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         eval_episodes: Whole = 10,
         eval_env_kwargs: dict[str, Any] | None = None,
         eval_scenarios: dict[str, dict[str, Any]] | None = None,
+        eval_opponents: dict[str, Any] | None = None,
         eval_seed: Whole | None = None,
         eval_deterministic: bool = True,
         eval_max_steps: Count | None = None,
@@ -140,6 +157,8 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         self._stacking = {k: v for k, v in stacking.items() if v not in (None, "reset")}
         env = _absent_environment if env is None else env
         self.env_config = EnvConfig.from_settings(env, env_kwargs, *shared)
+        self.game = Game(policies, agent_ids, central_critic, self_play, opponents, eval_opponents)
+        self.central_critic, self.further_specs = central_critic, list[EnvSpec]()
         self.normalize_obs, self.normalize_images = normalize_obs, normalize_images
         self.normalize_reward, self.clip_obs = normalize_reward, clip_obs
         self.critic_only, self.actor_only, self.norm_obs_keys, logged = (
@@ -179,6 +198,12 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         return None if self.envs is None else self.envs.tensors
 
     @property
+    def league(self) -> League | None:
+        """The earlier selves of a run in self-play."""
+        collector = getattr(self.stream, "collector", None)
+        return collector.league if isinstance(collector, GameCollector) else None
+
+    @property
     def restarts_episodes(self) -> bool:
         """Whether evaluation borrows training's environments, which cannot go back afterwards."""
         borrowed = self.tensors if self.eval_envs is self.envs else None
@@ -186,7 +211,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
 
     def arguments(self) -> dict[str, Any]:
         """The dataset is saved by its whole path, and a game with its chance of a sticky action."""
-        found = {**super().arguments(), "dataset": self.dataset}
+        found = {**super().arguments(), "dataset": self.dataset, **plain(self.game.written)}
         if game := self.env_config.atari or self.eval_env_config.atari:
             given = found["atari"] if isinstance(found["atari"], dict) else {}
             found["atari"] = {**given, STICKY: game[STICKY]}
@@ -215,7 +240,11 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         resumed = earlier.spec if earlier and earlier.setting == "ckpt_path" else None
         self._is_strict = resumed is None or resumed.is_strict
         spec = self._open_training(seed, rank) if collects else self._open_offline(seed, earlier)
-        spec = self._completed(spec, earlier)
+        if (opened := self.envs or self.eval_envs) is not None and opened.roster is not None:
+            return self._open_game(opened, earlier)
+        for name in self.game.given:
+            raise InputError(f"data.{name}: applies only when data.env is a PettingZoo game.")
+        spec, self.further_specs = self._completed(spec, earlier), []
         if self.eval_envs not in (None, self.envs) and collects:
             self.open_evaluation().require_fit(spec, "data.eval_env_kwargs")
         for name in self.scenarios if self.eval_envs is not None else ():
@@ -230,6 +259,23 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             self.close()
         return spec
 
+    def _open_game(self, envs: Environments, earlier: Earlier | None) -> EnvSpec:
+        """The first policy's spaces. Those of the others go into `further_specs`."""
+        assert envs.roster is not None
+        if self.dataset is not None:
+            raise InputError(
+                "data.dataset: cannot be used in a game. Learn from it without data.env, and give "
+                "that run to data.opponents or data.eval_opponents."
+            )
+        roster, state = envs.roster, envs.obs.get(STATE)
+        first, *others = self.game.specs(roster, 0 if state is None else state.shape[1])
+        self.further_specs = [self._completed(spec, None) for spec in others]
+        self.eval_tags = evaluation_tags(self.log_info, self.scenarios) + self.game.tags(roster)
+        for name in self.scenarios.keys() & {*self.game.rivals, *roster.names}:
+            raise InputError(f"data.eval_scenarios.{name}: the name is taken. Choose another.")
+        self.game.require_fit(roster)
+        return self._completed(first, earlier)
+
     def _open_offline(self, seed: int, earlier: Earlier | None) -> EnvSpec:
         if self.source is not None and not self.has_env:
             # What is known of the spaces beats what a file's values suggest.
@@ -242,7 +288,9 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
 
     def _open_training(self, seed: int, rank: int) -> EnvSpec:
         options = (self.workers, self.step_timeout, self.resume_env, self.log_info)
-        env_config = replace(self.env_config, is_strict=self._is_strict)
+        env_config = replace(
+            self.env_config, is_strict=self._is_strict, with_state=self.central_critic
+        )
         self.envs = envs = Environments(env_config, self.num_envs, *options)
         if envs.came_as_vector and self.num_envs not in (1, envs.count):
             raise InputError(
@@ -406,6 +454,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         else:
             is_simulator = any(envs.tensors for envs in self._opened().values())
             own |= hidden_keys(spec, self.critic_only, self.actor_only, is_simulator)
+            own["critic_only"] += [STATE] * (STATE in keys)
         spec = replace(spec, **own)
         return spec if earlier is None else arranged_like(earlier.spec, spec, earlier.setting)
 

@@ -21,7 +21,7 @@ from lightning_rl.deploy.export_check import Runner, compare, episodes, simulato
 from lightning_rl.envs import chain
 from lightning_rl.errors import InputError, RunError, first_line, notice, require
 from lightning_rl.optim.compiler_output import quiet_compiler
-from lightning_rl.policy.loading import restore_policy
+from lightning_rl.policy.loading import agents_policy
 from lightning_rl.policy.policy import Policy
 from lightning_rl.process_state import left_as_found
 from lightning_rl.storage.atomic import atomic_write
@@ -36,6 +36,7 @@ def export(
     policy: Policy | str | os.PathLike[str],
     output: str | os.PathLike[str],
     trust_checkpoint: bool = False,
+    agent: str | None = None,
 ) -> float:
     """Write a policy as `.onnx` or `.pt2`, with a free batch size.
 
@@ -46,15 +47,16 @@ def export(
         policy: A policy, a checkpoint, or a run folder for its `best.ckpt`.
         output: The file to write.
         trust_checkpoint: Import a custom encoder that the checkpoint names.
+        agent: In a game, whose policy.
 
     Returns:
         The largest difference from `predict` that the comparison saw.
     """
     refuse_sb3_object(policy)
     if isinstance(policy, Policy):
-        return export_saved(policy, output, {}, None)
+        return export_saved(policy.seated(agent), output, {}, None)
     checkpoint = read_checkpoint(source := locate(policy))
-    loaded = restore_policy(checkpoint, source, trust_checkpoint, {})
+    loaded = agents_policy(checkpoint, source, trust_checkpoint, {}, agent)
     return export_saved(loaded, output, checkpoint[SECTION]["settings"]["data"], source)
 
 

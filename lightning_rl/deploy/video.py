@@ -23,7 +23,7 @@ from lightning_rl.envs.environments import Environments
 from lightning_rl.envs.rendering import render_frame
 from lightning_rl.errors import InputError
 from lightning_rl.experience.evaluation import Scores, play_episodes, stream_seed
-from lightning_rl.policy.policy import Policy
+from lightning_rl.experience.games.matches import AbandonedError
 from lightning_rl.process_state import left_as_found
 from lightning_rl.progress import progress_bar
 from lightning_rl.storage.run_folder import local_folder
@@ -68,7 +68,7 @@ def play_as_set(assignments: Sequence[Assignment], episodes: Count, output: Any)
     seed = stream_seed("validation", cli.trainer.seed if data.eval_seed is None else data.eval_seed)
     with blamed_on(assignments), progress_bar(episodes, unit=" episodes", leave=False) as bar:
         scores = Scores()
-        with _Camera(cli.model.policy, data, path) as camera:
+        with _Camera(cli.model, data, path) as camera:
             for episode in range(episodes):
                 if (score := camera.film(range(episode, episode + 1), seed, data.eval_cap)) is None:
                     break
@@ -98,7 +98,7 @@ class EvaluationVideo(Callback):
         assert isinstance(pl_module, Evaluator)
         if trainer.datamodule.eval_env_config.is_instance and not trainer.enable_validation:
             raise InputError("EvaluationVideo: needs an environment of its own. Pass eval_env=.")
-        with own_random_streams(0), _Camera(pl_module.policy, trainer.datamodule, None, False):
+        with own_random_streams(0), _Camera(pl_module, trainer.datamodule, None, False):
             pass
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -111,7 +111,7 @@ class EvaluationVideo(Callback):
         self._filmed_at = step
         path = trainer.run_dir / "videos" / f"step_{step}.gif"
         seed = stream_seed("evaluation", trainer.seed if data.eval_seed is None else data.eval_seed)
-        with own_random_streams(seed), _Camera(pl_module.policy, data, path) as camera:
+        with own_random_streams(seed), _Camera(pl_module, data, path) as camera:
             camera.film(range(1), seed, self.max_steps)
         with Image.open(path) as gif:
             size = {"width": gif.width, "height": gif.height}
@@ -132,9 +132,9 @@ class _Camera:
     """One rendering environment, and the screen that its frames go to in real time."""
 
     def __init__(
-        self, policy: Policy, data: EnvDataModule, output: Path | None, shown: bool = True
+        self, model: Evaluator, data: EnvDataModule, output: Path | None, shown: bool = True
     ) -> None:
-        self._policy, self._deterministic = policy, data.eval_deterministic
+        self._model, self._data, policy = model, data, model.policy
         with contextlib.ExitStack() as stack:
             env_config = data.eval_env_config
             self._envs = Environments(env_config, single_episode=True, render_mode="rgb_array")
@@ -173,6 +173,14 @@ class _Camera:
             zoom = math.ceil(_MIN_HEIGHT / len(frame))
             return self._screen(frame.repeat(zoom, 0).repeat(zoom, 1))
 
-        return play_episodes(
-            self._policy, self._envs, episodes, seed, self._deterministic, cap, on_step
-        )
+        model, data = self._model, self._data
+        if self._envs.roster is None:
+            options = (seed, data.eval_deterministic, cap, on_step)
+            return play_episodes(model.policy, self._envs, episodes, *options)
+        try:
+            scores = model.matches(self._envs, data, episodes, seed, cap, on_step).at_home()
+        except AbandonedError:
+            return None
+        steps = itertools.count()
+        on_step(0)  # how a game ended is worth a frame
+        return scores

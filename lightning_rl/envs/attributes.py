@@ -39,7 +39,10 @@ class Attribute:
 
     def __init__(self, env: Any, name: str) -> None:
         first, *rest = name.split(".")
-        self.owner = next((layer for layer in layers(env) if _has(layer, first)), None)
+        game = vars(env).get("bare_game")
+        self.owner = next(
+            (layer for layer in ([game] if game else layers(env)) if _has(layer, first)), None
+        )
         self.key, names = first, list[Any]()
         for key in rest if self.owner is not None else ():
             inner = self.get()

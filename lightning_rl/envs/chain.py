@@ -40,6 +40,11 @@ def layers(env: Any) -> list[Any]:
     return [env, *layers(inner)] if is_wrapper else [env]
 
 
+def innermost(env: Any) -> Any:
+    """The environment without its wrappers, or the game that it stands for."""
+    return vars(env.unwrapped).get("bare_game", env.unwrapped)
+
+
 def all_layers(env: Any) -> list[Any]:
     """`layers`, and then those of a vector's first member, if that lives in this process."""
     found = layers(env)

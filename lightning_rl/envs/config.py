@@ -17,6 +17,8 @@ from lightning_rl.config.placeholders import PLACEHOLDER
 from lightning_rl.copies import own_copy
 from lightning_rl.envs import atari, chain
 from lightning_rl.envs.backends import api_check, simulators
+from lightning_rl.envs.games.game_env import as_environment
+from lightning_rl.envs.games.turns import is_game
 from lightning_rl.envs.registry import find_registered, is_id
 from lightning_rl.envs.rendering import MujocoView, prepare_rendering
 from lightning_rl.envs.spec import PREPROCESSING
@@ -36,6 +38,7 @@ class EnvConfig:
     Attributes:
         resets_first: Reset the environment before it is wrapped, since its spaces change then.
         is_strict: As in `EnvSpec`.
+        with_state: In a game, also observe what a central critic reads.
     """
 
     source: Any
@@ -49,6 +52,7 @@ class EnvConfig:
     stack_padding: Any = "reset"
     resets_first: bool = False
     is_strict: bool = True
+    with_state: bool = False
 
     @classmethod
     def from_settings(
@@ -100,7 +104,7 @@ class EnvConfig:
     @property
     def is_instance(self) -> bool:
         """Whether the user gave one live environment, which is never copied."""
-        return isinstance(self.source, gym.Env | VectorEnv)
+        return isinstance(self.source, gym.Env | VectorEnv) or is_game(self.source)
 
     @property
     def is_simulator(self) -> bool:
@@ -152,6 +156,8 @@ class EnvConfig:
             render_mode = "rgb_array" if self.pixels else render_mode
             prepare_rendering()
         env = simulators.adapted(self._construct(render_mode, count))
+        if is_game(env):
+            return self._wrap_game(env, render_mode)
         wrapped = (
             self._wrap_vector(env) if isinstance(env, VectorEnv) else self._wrap(env, render_mode)
         )
@@ -188,6 +194,28 @@ class EnvConfig:
             api_check.check_class(wrapped)
             chain.note_arguments(wrapped, arguments)
         return wrapped
+
+    def _wrap_game(self, game: Any, render_mode: str | None) -> gym.Env[Any, Any]:
+        for name in ("pixels", "action_repeat", "frame_stack"):
+            if getattr(self, name) != getattr(EnvConfig, name):
+                raise InputError(
+                    f"data.{name}: cannot be applied to a game. Use one of SuperSuit's wrappers in "
+                    "data.wrappers, or for a stack of frames model.memory: Window."
+                )
+        if (
+            render_mode
+            and getattr(game.unwrapped, "render_mode", None) != render_mode
+            and not self.is_instance
+        ):
+            game.close()  # PettingZoo's functions take `**kwargs`, so they were not told
+            game = self.with_kwargs({"render_mode": render_mode})._construct(None, 1)
+        for wrap, arguments in map(_wrapper, self.wrappers):
+            if not is_game(game := _attempt("data.wrappers", wrap, game, **arguments)):
+                raise InputError("data.wrappers: around a game, each must return a game.")
+        env: gym.Env[Any, Any] = _attempt(
+            "data.env", as_environment, game, self.max_episode_steps, self.with_state
+        )
+        return env
 
     def build_native(self, count: int) -> VectorEnv:
         """`count` Atari games in ale-py's own vector."""
@@ -261,7 +289,7 @@ def _source(env: Any) -> Any:
         # A name travels to a worker better than a file's class, but no worker runs the script.
         return env if callable(found) and not env.startswith("__main__") else found
     env = simulators.adapted(env)
-    if not callable(env) and not isinstance(env, VectorEnv | EnvSpec):
+    if not callable(env) and not isinstance(env, VectorEnv | EnvSpec) and not is_game(env):
         if env is None or isinstance(env, int | float | list | dict):
             raise InputError(f"data.env: expected an id such as Pendulum-v1, got {env!r}.")
         api_check.check_class(env)
@@ -303,7 +331,7 @@ def _attempt(setting: str, create: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise
     except (Exception, SystemExit) as error:
         name = args[0].id if create is gym.make else getattr(create, "__name__", create)
-        name = args[0] if create is load_env_creator else name
+        name = args[0] if create in (load_env_creator, as_environment) else name
         raise InputError(f"{setting}: building {name} failed: {summary(error)}") from error
 
 

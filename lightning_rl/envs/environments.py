@@ -25,6 +25,7 @@ from lightning_rl.envs.backends.step_buffers import StepBuffers
 from lightning_rl.envs.backends.step_checks import NoLegalActionError, NotFiniteError, Screen
 from lightning_rl.envs.backends.workers import Workers
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.games.game_env import GameEnv
 from lightning_rl.envs.masks import ObservedMask
 from lightning_rl.envs.matching import require_fit
 from lightning_rl.envs.spaces import MASK, Layout, Leaves
@@ -56,6 +57,7 @@ class Environments:
 
     Attributes:
         first: The first environment that was built, or the user's vector.
+        roster: Its seats, if it is a game.
         workers: How many processes were started.
         obs: What the next actions are chosen from.
         tensors: The adapter of a tensor environment, from its first reset on. Otherwise None.
@@ -95,6 +97,7 @@ class Environments:
         self.first = first = (
             env_config.build_native(count) if native else env_config.build(render_mode, count)
         )
+        self.roster = first.roster if isinstance(first, GameEnv) else None
         self.came_as_vector = isinstance(first, VectorEnv)
         self.workers = 0 if self.came_as_vector else min(workers, count)
         self.vector: Vector
@@ -140,6 +143,8 @@ class Environments:
 
     def require_fit(self, trained: EnvSpec, setting: str = "data.env") -> None:
         """Refuse a policy that cannot act here. Some spaces are known only after a reset."""
+        if self.roster is not None:  # each policy is checked as it takes its seats
+            return None
         try:
             return require_fit(trained, self.spec(), setting)
         except InputError:

@@ -23,6 +23,9 @@ SINGLE = "obs"
 MASK = "<action mask>"
 """The leaf that carries the legal actions, so that they travel wherever the observation does."""
 
+SEAT, STATE = "<seat>", "<state>"
+"""In a game: which of its agents a policy plays, and what only a central critic sees."""
+
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 

@@ -1,7 +1,7 @@
 """What a learner must know about an environment before it can build its networks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gymnasium import Space
@@ -45,6 +45,8 @@ class EnvSpec:
             they are unknown.
         is_strict: False in a run that began under laxer rules, and goes on under them: it may have
             wrappers that learn, a function's own time limit, or entries too fine for float32.
+        seats: In a game, the name of this `policy`, its `agents`, and their own described
+            `observation_space`, to which a seat and a state may have been added.
     """
 
     observation_space: Space[Any]
@@ -63,6 +65,7 @@ class EnvSpec:
     env_id: str | None = None
     wrappers: Sequence[dict[str, Any]] | None = None
     is_strict: bool = True
+    seats: dict[str, Any] | None = None
 
     @property
     def actor_space(self) -> Space[Any]:
@@ -89,6 +92,14 @@ class EnvSpec:
     def has_images(self) -> bool:
         """Whether any part of the observation is an image."""
         return any(map(spaces.is_image, spaces.Layout(self.observation_space).spaces.values()))
+
+    def as_agent(self) -> "EnvSpec":
+        """With the observation that a game gives one agent."""
+        if self.seats is None:
+            return self
+        hidden = [key for key in self.critic_only if key != spaces.STATE]
+        own = spaces.rebuild(self.seats["observation_space"])
+        return replace(self, observation_space=own, critic_only=hidden, seats=None)
 
     def describe(self) -> dict[str, Any]:
         """This spec as plain data."""

@@ -29,7 +29,7 @@ DEFAULT_MAX_STEPS = 30_000
 SIDE_BY_SIDE = 10
 """How many copies of a known simulator play at once."""
 
-_STREAMS = ("training", "exploration", "evaluation", "validation")
+_STREAMS = ("training", "exploration", "evaluation", "validation", "opponents")
 
 
 def stream_seed(stream: str, *entropy: int) -> int:
@@ -49,6 +49,8 @@ class Scores:
         cut: How many episodes were stopped at the cap on their length.
         episode_info: For each key of `log_info`, its mean over the steps of each episode that
             gave it.
+        agents: In a game, each agent's returns. `rewards` are then the means over them.
+        margins: Against an opponent: by how much each return was above theirs.
     """
 
     rewards: list[float] = field(default_factory=list)
@@ -56,6 +58,8 @@ class Scores:
     successes: list[float] = field(default_factory=list)
     cut: int = 0
     episode_info: dict[str, list[float]] = field(default_factory=dict)
+    agents: dict[str, list[float]] = field(default_factory=dict)
+    margins: list[float] = field(default_factory=list)
 
     @property
     def info(self) -> dict[str, float]:
@@ -83,17 +87,20 @@ class Scores:
         }
         if self.successes:
             figures["success_rate"] = float(np.mean(self.successes))
+        for name, sign in {"win": 1, "draw": 0, "loss": -1}.items() if self.margins else ():
+            figures[f"{name}_rate"] = float(np.mean(np.sign(self.margins) == sign))
+        figures |= {
+            f"{name}/mean_reward": float(np.mean(x)) for name, x in self.agents.items() if x
+        }
         return figures | self.info
 
     def __add__(self, other: "Scores") -> "Scores":
-        mine, theirs = self.episode_info, other.episode_info
-        return Scores(
-            self.rewards + other.rewards,
-            self.lengths + other.lengths,
-            self.successes + other.successes,
-            self.cut + other.cut,
-            {key: mine.get(key, []) + theirs.get(key, []) for key in mine | theirs},
-        )
+        def joined(mine: Any, theirs: Any) -> Any:
+            if isinstance(mine, dict):
+                return {key: mine.get(key, []) + theirs.get(key, []) for key in mine | theirs}
+            return mine + theirs
+
+        return Scores(*map(joined, vars(self).values(), vars(other).values()))
 
 
 def evaluation_tags(log_info: Sequence[str], scenarios: Iterable[str]) -> list[str]:
@@ -273,6 +280,11 @@ def opened_for(
     count = episodes if config.needs_count else count
     envs = Environments(config, count, log_info=log_info, single_episode=True)
     with contextlib.closing(envs):
+        if envs.roster is not None:
+            raise InputError(
+                "env: is a game, whose players the `data` settings name. Use `lightning-rl "
+                "validate` or `record`, or Trainer.validate."
+            )
         yield policy, envs
 
 

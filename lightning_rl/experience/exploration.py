@@ -36,7 +36,7 @@ class EpsilonGreedy(Schedule):
 class HeldNoise(nn.Module):
     """Gaussian noise that each environment keeps for k steps, with a chance of k^-2 for each k."""
 
-    carried = ("noise", "left")
+    carried, by_row = ("noise", "left"), True
 
     def __init__(self, longest: int) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ class HeldNoise(nn.Module):
 class PeriodicNoise(nn.Module):
     """An actor's random numbers, held for `period` steps, or with -1 for one rollout."""
 
-    carried = ("noise", "left")
+    carried, by_row = ("noise", "left"), True
 
     def __init__(self, period: int) -> None:
         super().__init__()
@@ -105,6 +105,7 @@ class ActionNoise(nn.Module):
             raise InputError(f"{name}.theta: applies only to `kind: ou`.")
         # Gaussian noise is the process that forgets all of its past in one step.
         self.theta = 1.0 if kind == "gaussian" else 0.15 if theta is None else theta
+        self.by_row = self.theta < 1
         self.sigma = Schedule(f"{name}.sigma", sigma)
         self.previous: Array | None = None
 

@@ -56,6 +56,11 @@ class Rollout:
         outcomes: The episodes that they finish.
         starts_anew: Whether all episodes that were in progress before it have been dropped.
         all_valid: Whether it is known, without reading them, that no step was an autoreset.
+        game_steps: In a game, those that were taken. Its rows are then agents, its time is their
+            own moves, and an agent with fewer moves has invalid steps after them.
+
+    Attributes:
+        teammates: In a game, the rollouts of the further policies.
     """
 
     def __init__(
@@ -64,10 +69,12 @@ class Rollout:
         outcomes: Outcomes | None = None,
         starts_anew: bool | None = None,
         all_valid: bool = False,
+        game_steps: int = 0,
     ) -> None:
         self.steps, self.outcomes = Experience(*steps), outcomes
         self.starts_anew = bool(self.steps.start[0].all()) if starts_anew is None else starts_anew
-        self._all_valid = all_valid
+        self._all_valid, self.game_steps = all_valid, game_steps
+        self.teammates: list[Rollout] = []
 
     def __getattr__(self, name: str) -> Any:
         if name not in (*Experience._fields, "done", "truncated"):
@@ -82,8 +89,8 @@ class Rollout:
 
     @property
     def size(self) -> int:
-        """How many steps it holds."""
-        return math.prod(self.steps.reward.shape)
+        """How many steps it stands for."""
+        return self.game_steps or math.prod(self.steps.reward.shape)
 
     @property
     def episodes(self) -> list[Episode]:
@@ -105,7 +112,7 @@ class Rollout:
             )
         steps = self.steps._replace(reward=reward.double())
         known: dict[str, Any] = {"starts_anew": self.starts_anew, "all_valid": self._all_valid}
-        return Rollout(*steps, outcomes=self.outcomes, **known)
+        return Rollout(*steps, outcomes=self.outcomes, game_steps=self.game_steps, **known)
 
     def to(self, device: torch.device) -> Experience:
         """The tensors that a learner takes. On a CPU they share the rollout's memory."""

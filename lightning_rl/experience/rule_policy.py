@@ -38,6 +38,7 @@ class Rule:
                 "policy: expected a policy, a function from an observation to an action, or a "
                 f"class or an object with __call__() or predict(), got {source!r}."
             )
+        self.may_remember = not inspect.isfunction(source)
         self._takes_masks = "action_masks" in inspect.signature(call).parameters
 
     def chooser(self, envs: Environments) -> Chooser:

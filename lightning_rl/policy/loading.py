@@ -13,7 +13,13 @@ from lightning_rl.errors import InputError, summary
 from lightning_rl.networks.description import rebuild_layers
 from lightning_rl.policy.design import PolicyDesign
 from lightning_rl.policy.policy import Policy
-from lightning_rl.storage.checkpoint import SECTION, Checkpoint, locate, read_checkpoint
+from lightning_rl.storage.checkpoint import (
+    SECTION,
+    Checkpoint,
+    each_policy,
+    locate,
+    read_checkpoint,
+)
 from lightning_rl.storage.size_guard import sized_by
 
 _CODE = ("encoder", "activation", "actor_network", "memory")
@@ -27,6 +33,7 @@ def load_policy(
     activation: Any = None,
     actor_network: Any = None,
     memory: Any = None,
+    agent: str | None = None,
 ) -> Policy:
     """Load a trained policy.
 
@@ -38,10 +45,34 @@ def load_policy(
         activation: The custom activation, named again.
         actor_network: The custom network, named again. The saved `init_args` still apply.
         memory: The custom memory, likewise.
+        agent: In a game, whose policy. It then takes that agent's own observation.
     """
     file = locate(path)
     named = dict(zip(_CODE, (encoder, activation, actor_network, memory), strict=True))
-    return restore_policy(read_checkpoint(file), file, trust_checkpoint, named).to(device)
+    return agents_policy(read_checkpoint(file), file, trust_checkpoint, named, agent).to(device)
+
+
+def agents_policy(
+    checkpoint: Checkpoint, path: Path, trusted: bool, named: dict[str, Any], agent: Any
+) -> Policy:
+    """A checkpoint's ordinary policy. Of a game, it is that of an agent, or of a policy's name."""
+    views, agent = each_policy(checkpoint), None if agent is None else str(agent)
+    seats = [view[SECTION]["policy"]["spec"].get("seats") for view in views]
+    if agent is not None and not seats[0]:
+        raise InputError(f"agent: {path} holds no game's policy, so leave it out.")
+    if agent is not None or len(views) > 1:
+        names = [[*one["agents"], one["policy"]] for one in seats]
+        if not (views := [view for view, own in zip(views, names, strict=True) if agent in own]):
+            known = ", ".join(dict.fromkeys(name for own in names for name in own))
+            raise InputError(f"agent: {path} holds the policies of {known}. Name one, not {agent}.")
+    return restore_policy(views[0], path, trusted, named).seated(agent)
+
+
+def restore_team(
+    checkpoint: Checkpoint, path: Path, trusted: bool, named: dict[str, Any]
+) -> list[Policy]:
+    """Every policy of a checkpoint, as it was trained."""
+    return [restore_policy(view, path, trusted, named) for view in each_policy(checkpoint)]
 
 
 def restore_policy(
@@ -58,7 +89,8 @@ def restore_policy(
         if description.get("needs_learner") and not again.keys() & {"actor_network"}:
             saved = checkpoint[SECTION]["settings"]["model"]["class_path"]
             learner = resolve("model", named.get("class_path") or saved)
-            whole: Policy = learner.load_from_checkpoint(path, "cpu", trusted, **again).policy
+            team = learner.load_from_checkpoint(path, "cpu", trusted, **again).team
+            whole: Policy = team[checkpoint[SECTION].get("place", 0)].policy
             return whole.eval()
         try:
             with sized_by(path):

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from lightning_rl.envs.spaces import MASK, SINGLE, Leaves
+from lightning_rl.envs.spaces import MASK, SEAT, Leaves
 from lightning_rl.networks.memory import Window
 from lightning_rl.networks.perceptron import MLP
 from lightning_rl.networks.recurrent import GRU, LSTM
 from lightning_rl.policy import actors
 from lightning_rl.policy.encoders import Joined
-from lightning_rl.policy.observations import Preprocessor, Vector
+from lightning_rl.policy.observations import Categories, Preprocessor, Vector
 
 Stage = Callable[[np.ndarray], np.ndarray]
 
@@ -38,11 +38,7 @@ class NumpyNetwork:
             self._affine(layer) if isinstance(layer, nn.Linear) else _ACTIVATIONS[type(layer)]
             for layer in network
         ]
-        self._statistics = None
-        if (normalizer := (preprocessor.joined or preprocessor.parts[0]).normalizer) is not None:
-            clip: Any = normalizer.clip
-            self._statistics = [self.view(normalizer, n).reshape(1, -1) for n in ("shift", "scale")]
-            self._statistics += [np.array(bound, np.float32) for bound in (-clip, clip)]
+        self.features = self.converter(preprocessor.joined or preprocessor.parts[0])
 
     @staticmethod
     def understands(preprocessor: Preprocessor, encoder: nn.Module, network: Any) -> bool:
@@ -62,13 +58,21 @@ class NumpyNetwork:
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return self.output(self.features(rows))
 
-    def features(self, rows: np.ndarray) -> np.ndarray:
-        """Flat and normalized."""
-        flat = rows.astype(np.float32, copy=False).reshape(len(rows), -1)
-        if self._statistics is None:
-            return flat
-        shift, scale, low, high = self._statistics
-        return np.minimum(np.maximum((flat - shift) * scale, low), high)
+    def converter(self, part: Any) -> Stage:
+        """What makes one of the preprocessor's leaves flat, and normalized or one-hot."""
+        if type(part) is Categories:
+            index, value = part.part.numpy(force=True), part.value.numpy(force=True)
+            return lambda x: (x.reshape(len(x), -1)[:, index] == value).astype(np.float32)
+        if (normalizer := part.normalizer) is None:
+            return lambda x: x.astype(np.float32, copy=False).reshape(len(x), -1)
+        shift, scale = (self.view(normalizer, name).reshape(1, -1) for name in ("shift", "scale"))
+        low, high = (np.array(bound, np.float32) for bound in (-normalizer.clip, normalizer.clip))
+
+        def normalized(x: np.ndarray) -> Any:
+            flat = x.astype(np.float32, copy=False).reshape(len(x), -1)
+            return np.minimum(np.maximum((flat - shift) * scale, low), high)
+
+        return normalized
 
     def output(self, x: np.ndarray) -> np.ndarray:
         """The perceptron."""
@@ -132,6 +136,12 @@ class NumpyActor:
         self.actor, self._memory, self._taken = actor, policy.memory, policy.actions.taken
         self.network = NumpyNetwork(preprocessor, actor.network)
         self._joined = list(preprocessor.joined.shapes) if preprocessor.joined else None
+        parts, self._seat = (
+            dict(zip(preprocessor.names, preprocessor.parts, strict=True)),
+            preprocessor.seat,
+        )
+        names = () if self._joined else policy.inputs
+        self._parts = [(name, self.network.converter(parts[name])) for name in names]
         self._choose = getattr(self, _CHOOSERS[type(actor)])
         free = getattr(actor, "log_std", None) is not None
         self._log_std = self.network.view(actor, "log_std")[None] if free else None
@@ -148,20 +158,23 @@ class NumpyActor:
             if type(encoder.memory) not in (GRU, LSTM, Window) or any(map(_is_hooked, parts)):
                 return False
             encoder = encoder.encoder
-        joined = preprocessor.joined
-        if joined and type(encoder) is Joined and encoder.names == list(joined.shapes):
-            flattens = all(type(part) is nn.Flatten for part in encoder.parts)
-            return flattens and NumpyNetwork.knows_layers(encoder, actor.network)
-        return NumpyNetwork.understands(preprocessor, encoder, actor.network)
+        flat = list(encoder.parts) if type(encoder) is Joined else [encoder]
+        kinds = [type(part) for part in preprocessor.parts]
+        is_plain = all(type(x) is nn.Flatten for x in flat) and {*kinds} <= {Vector, Categories}
+        if joined := preprocessor.joined:
+            is_plain &= policy.inputs == list(joined.shapes)
+        return is_plain and NumpyNetwork.knows_layers(encoder, actor.network)
 
     def act(self, obs: Leaves, state: Any, noise: np.ndarray | None) -> tuple[np.ndarray, Any]:
         """Actions for raw `[batch, ...]` leaves, and the next state."""
-        if self._joined is None:
-            rows = obs[SINGLE]
+        count = len(next(iter(obs.values())))
+        if self._joined is not None:
+            rows = [obs[name].reshape(count, -1) for name in self._joined]
+            features = self.network.features(np.concatenate(rows, 1))
         else:
-            count = len(obs[self._joined[0]])
-            rows = np.concatenate([obs[name].reshape(count, -1) for name in self._joined], 1)
-        features = self.network.features(rows)
+            obs = obs if self._seat is None else {**obs, SEAT: np.full(count, self._seat)}
+            parts = [convert(obs[name]) for name, convert in self._parts]
+            features = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
         if (memory := self._memory) is None:
             return self._choose(self.network.output(features), obs.get(MASK), noise), None
         own = memory.state_size - memory.action_size

@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lightning_rl.envs.spaces import SINGLE, Layout, Leaf, is_image
+from lightning_rl.envs.spaces import SEAT, SINGLE, Layout, Leaf, is_image
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.policy.normalizer import Normalizer, Summation
@@ -177,6 +177,7 @@ class Preprocessor(nn.Module):
         self.space = spaces.Dict(list(by_name.items())) if self.nested else by_name[SINGLE]
         self.images = [n for n, p in zip(self.names, parts, strict=True) if isinstance(p, Image)]
         self.joined: JoinedVectors | None = None
+        self.seat: int | None = None  # for a policy that has been given one agent's
         hidden = {*spec.critic_only, *spec.actor_only}  # a caller may leave those out
         vectors = {
             leaf.name: leaf.shape
@@ -197,6 +198,9 @@ class Preprocessor(nn.Module):
 
     def forward(self, leaves: Mapping[str, Tensor], shift: int = 0, run: int = 1) -> Observation:
         """`shift` and `run` are those of `random_shift`. An absent leaf stays absent."""
+        if self.seat is not None:
+            like = next(iter(leaves.values()))
+            leaves = {**leaves, SEAT: like.new_full(like.shape[:1], self.seat, dtype=torch.long)}
         converted = {
             name: part(leaves[name], shift, run) if name in self.images else part(leaves[name])
             for name, part in zip(self.names, self.parts, strict=True)

@@ -1,5 +1,6 @@
 """The policy: everything between an environment's observation and its action."""
 
+import copy
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +13,7 @@ from torch.utils._pytree import tree_map
 from lightning_rl.config.plain_values import plain
 from lightning_rl.envs.backends.returned_values import MisfitError
 from lightning_rl.envs.masks import ObservedMask, as_flags, in_order
-from lightning_rl.envs.spaces import MASK, Layout, Leaves, action_choices, nest
+from lightning_rl.envs.spaces import MASK, SEAT, Layout, Leaves, action_choices, nest
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.networks.description import describe_layers
@@ -99,6 +100,23 @@ class Policy(nn.Module):
         if self.memory is None:
             return self.encoder(self.preprocessor(obs)), None
         return self.memory.step(self.preprocessor(obs), state)
+
+    def seated(self, agent: str | None) -> "Policy":
+        """A game's policy as an ordinary one, which takes the observation of one of its agents."""
+        if self.spec.seats is None:
+            return self
+        seated, agents = copy.deepcopy(self), self.spec.seats["agents"]
+        if SEAT in self.inputs:
+            if agent not in agents:
+                raise InputError(
+                    "agent: the policy is told which agent it plays. Name one of "
+                    f"{', '.join(agents)}, with agent= or --agent."
+                )
+            seated.preprocessor.seat = agents.index(agent)
+        seated.spec = self.spec.as_agent()
+        seated.observation_space = seated.spec.observation_space
+        seated._layout = Layout(seated.spec.actor_space)
+        return seated
 
     def describe(self) -> dict[str, Any]:
         """What rebuilds this policy without its learner, as plain data.

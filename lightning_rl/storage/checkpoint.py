@@ -42,6 +42,18 @@ def locate(path: str | os.PathLike[str], default: str = BEST) -> Path:
     return found
 
 
+def each_policy(checkpoint: Checkpoint) -> list[Checkpoint]:
+    """The checkpoint, and one like it for each further policy of a game."""
+    section = checkpoint[SECTION]
+    return [checkpoint] + [
+        {
+            "state_dict": one["weights"],
+            SECTION: {**section, "policy": one["policy"], "place": place},
+        }
+        for place, one in enumerate(section.get("teammates", ()), 1)
+    ]
+
+
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     """Save atomically, in types that load without running code."""
     packed = {
@@ -93,7 +105,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         # Settings are checked and built as the plain data that a config holds.
         section = found[SECTION]
         settings = section["settings"] = plain(section["settings"])
-        design = section["policy"]["design"] = plain(section["policy"]["design"])
+        design = section["policy"]["design"]
         groups = (settings["model"]["init_args"], settings["data"], settings["trainer"], design)
         if not all(isinstance(group, dict) for group in groups):
             raise TypeError("a group of settings is not a mapping")
@@ -103,7 +115,11 @@ def read_checkpoint(path: Path) -> Checkpoint:
             for k, x in found["state_dict"].items()
         ):
             raise TypeError("a weight is not a tensor")
-        require_plausible_spaces(section["policy"]["spec"], size)
+        for view in each_policy(found):
+            described = view[SECTION]["policy"]
+            described["design"] = plain(described["design"])
+            for seats in ({}, described["spec"].get("seats") or {}):
+                require_plausible_spaces(described["spec"] | seats, size)
         migrate(found, section["format"])
     except (TypeError, LookupError, ValueError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({first_line(error)}).") from error

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -113,6 +114,9 @@ def report(
         notes = (_method(metric, window, escaped(name), mode), *map(escaped, cautions))
         text = markdown_table(table, name) + "".join(f"\n{note}\n" for note in notes)
         write_text(folder / "summary.md", text + across)
+        for further in _game_tags(runs) if tag == _RETURNS["eval"] else ():
+            place = folder / re.sub(r"[^\w-]", "_", quantity(further))
+            report(paths, place, further, x, group_by, smooth, rename=rename)
     if pyplot:
         pyplot.show()
     return figure, table
@@ -137,6 +141,20 @@ def _read_runs(paths: Sequence[PathLike], tag: str) -> tuple[list[Run], list[Pat
     if tag == _RETURNS["eval"]:
         raise InputError(f"{empty[0]} has no eval results yet. Try --metric train.")
     raise InputError(f"{empty[0]} has no train results yet. Let it train longer.")
+
+
+def _game_tags(runs: list[Run]) -> list[str]:
+    """A rating, the rates of wins and losses, and the returns of a game's agents."""
+    tags = list(tables.read_columns(runs[0].path / tables.EVALUATIONS))
+    rivals = [tag.removesuffix("win_rate") for tag in tags if tag.endswith("/win_rate")]
+    agents = [
+        tag
+        for tag in tags
+        if re.fullmatch("eval/[^/]+/mean_reward", tag)
+        and tag.replace("mean_reward", "std_reward") not in tags
+    ]
+    rates = [f"{rival}{name}_rate" for rival in rivals for name in ("win", "loss")]
+    return [tag for tag in ("eval/rating", *rates, *agents[:8]) if tag in tags]
 
 
 def _baseline_row(baseline: Baseline, like: dict[str, Any]) -> dict[str, Any]:

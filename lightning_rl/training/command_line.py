@@ -25,7 +25,7 @@ from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError, notice
 from lightning_rl.experience.rule_policy import Rule
 from lightning_rl.paths import user_path
-from lightning_rl.policy.loading import restore_policy
+from lightning_rl.policy.loading import restore_team
 from lightning_rl.process_state import left_as_found
 from lightning_rl.storage.checkpoint import SECTION, locate, read_checkpoint
 from lightning_rl.training.options import Seed
@@ -208,7 +208,8 @@ def load_for_evaluation(assignments: Sequence[Assignment]) -> CommandLine:
             cli = CommandLine(Evaluator, settings)
         trusted, model = given.get("trust_checkpoint", False), given["model"]
         named = {"class_path": model["class_path"], **model["init_args"]}
-        cli.model.policy = restore_policy(checkpoint, path, trusted, named)
+        cli.model.policy, *others = restore_team(checkpoint, path, trusted, named)
+        cli.model.teammates = [Evaluator(policy) for policy in others]
         unknown_names.say_unused(checkpoint[SECTION], assignments)
         return cli
 

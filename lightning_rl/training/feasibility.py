@@ -1,5 +1,6 @@
 """Refusing a run that does not suit its environments, its dataset or this machine's memory."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from lightning_rl.datasets import DatasetSource
 from lightning_rl.datasets.dataset import stored_spec
 from lightning_rl.envs.spaces import Layout, Leaves
 from lightning_rl.envs.spec import EnvSpec
+from lightning_rl.errors import InputError
 from lightning_rl.limits import Need
 from lightning_rl.replay import Replay
 
@@ -20,12 +22,14 @@ class OpenedData(NamedTuple):
 
     Attributes:
         obs: Zeros in the shapes and item sizes of an observation of each training environment.
+        further: In a game, the spaces of the policies after the first.
     """
 
     spec: EnvSpec
     obs: Leaves
     from_tensors: bool
     source: DatasetSource | None
+    further: Sequence[EnvSpec] = ()
 
     @property
     def envs(self) -> int:
@@ -53,12 +57,30 @@ def open_data(
         name: np.broadcast_to(np.zeros((), f"u{dtype.itemsize}"), shape)
         for name, (shape, dtype) in sizes.items()
     }
-    return OpenedData(spec, obs, data.tensors is not None, data.source)
+    return OpenedData(spec, obs, data.tensors is not None, data.source, data.further_specs)
 
 
 def check_feasible(model: Algorithm, data: OpenedData, processes: int) -> None:
     """`processes` share this machine."""
+    require_room(
+        [need for member in model.team for need in _needs(member, data, processes)], processes
+    )
+
+
+def require_one_rank(ranks: int) -> None:
+    """A game gives each rank another number of moves, and so of updates."""
+    if ranks > 1:
+        raise InputError(
+            "trainer.devices: a game runs on one. Use data.num_workers for more cores."
+        )
+
+
+def _needs(model: Algorithm, data: OpenedData, processes: int) -> list[Need]:
+    """Also refuses what does not suit the data."""
     obs, spec = data.obs, model.policy.spec
+    if spec.seats is not None:
+        rows, leaves = data.envs * len(spec.seats["agents"]), Layout(spec.observation_space).leaves
+        obs = {x.name: np.broadcast_to(np.zeros((), x.dtype), (rows, *x.shape)) for x in leaves}
     model.feed.check_dataset(data.source)
     model.check_feasible(obs, processes)
     model.feed.check_batches(obs)
@@ -69,4 +91,4 @@ def check_feasible(model: Algorithm, data: OpenedData, processes: int) -> None:
         size += source.reading_bytes
         what = f"holding the {source.steps:,} steps of {source.path}"
         needs.append(Need("data.dataset", what, size, advice="Use fewer steps."))
-    require_room(needs + model.feed.memory_needs(footprint, obs, data.from_tensors), processes)
+    return needs + model.feed.memory_needs(footprint, obs, data.from_tensors)

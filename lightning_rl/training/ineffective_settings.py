@@ -188,7 +188,11 @@ def _data_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
             f"{type(model).__name__} collects nothing",
         ),
         ("normalize_reward", not model.needs_rewards, "cloning reads no rewards"),
-        ("actor_only", not model.critic_count, f"{type(model).__name__} has no separate critic"),
+        (
+            "central_critic actor_only",
+            not model.critic_count,
+            f"{type(model).__name__} has no separate critic",
+        ),
         ("log_info", data.env_config.is_native, "data.atari.native passes no info on"),
         (
             "resume_env",

@@ -7,21 +7,24 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.algorithms.restoring import restore_weights
+from lightning_rl.algorithms.restoring import load_team, restore_weights
 from lightning_rl.config.comparison import learning_changes
 from lightning_rl.config.placeholders import PLACEHOLDER
 from lightning_rl.data.data_module import Earlier
-from lightning_rl.envs.matching import require_same_inputs
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.optim.cuda_graph import CudaGraphs
-from lightning_rl.policy.loading import load_weights
 from lightning_rl.storage.atomic import writing
 from lightning_rl.storage.checkpoint import SECTION, read_checkpoint
 from lightning_rl.storage.size_guard import sized_by
 from lightning_rl.training import hardware, output_paths, unsupported_parts
 from lightning_rl.training.checkpoint_io import RunFolderLogger
-from lightning_rl.training.feasibility import OpenedData, check_feasible, open_data
+from lightning_rl.training.feasibility import (
+    OpenedData,
+    check_feasible,
+    open_data,
+    require_one_rank,
+)
 from lightning_rl.training.ineffective_settings import unused_settings
 from lightning_rl.training.inherited_settings import take_preprocessing, take_run_settings
 from lightning_rl.training.launch_state import LaunchState
@@ -126,16 +129,17 @@ class Launch(LaunchState):
         # An orthogonal matrix's rounding depends on the threads.
         with hardware.using_threads(1), sized_by(path):
             model.ensure_built(opened.spec)
+            model.ensure_team(opened.further)
+        if opened.spec.seats is not None:
+            require_one_rank(trainer.world_size)
         model.untouched_seed = None if self._init_from or checkpoint else trainer.seed
         check_feasible(model, opened, trainer.num_devices)
-        if envs is not None:
+        if envs is not None and envs.roster is None:
             envs.use_observed_mask(model.policy.spec.mask_in_obs)
         self.monitor = trainer.monitor.for_run(self.data, model.held_out_tags)
         unsupported_parts.check_callbacks(trainer.callbacks, model)
         if checkpoint and path:
-            assert earlier is not None
-            require_same_inputs(earlier.spec, model.policy.spec, "ckpt_path", critic=True)
-            load_weights(model, checkpoint["state_dict"], path)
+            load_team(model, checkpoint, path)
         for message in warm_start.apply() if warm_start else ():
             self.say(message)
         return opened
@@ -173,22 +177,17 @@ class Launch(LaunchState):
         self.started = True
         if self.resume is not None:
             self.saver.restore(self.resume)
-        if self._compile:
-            graphed = not is_host(model.device) and trainer.world_size == 1
-            weights = [*model.parameters(), *model.buffers()]
-            model.updater.compile(weights, graphed, trainer.ranks.all, self._obstacle)
-            model.updater.fast_path.say, model.updater.fast_path.route = self.say, self.route
-            if not graphed:
-                model.updater.fast_path.direct = hardware.direct_calls(trainer, model)
-            if graphed and model.updater.fast_path.compiled:
-                model.player.capture = functools.partial(CudaGraphs, name="Acting")
-            if trainer.world_size == 1:  # ranks can agree to stop only between batches
-                model.updater.fast_path.while_compiling = trainer.signals.interrupting
+        for member in model.team if self._compile else ():
+            self._take_fast_path(member)
         supply = "a step for each update"
         if (envs := self.data.envs) is not None:
             place = f"{envs.workers} worker(s)" if envs.workers else "process"
             place = f"tensors on {envs.tensors.device}" if envs.tensors else place
             supply = f"{envs.count} environment(s) in {place}"
+        for member in model.team:
+            if seats := member.policy.spec.seats:
+                agents = ", ".join(seats["agents"][:6]) + ", ..." * (len(seats["agents"]) > 6)
+                self.say(f"The policy {seats['policy']} plays {agents}.")
         self.say(
             f"{type(model).__name__} on {self.env_name()}: {model.device.type}"
             + self._device_reason
@@ -206,6 +205,19 @@ class Launch(LaunchState):
             self.say("Its products now take another route, so it rounds differently from here.")
         for key, (old, new) in self.resume.changes.items() if self.resume else ():
             self.say(f"{key} changes from {old!r} to {new!r}.")
+
+    def _take_fast_path(self, model: Algorithm) -> None:
+        trainer, weights = self.trainer, [*model.parameters(), *model.buffers()]
+        graphed = not is_host(model.device) and trainer.world_size == 1
+        model.updater.compile(weights, graphed, trainer.ranks.all, self._obstacle)
+        path = model.updater.fast_path
+        path.say, path.route = self.say, self.route
+        if not graphed:
+            path.direct = hardware.direct_calls(trainer, model)
+        if graphed and path.compiled and model.policy.spec.seats is None:  # a game's rows vary
+            model.player.capture = functools.partial(CudaGraphs, name="Acting")
+        if trainer.world_size == 1:  # ranks can agree to stop only between batches
+            path.while_compiling = trainer.signals.interrupting
 
     def _compare_ranks(self) -> None:
         first, *others = self.trainer.ranks.gather(self.given_settings())

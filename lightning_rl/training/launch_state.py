@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.config.comparison import with_horizon
+from lightning_rl.config.comparison import code_name, with_horizon
 from lightning_rl.config.plain_values import Settings
 from lightning_rl.errors import notice
 from lightning_rl.optim.products import Route
@@ -96,6 +96,8 @@ class LaunchState:
         source = (
             self.data.eval_env_config if self.data.envs is None else self.data.env_config
         ).source
+        if isinstance(source, str) and source.endswith((":env", ":parallel_env", ":raw_env")):
+            return code_name(source).partition(":")[0]  # all of PettingZoo's games have these names
         name = source if isinstance(source, str) else getattr(source, "id", None)
         name = name or getattr(getattr(source, "spec", None), "id", None)
         return str(name or getattr(source, "__name__", type(source).__name__)).rpartition(":")[2]

@@ -1,12 +1,14 @@
 """What a model runs with during one launch: its collector, player, updater and feed."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from lightning.pytorch import LightningModule
 from torch import nn
+from torch.optim import Optimizer
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.clock import Clock
@@ -15,6 +17,7 @@ from lightning_rl.data.streams import DatasetStream, TransitionStream
 from lightning_rl.experience.collector import Collector
 from lightning_rl.experience.evaluation import stream_seed
 from lightning_rl.experience.exploration import ActionNoise, HeldNoise, PeriodicNoise
+from lightning_rl.experience.games.collector import GameCollector, Pupil
 from lightning_rl.experience.reward_scaling import RewardScaler
 from lightning_rl.optim.schedules import Schedule
 from lightning_rl.optim.step import GradientStep
@@ -54,70 +57,96 @@ class ModelRuntime:
         epoch_steps: int,
         scaler: Any,
     ) -> None:
-        self.model, feed = model, model.feed
-        traffic = Traffic.between(model.device, data.tensors)
-        model.clock, model.ranks = clock, ranks
-        for module, name in self._carried().values():
-            setattr(module, name, None)
-        feed.start(data.envs)
-        copies_weights = model.steps_per_rollout >= _WORTH_A_COPY and traffic.has_arrays
-        model.player = Player(model.policy, copies_weights)
-        model.rng = np.random.default_rng(stream_seed("exploration", seed, ranks.rank))
+        self.model, traffic = model, Traffic.between(model.device, data.tensors)
+        self._optimizers: list[Optimizer] = []  # of teammates. Lightning has the first policy's.
+        for place, member in enumerate(model.team):
+            member.to(model.device)
+            member.clock, member.ranks, member.place = clock, ranks, place
+            for module, name in _carried(member).values():
+                setattr(module, name, None)
+            member.feed.start(data.envs)
+            copies_weights = member.steps_per_rollout >= _WORTH_A_COPY and traffic.has_arrays
+            member.player = Player(member.policy, copies_weights)
+            member.rng = np.random.default_rng(stream_seed("exploration", seed, ranks.rank + place))
+            schedules = [module for module in member.modules() if isinstance(module, Schedule)]
+            for schedule in (*schedules, *data.curriculum.schedules.values()):
+                schedule.horizon = horizon
+            rates = {role: member.optimizer_factory.rate(role) for role in ("actor", "critic")}
+            limits = (member.max_grad_norm, member.max_grad_value, ranks.count)
+            steps = [
+                GradientStep(optimizer, *limits, model.manual_backward, step, scaler)
+                for optimizer, step in self._steps_of(member)
+            ]
+            member.updater = Updater(
+                steps, rates, schedules, traffic.defers_reads, member.critic_warmup
+            )
         self.collector: Collector | None = None
         if data.envs is None:
-            data.stream = DatasetStream(feed.draw, clock, epoch_steps)
-        else:
-            self.collector = model.collector = Collector(
-                data.envs, model.player, model.behavior, ranks.count, clock
-            )
+            data.stream = DatasetStream(model.feed.draw, clock, epoch_steps)
+            return
+        if data.envs.roster is None:
+            model.collector = Collector(data.envs, model.player, model.behavior, ranks.count, clock)
             model.collector.checks_actions = traffic.waits_for_actions
-            model.collector.acts_ahead = traffic.waits_for_actions and feed.acts_ahead
-            data.stream = TransitionStream(
-                model.collector, model.steps_per_rollout, epoch_steps, data.curriculum
-            )
-        schedules = [module for module in model.modules() if isinstance(module, Schedule)]
-        for schedule in (*schedules, *data.curriculum.schedules.values()):
-            schedule.horizon = horizon
-        rates = {role: model.optimizer_factory.rate(role) for role in ("actor", "critic")}
-        steps = _gradient_steps(model, ranks.count, scaler)
-        model.updater = Updater(steps, rates, schedules, traffic.defers_reads, model.critic_warmup)
+            model.collector.acts_ahead = traffic.waits_for_actions and model.feed.acts_ahead
+        else:
+            pupils, own_seed = list(map(_pupil, model.team)), stream_seed("opponents", seed)
+            model.collector = GameCollector(data.envs, pupils, data.game, clock, own_seed)
+        self.collector = model.collector
+        data.stream = TransitionStream(
+            model.collector, model.steps_per_rollout, epoch_steps, data.curriculum
+        )
 
     def state_dict(self, replay_folder: Path) -> dict[str, Any]:
         """What this rank needs to go on exactly, besides weights, optimizers and episodes."""
-        model = self.model
-        return {
-            **model.progress_state(replay_folder),
-            "rng": model.rng.bit_generator.state,
-            "updater": model.updater.state_dict(),
-            "carried": {key: getattr(*place) for key, place in self._carried().items()},
-            **model.feed.state_dict(replay_folder),
-        }
+        first, *others = (_state_of(member, replay_folder) for member in self.model.team)
+        optimizers = [optimizer.state_dict() for optimizer in self._optimizers]
+        return first | ({"teammates": others, "optimizers": optimizers} if others else {})
 
     def load_state_dict(self, state: dict[str, Any], replay_folder: Path) -> None:
         """Undo `state_dict`."""
-        model = self.model
-        model.rng.bit_generator.state = state["rng"]
-        model.updater.load_state_dict(state["updater"])
-        for key, (module, name) in self._carried().items():
-            setattr(module, name, state["carried"].get(key))
-        model.feed.load_state_dict(state, replay_folder)
-        model.load_progress_state(state, replay_folder)
+        for optimizer, saved in zip(self._optimizers, state.get("optimizers", ()), strict=False):
+            optimizer.load_state_dict(saved)
+        for model, own in zip(self.model.team, (state, *state.get("teammates", ())), strict=True):
+            model.rng.bit_generator.state = own["rng"]
+            model.updater.load_state_dict(own["updater"])
+            for key, (module, name) in _carried(model).items():
+                setattr(module, name, own["carried"].get(key))
+            model.feed.load_state_dict(own, replay_folder)
+            model.load_progress_state(own, replay_folder)
 
-    def _carried(self) -> dict[str, tuple[nn.Module, str]]:
-        return {
-            f"{path}.{name}": (module, name)
-            for path, module in self.model.named_modules()
-            if isinstance(
-                module, Algorithm | RewardScaler | ActionNoise | HeldNoise | PeriodicNoise
-            )
-            for name in module.carried
-        }
+    def _steps_of(self, member: Algorithm) -> list[tuple[Optimizer, Callable[[], object]]]:
+        """Each optimizer, with a step that goes through Lightning's precision plugin."""
+        if member is self.model:
+            return [(x.optimizer, x.step) for x in _listed(LightningModule.optimizers(member))]
+        self._optimizers += (own := _listed(member.configure_optimizers()))
+        step = self.model.trainer.strategy.optimizer_step
+        return [(x, functools.partial(step, x, lambda: None)) for x in own]
 
 
-def _gradient_steps(model: Algorithm, ranks: int, scaler: Any) -> Sequence[GradientStep]:
-    wrappers: Any = LightningModule.optimizers(model)
-    limits = (model.max_grad_norm, model.max_grad_value, ranks)
-    return [
-        GradientStep(wrapper.optimizer, *limits, model.manual_backward, wrapper.step, scaler)
-        for wrapper in (wrappers if isinstance(wrappers, list) else [wrappers])
-    ]
+def _pupil(model: Algorithm) -> Pupil:
+    length = None if model.feed.stores else model.steps_per_rollout
+    by_row = any(getattr(module, "by_row", False) for module in model.modules())
+    return Pupil(model.player, model.behavior, length, by_row)
+
+
+def _state_of(model: Algorithm, replay_folder: Path) -> dict[str, Any]:
+    return {
+        **model.progress_state(replay_folder),
+        "rng": model.rng.bit_generator.state,
+        "updater": model.updater.state_dict(),
+        "carried": {key: getattr(*place) for key, place in _carried(model).items()},
+        **model.feed.state_dict(replay_folder),
+    }
+
+
+def _carried(model: Algorithm) -> dict[str, tuple[nn.Module, str]]:
+    return {
+        f"{path}.{name}": (module, name)
+        for path, module in model.named_modules()
+        if isinstance(module, Algorithm | RewardScaler | ActionNoise | HeldNoise | PeriodicNoise)
+        for name in module.carried
+    }
+
+
+def _listed(found: Any) -> list[Any]:
+    return list(found) if isinstance(found, list | tuple) else [found]

@@ -31,11 +31,12 @@ _FIXED_MODEL = (
     *("n_quantiles", "n_bins", "noisy", "use_sde", "image_features", "critic_warmup"),
 )
 _FIXED_DATA = ("num_envs", "frame_stack", "pixels", "critic_only", "actor_only", *SCALING)
+_GAME = ("policies", "agent_ids", "central_critic", "self_play", "opponents")
 _FIXED = {
     "seed_everything",
     "init_from",
     *(f"model.{k}" for k in _FIXED_MODEL),
-    *(f"data.{k}" for k in (*_FIXED_DATA, "stack_padding")),
+    *(f"data.{k}" for k in (*_FIXED_DATA, "stack_padding", *_GAME)),
 }
 
 

@@ -64,7 +64,9 @@ class Saver:
     def progress(self, path: Path) -> dict[str, Any]:
         """All that an exact resume needs. Replay goes into files beside `path`."""
         model = self.model
-        if not all(parameter.isfinite().all() for parameter in model.parameters()):
+        if not all(
+            parameter.isfinite().all() for one in model.team for parameter in one.parameters()
+        ):
             raise RunError(
                 f"The weights hold NaN or infinity at step {model.steps}, so they are not saved. "
                 "The last checkpoint is intact. Lower model.learning_rate."

@@ -34,6 +34,7 @@ from lightning_rl.storage.run_folder import BEST, FORMAT, LAST, local_folder
 from lightning_rl.training import options, unsupported_parts
 from lightning_rl.training.checkpoint_io import AtomicCheckpointIO
 from lightning_rl.training.cluster import Requeuing, slurm_job
+from lightning_rl.training.feasibility import require_one_rank
 from lightning_rl.training.hardware import using_threads
 from lightning_rl.training.inherited_settings import take_model_settings, take_preprocessing
 from lightning_rl.training.launch import Launch
@@ -294,7 +295,8 @@ class Trainer(loops.PatchedTrainer):
         finally:
             use_averaged_weights(self.callbacks, self.lightning_module, before)
         if whole and launch is not None:
-            launch.model.feed.after_save(folder_beside(path))
+            for member in launch.model.team:
+                member.feed.after_save(folder_beside(path))
 
     def checkpoint_section(self) -> dict[str, Any]:
         """This package's part of the checkpoint that is being saved."""
@@ -309,6 +311,10 @@ class Trainer(loops.PatchedTrainer):
             "settings": launch.settings(),
             "policy": launch.model.policy.describe(),
         }
+        if teammates := launch.model.teammates:
+            section["teammates"] = [
+                {"policy": one.policy.describe(), "weights": one.state_dict()} for one in teammates
+            ]
         if launch.model.blueprint.inherited is not None:
             section["inherits"] = True
         path, whole = self._saving
@@ -373,6 +379,8 @@ class Trainer(loops.PatchedTrainer):
                     envs = data.open_evaluation(scenario)
                     if model.baseline is None:
                         envs.require_fit(model.policy.spec)
+                    if envs.roster is not None:
+                        require_one_rank(self.world_size)
                 self.loggers = [] if self.logs_to_run_dir else self.loggers
                 return run(model)
             self.clock = Clock()

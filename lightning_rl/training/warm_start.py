@@ -16,7 +16,7 @@ from lightning_rl.networks.target import Target
 from lightning_rl.policy.actors import SquashedActor
 from lightning_rl.policy.loading import load_weights
 from lightning_rl.policy.normalizer import Normalizer
-from lightning_rl.storage.checkpoint import SECTION, locate, read_checkpoint
+from lightning_rl.storage.checkpoint import SECTION, each_policy, locate, read_checkpoint
 
 Weights = dict[str, Tensor]
 
@@ -44,14 +44,15 @@ class WarmStart:
             like its actor, and takes what fits. Otherwise every weight has to fit.
     """
 
-    def __init__(self, source: Any, model: Algorithm) -> None:
+    def __init__(self, source: Any, model: Algorithm, place: int = 0) -> None:
         if PLACEHOLDER.fullmatch(str(source)):
             raise InputError(
                 "init_from: that run began from a model's weights in memory, which no file holds. "
                 "Give a checkpoint, or --init_from null to start from the seed."
             )
         self.path, self.model = locate(source), model
-        checkpoint = read_checkpoint(self.path)
+        views = each_policy(read_checkpoint(self.path))
+        checkpoint, self._policies = views[place], len(views)
         self.weights: Weights = checkpoint["state_dict"]
         section = checkpoint[SECTION]
         self._policy, self._settings = section["policy"], section["settings"]["model"]
@@ -65,6 +66,17 @@ class WarmStart:
 
     def apply(self) -> list[str]:
         """Give the built model the weights, and return what to tell the user."""
+        said = self._apply()
+        if len(self.model.team) != self._policies:
+            raise InputError(
+                f"init_from: {self.path} holds {self._policies} policies, and this run has "
+                f"{len(self.model.team)}. Give it the same data.policies."
+            )
+        for place, teammate in enumerate(self.model.teammates, 1):
+            WarmStart(self.path, teammate, place)._apply()
+        return said
+
+    def _apply(self) -> list[str]:
         model, said = self.model, []
         require_same_inputs(self.spec, model.policy.spec, "init_from", critic=not self.is_foreign)
         if self.is_foreign:

@@ -148,8 +148,8 @@ def test_a_tensor_environment_is_recorded_and_cloned():
 def test_an_npz_gives_the_same_steps_in_pieces_of_any_size(piece, monkeypatch):
     monkeypatch.setattr(npz_files, "_BYTES_AT_ONCE", piece)
     batch = loaded(saved()).read(np.arange(5))
-    assert batch.next_obs["obs"][:, 0].tolist() == [1, 2, 3, 1, 2]
-    assert batch.discount.tolist() == pytest.approx([0.99, 0.99, 0.99, 0.99, 0])
+    assert batch.sample.next_obs["obs"][:, 0].tolist() == [1, 2, 3, 1, 2]
+    assert batch.sample.discount.tolist() == pytest.approx([0.99, 0.99, 0.99, 0.99, 0])
     assert batch.continues.tolist() == [True, True, False, True, False]
     assert batch.next_action[batch.continues, 0].tolist() == pytest.approx([0.2, 0.3, 0.5])
 

@@ -95,8 +95,6 @@ def test_a_vectors_values_are_checked_too(odd, message):
     ("module", "base", "advice"),
     [
         ("stable_baselines3.common.vec_env.base_vec_env", "VecEnv", "set data.num_envs"),
-        ("pettingzoo.utils.env", "ParallelEnv", r"pettingzoo_env_to_vec_env_v1\(env\)"),
-        ("pettingzoo.utils.env", "AECEnv", "take turns"),
         ("dm_env._environment", "Environment", "DmControlCompatibilityV0"),
     ],
 )

@@ -56,7 +56,10 @@ def test_a_next_step_reset_is_never_learned_from_on_policy():
     for name in ("A2C", "PPO", "RecurrentPPO"):
         model, seen = small(name), set()
         update = model.update
-        model.update = lambda b, u=update, s=seen: (s.update(b.obs.ravel().tolist()), u(b))[1]
+        model.update = lambda b, u=update, s=seen: (
+            s.update(getattr(b.obs, "now", b.obs).ravel().tolist()),
+            u(b),
+        )[1]
         train(model, gym.vector.VectorWrapper(SyncVectorEnv([Counter, Counter])), 96)
         assert seen == {0, 1, 2}
 

@@ -356,8 +356,8 @@ class HalfFrom(UniformSampler):
     def sample(self, read, size, rng, beta):
         own = super().sample(read, size // 2, rng, beta)
         other = self.dataset.sample(size - size // 2, rng)
-        tensors = (sample._replace(weight=(), slots=()) for sample in (own, other))
-        return tree_map(lambda *x: torch.cat(x), *tensors)._replace(weight=None, slots=own.slots)
+        tensors = (sample._replace(weight=(), slots=(), past=()) for sample in (own, other))
+        return tree_map(lambda *x: torch.cat(x), *tensors)._replace(weight=None, past=None)
 
 
 def test_a_sampler_from_outside_mixes_in_a_dataset():
@@ -398,7 +398,7 @@ def test_a_replay_that_would_crowd_the_gpu_stays_on_the_host(monkeypatch):
 def test_samples_from_the_host_arrive_on_the_learners_device():
     replay, experience = counting([0, 1, 0], sampler=PrioritizedSampler(0.6), device="meta")
     replay.add(experience)
-    *tensors, _ = replay.sample(4, np.random.default_rng(0))
+    *tensors, _, _ = replay.sample(4, np.random.default_rng(0))
     assert {x.device.type for x in tree_leaves(tensors)} == {"meta"}
     assert replay[0].obs["at"] == 0
 

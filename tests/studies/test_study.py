@@ -79,6 +79,8 @@ def test_a_variant_can_hold_one_set_for_each_environment():
         ("small_tasks", 24),
         ("flashsac", 15),
         ("arm", 9),
+        ("hidden_velocities", 6),
+        pytest.param("games", 18, marks=pytest.mark.slow),
     ],
 )
 def test_each_bundled_study_passes_its_checks(name, cells, capsys):

@@ -13,20 +13,11 @@ _OLD_API = (
     "returning (observation, info) and step(action) returning "
     "(observation, reward, terminated, truncated, info)."
 )
-_PETTINGZOO = (
-    "To train one policy that all its agents share, pass "
-    "supersuit.pettingzoo_env_to_vec_env_v1({}) instead."
-)
 _OTHER_APIS = {
     "stable_baselines3.VecEnv": (
         "That is a VecEnv of Stable-Baselines3. Pass the id or the function that makes one of its "
         "environments, and set data.num_envs. For VecNormalize, set data.normalize_obs and "
         "data.normalize_reward."
-    ),
-    "pettingzoo.ParallelEnv": f"That is a PettingZoo game. {_PETTINGZOO.format('env')}",
-    "pettingzoo.AECEnv": (
-        "That is a PettingZoo game in which agents take turns. "
-        + _PETTINGZOO.format("pettingzoo.utils.turn_based_aec_to_parallel(env)")
     ),
     "dm_env.Environment": (
         "That is a dm_env environment. Pass shimmy.DmControlCompatibilityV0(env) instead."

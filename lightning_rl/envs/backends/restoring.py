@@ -9,10 +9,13 @@ import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from lightning_rl.envs.attributes import Attribute, Request, answer, may_restore
+from lightning_rl.envs.chain import innermost
 from lightning_rl.envs.spaces import Layout
 
 MAX_REPLAYED_ACTIONS = 200_000
 """Bounds the memory and the resume time of an episode that never ends."""
+
+_SIMULATORS = ("gymnasium.envs.", "ale_py.", "pettingzoo.", "mpe2.", "shimmy.openspiel")
 
 
 class CannotRestoreError(Exception):
@@ -158,8 +161,7 @@ def choose_restorer(env: gym.Env[Any, Any], resume_env: str | None) -> Restorer:
         return Restorer(env, "data.resume_env is reset")
     if saves_itself(env.unwrapped):
         return OwnState(env)
-    known = type(env.unwrapped).__module__.startswith(("gymnasium.envs.", "ale_py."))
-    if known or resume_env == "replay":
+    if type(innermost(env)).__module__.startswith(_SIMULATORS) or resume_env == "replay":
         return ActionReplay(env)
     return Restorer(
         env,

@@ -41,6 +41,8 @@ class Monitor(NamedTuple):
                 f"trainer.monitor: {self.metric} is never logged.{advice} It can be one of "
                 f"{', '.join(known)}, and data.log_info adds more."
             )
+        if self.metric is None and "eval/rating" in known:
+            return Monitor("eval/rating")
         has_only_loss = self.metric is None and known == [HELD_OUT_LOSS]
         return Monitor(HELD_OUT_LOSS, "min") if has_only_loss else self
 

@@ -131,7 +131,8 @@ class RunLogger(Callback):
     def catch_up(self) -> None:
         """Read all that still lies on the device, and raise for any fault in it."""
         self._read_outcomes()
-        self.launch.model.updater.means.catch_up()
+        for member in self.launch.model.team:
+            member.updater.means.catch_up()
 
     def _read_outcomes(self) -> None:
         while self._unread:
@@ -248,7 +249,11 @@ class RunLogger(Callback):
             return
         self._read_outcomes()
         self.flush()
-        metrics = {f"train/{name}": value for name, value in model.diagnostics().items()}
+        metrics: dict[str, float] = {}
+        for member in model.team:
+            seats = member.policy.spec.seats
+            prefix = f"train/{seats['policy']}" if seats and model.teammates else "train"
+            metrics |= {f"{prefix}/{name}": value for name, value in member.diagnostics().items()}
         if self.is_closing_due:
             metrics |= model.held_out_metrics()
         if self.mean_reward is not None:

@@ -1,0 +1,23 @@
+# Connect Four by self-play. Needs the extra [games].
+model:
+  class_path: PPO
+  init_args:
+    learning_rate: {kind: linear, start: 1e-3, end: 0}
+    ent_coef: 0.05
+    gamma: 0.95
+    gae_lambda: 0.7
+    convolutions: [[64, 4, 1]]
+    image_features: 128
+    net_arch: []
+    n_steps: 32
+    batch_size: 256
+    n_epochs: 2
+data:
+  env: pettingzoo.classic.connect_four_v3:raw_env
+  num_envs: 128
+  self_play: {every: 50_000, latest: 0.8}
+  agent_ids: false
+  eval_episodes: 64
+trainer:
+  max_steps: 2_000_000
+  val_check_interval: 250_000

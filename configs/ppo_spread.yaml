@@ -1,0 +1,22 @@
+# Three agents cover three landmarks, with one policy and a central critic (MAPPO).
+# Needs the extra [games].
+model:
+  class_path: PPO
+  init_args:
+    learning_rate: {kind: linear, start: 2e-3, end: 0}
+    gamma: 0.9
+    gae_lambda: 0.8
+    ent_coef: 0.01
+    n_steps: 25
+    batch_size: 400
+    n_epochs: 5
+data:
+  env: mpe2.simple_spread_v4:parallel_env
+  num_envs: 32
+  central_critic: true
+  normalize_obs: true
+  normalize_reward: true
+  eval_episodes: 32
+trainer:
+  max_steps: 400_000
+  val_check_interval: 40_000

@@ -1,0 +1,24 @@
+# CartPole with both velocities hidden, from a replay.
+model:
+  class_path: SAC
+  init_args:
+    memory: {class_path: GRU, init_args: {size: 32}}
+    sequence_length: 8
+    burn_in: 8
+    learning_rate: {kind: linear, start: 2e-3, end: 0}
+    net_arch: [64, 64]
+    buffer_size: 50_000
+    batch_size: 128
+    train_freq: 8
+    gradient_steps: 8
+    tau: 0.02
+    return_steps: 5
+    ent_coef: auto_0.1
+data:
+  env: CartPole-v1
+  wrappers: [{class_path: lightning_rl.SelectObservation, init_args: {indices: [0, 2]}}]
+  num_envs: 4
+  normalize_obs: true
+trainer:
+  max_steps: 100_000
+  val_check_interval: 10_000

@@ -1,0 +1,1 @@
+"""PettingZoo's games, each as one Gymnasium environment. PettingZoo itself is never imported."""
