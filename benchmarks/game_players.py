@@ -1,9 +1,14 @@
 """Opponents and exact measures for the games that have presets."""
 
 import functools
+from collections.abc import Callable
+from itertools import permutations, product
+from statistics import fmean
 from typing import Any
 
 import numpy as np
+
+from lightning_rl.envs.examples.kuhn_poker import HISTORIES, winnings
 
 _LINES = [
     [(row + i * down, column + i * across) for i in range(4)]
@@ -62,17 +67,32 @@ def tictactoe(policy: Any) -> dict[str, float]:
     }
 
 
-def kuhn_exploitability(policies: list[Any]) -> float:
-    """What a best response gains on average over the two seats, by OpenSpiel's own calculation."""
-    import pyspiel
-    from open_spiel.python import policy
-    from open_spiel.python.algorithms import exploitability
+def kuhn_exploitability(bets: Callable[[int, int], float]) -> float:
+    """What a best response gains, on average over the seats, of all 64 ways to play each.
 
-    table = policy.TabularPolicy(game := pyspiel.load_game("kuhn_poker"))
-    for row, state in zip(table.action_probability_array, table.states, strict=True):
-        own, seen = policies[state.current_player()], np.array(state.observation_tensor())
-        row[:] = [np.exp(own.log_prob(seen, action, action_masks=[1, 1])) for action in (0, 1)]
-    return float(exploitability.exploitability(game, table))
+    `bets` gives the chance of a bet, from a card and the index of a history.
+    """
+    chances = {(card, h): bets(card, i) for card in range(3) for i, h in enumerate(HISTORIES)}
+
+    def value(table: Any, cards: Any, history: str) -> float:
+        if history not in HISTORIES:
+            return winnings(cards, history)
+        bet: float = table[cards[len(history) % 2], history]
+        return bet * value(table, cards, f"{history}b") + (1 - bet) * value(
+            table, cards, f"{history}p"
+        )
+
+    def best(seat: int) -> float:
+        own, deals = (
+            [key for key in chances if len(key[1]) % 2 == seat],
+            list(permutations(range(3), 2)),
+        )
+        tables = (
+            chances | dict(zip(own, x, strict=True)) for x in product((0, 1), repeat=len(own))
+        )
+        return max((-1) ** seat * fmean(value(x, cards, "") for cards in deals) for x in tables)
+
+    return (best(0) + best(1)) / 2
 
 
 def _moves(board: Board) -> dict[int, Board]:

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import math
 import sys
 import tempfile
 from pathlib import Path
@@ -22,9 +23,10 @@ def scores(run: Path) -> dict[str, float]:
     game = RunFolder(run).settings()["data"]["env"]
     if "tictactoe" in game:
         return game_players.tictactoe(load_policy(run))
-    if "OpenSpiel" in game:
-        policies = [load_policy(run, agent=f"player_{seat}") for seat in (0, 1)]
-        return {"exploitability": game_players.kuhn_exploitability(policies)}
+    if "kuhn" in game:
+        policy = load_policy(run)
+        gain = game_players.kuhn_exploitability(lambda *seen: math.exp(policy.log_prob(seen, 1)))
+        return {"exploitability": gain}
     words, tags = [f"--ckpt_path={run}", f"--data.eval_episodes={_GAMES}"], ["mean_reward"]
     if "connect_four" in game:
         words.append("--data.eval_opponents.two_ahead=benchmarks.game_players:two_ahead")

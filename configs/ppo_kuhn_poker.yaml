@@ -1,5 +1,6 @@
 # Kuhn poker by self-play. Good play is random, so evaluation samples too, and entropy is high.
-# Needs `pip install shimmy open_spiel pettingzoo`.
+# A rating cannot tell how exploitable a policy is, so only the last is evaluated.
+# Needs the extra [games].
 model:
   class_path: PPO
   init_args:
@@ -13,12 +14,12 @@ model:
     batch_size: 512
     n_epochs: 2
 data:
-  env: shimmy:OpenSpielCompatibilityV0
-  env_kwargs: {game_name: kuhn_poker}
+  env: lightning_rl.envs.examples.kuhn_poker:KuhnPoker
   num_envs: 32
   self_play: {latest: 1}
+  agent_ids: false
   eval_episodes: 64
   eval_deterministic: false
 trainer:
   max_steps: 200_000
-  val_check_interval: 50_000
+  val_check_interval: 200_000

@@ -18,5 +18,5 @@ data:
   normalize_reward: true
   eval_episodes: 32
 trainer:
-  max_steps: 400_000
+  max_steps: 160_000
   val_check_interval: 40_000

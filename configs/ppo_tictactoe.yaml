@@ -16,5 +16,5 @@ data:
   agent_ids: false
   eval_episodes: 64
 trainer:
-  max_steps: 600_000
+  max_steps: 400_000
   val_check_interval: 100_000

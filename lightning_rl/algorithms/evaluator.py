@@ -44,7 +44,7 @@ class Evaluator(LightningModule):
         self.scenario_scores: dict[str, Scores] = {}
         self.rating: float | None = None
         self.teammates: list[Self] = []
-        self._said_cut = False
+        self._said_cut = self._said_even = False
 
     @property
     def team(self) -> list[Self]:
@@ -116,9 +116,7 @@ class Evaluator(LightningModule):
         if len(whole) < ranks:
             return None
         scores = sum(whole, Scores())
-        if scores.cut and not self._said_cut and trainer.is_global_zero:
-            notice(cut_notice(scores, "data.eval_max_steps"))
-            self._said_cut = True
+        self._say_if_cut(scores)
         return {None: scores}
 
     def _play_games(self, matches: Matches, is_last: bool) -> dict[str | None, Scores] | None:
@@ -130,7 +128,20 @@ class Evaluator(LightningModule):
                 self.rating = replace(matches, envs=data.open_evaluation()).rating(data.league)
         except AbandonedError:
             return None
+        self._say_if_cut(main := found[None])
+        spread = any(np.any(returns) for returns in main.agents.values())
+        if spread and not np.any(main.rewards) and not (data.game.rivals or self._said_even):
+            self._said_even = True
+            notice(
+                "The agents' returns cancel, so their mean cannot tell a good policy from a bad "
+                "one. Set data.self_play: true, which scores it against random moves and its past."
+            )
         return found
+
+    def _say_if_cut(self, scores: Scores) -> None:
+        if scores.cut and not self._said_cut and self.trainer.is_global_zero:
+            notice(cut_notice(scores, "data.eval_max_steps"))
+            self._said_cut = True
 
     def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
         """Lightning's `log`. It cannot infer a batch size from a rollout, so that is 1."""

@@ -56,10 +56,14 @@ class Blocks(NamedTuple):
                 rows[~real] = rng.choice(rows[real], (~real).sum()) if real.any() else rows[0]
             yield rows
 
-    def around(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The numbers of the blocks that hold `rows`, all their rows, and the places of `rows`."""
+    def around(self, rows: np.ndarray, least: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The numbers of the blocks that hold `rows`, all their rows, and the places of `rows`.
+
+        Blocks repeat until there are `least`, so that all minibatches have one shape.
+        """
         time, env = np.divmod(rows, self.envs)
         numbers, which = np.unique(time // self.length * self.envs + env, return_inverse=True)
+        numbers = np.resize(numbers, max(len(numbers), least))
         # What lies past the rollout's end repeats its last step, and reaches no loss.
         last = (self.steps - 1) * self.envs + numbers[:, None] % self.envs
         return (

@@ -58,7 +58,12 @@ class RolloutRows(Feed):
 
     def located(self, rows: np.ndarray, steps: Experience) -> tuple[Tensor, ...]:
         """A minibatch's rows for `inputs`: on the device, and with a memory in their blocks."""
-        found = () if steps.state is None else self.blocks(*steps.reward.shape).around(rows)
+        found: tuple[np.ndarray, ...] = ()
+        if steps.state is not None:
+            blocks, is_whole = self.blocks(*steps.reward.shape), not self.model.batch_size
+            found = blocks.around(
+                rows, blocks.each * blocks.envs if is_whole else len(rows) // blocks.length
+            )
         return tuple(upload(x, self.model.device) for x in (rows, *found))
 
     def inputs(self, obs: Columns, past: Any, located: Sequence[Tensor]) -> tuple[Inputs, Any]:

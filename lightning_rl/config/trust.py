@@ -26,7 +26,10 @@ STOCK = {
     "model.critic_network": _NETWORKS,
     "model.memory": {"lightning_rl": "GRU|LSTM|Transformer|Window"},
     "model.optimizer": {"torch.optim": r"\w+"},
-    "data.env": {"lightning_rl": "Arm|Quadrotor"},
+    "data.env": {
+        "lightning_rl": "Arm|Quadrotor",
+        "lightning_rl.envs.examples.kuhn_poker": "KuhnPoker",
+    },
     "data.wrappers": {
         "gymnasium.wrappers": r"(?!RecordVideo)\w+",  # it writes where its argument says
         "gymnasium.wrappers.vector": r"(?!RecordVideo)\w+",

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, NoReturn
@@ -15,11 +15,11 @@ from lightning.pytorch import LightningDataModule
 from lightning_rl.config.arguments import RemembersArguments
 from lightning_rl.config.imports import anchored_path
 from lightning_rl.config.plain_values import plain
+from lightning_rl.data.env_access import EnvAccess
 from lightning_rl.data.streams import DatasetStream, TransitionStream
 from lightning_rl.datasets import DatasetSource, open_dataset
 from lightning_rl.datasets.compatibility import require_same_env, require_same_spaces, spec_of
 from lightning_rl.envs.atari import STICKY
-from lightning_rl.envs.attributes import Request
 from lightning_rl.envs.backends.tensor_vector import TensorVector
 from lightning_rl.envs.backends.worker_count import worker_count
 from lightning_rl.envs.config import EnvConfig
@@ -46,7 +46,7 @@ class Earlier(NamedTuple):
     setting: str
 
 
-class EnvDataModule(RemembersArguments, LightningDataModule):
+class EnvDataModule(EnvAccess, RemembersArguments, LightningDataModule):
     """Environments for training and for evaluation.
 
     Args:
@@ -242,8 +242,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         spec = self._open_training(seed, rank) if collects else self._open_offline(seed, earlier)
         if (opened := self.envs or self.eval_envs) is not None and opened.roster is not None:
             return self._open_game(opened, earlier)
-        for name in self.game.given:
-            raise InputError(f"data.{name}: applies only when data.env is a PettingZoo game.")
+        self.game.require_unused()
         spec, self.further_specs = self._completed(spec, earlier), []
         if self.eval_envs not in (None, self.envs) and collects:
             self.open_evaluation().require_fit(spec, "data.eval_env_kwargs")
@@ -265,7 +264,7 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         if self.dataset is not None:
             raise InputError(
                 "data.dataset: cannot be used in a game. Learn from it without data.env, and give "
-                "that run to data.opponents or data.eval_opponents."
+                "that run to --init_from, data.opponents or data.eval_opponents."
             )
         roster, state = envs.roster, envs.obs.get(STATE)
         first, *others = self.game.specs(roster, 0 if state is None else state.shape[1])
@@ -310,44 +309,6 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         elif self.eval_episodes:
             self.open_evaluation()
         return envs.spec()
-
-    def call(self, name: str, /, *args: Any, evaluation: bool = False, **kwargs: Any) -> list[Any]:
-        """Call a method of every training environment of this rank, and list the results.
-
-        It is looked up through the wrappers, and runs in the workers if there are any. A vector
-        that is one object gives one result. With `evaluation`, the evaluation environments are
-        called instead, and then those of each scenario.
-        """
-        return self._ask(Request("call", name, args, kwargs), evaluation)
-
-    def get_attr(self, name: str, evaluation: bool = False) -> list[Any]:
-        """An attribute of every environment, as in `call`. Dots lead into it: `cfg.mass`."""
-        return self._ask(Request("get", name), evaluation)
-
-    def set_attr(self, name: str, value: Any, evaluation: bool = False) -> None:
-        """Set an attribute of every environment, as in `call`. A resumed run sets it again."""
-        if name in self.curriculum.schedules and not evaluation:
-            raise InputError(f"set_attr: data.curriculum already sets {name!r}. Use one of them.")
-        self._require_unshared(name, "set_attr")
-        self._ask(Request("set", name, (value,)), evaluation)
-
-    def assignments(self) -> dict[str, dict[str, Any]]:
-        """The attributes that have been set, in each set of environments."""
-        found = {role: envs.assignments() for role, envs in self._opened().items()}
-        if self.envs is not None and self.eval_envs is self.envs:
-            found["eval"] = self.envs.assigned_when_lent
-        return found or self._last_assignments
-
-    def assign_again(self, saved: dict[str, dict[str, Any]], dropped: Collection[str]) -> None:
-        """Undo `assignments`, but for the attributes that an earlier curriculum set."""
-        for role, envs in self._opened().items():
-            for name, value in saved.get(role, {}).items():
-                if name not in dropped or name in self.curriculum.schedules:
-                    envs.ask(Request("restore", name, (value,)))
-        if self.envs is not None and self.eval_envs is self.envs:
-            with self.envs.lent():
-                for name, value in saved.get("eval", {}).items():
-                    self.envs.ask(Request("restore", name, (value,)))
 
     def open_evaluation(self, scenario: str | None = None) -> Environments:
         """The environments for evaluation, or for one of its scenarios."""
@@ -409,26 +370,6 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
         """A rollout stays where it is. Only what an update needs is moved."""
         return batch
 
-    def _opened(self) -> dict[str, Environments]:
-        found = {
-            "train": self.envs,
-            "eval": None if self.eval_envs is self.envs else self.eval_envs,
-        }
-        found |= {f"eval/{name}": envs for name, envs in self.scenario_envs.items()}
-        return {role: envs for role, envs in found.items() if envs is not None}
-
-    def _ask(self, request: Request, evaluation: bool) -> list[Any]:
-        asked = [self.eval_envs, *self.scenario_envs.values()] if evaluation else [self.envs]
-        if asked[0] is None:
-            kind = "evaluation" if evaluation else "training"
-            raise InputError(
-                f"{request.name}: there are no {kind} environments now. They exist during a run, "
-                "so reach them from a callback."
-            )
-        borrows = evaluation and asked[0] is self.envs and not asked[0].is_lent
-        with asked[0].lent() if borrows else contextlib.nullcontext():
-            return [found for envs in asked if envs is not None for found in envs.ask(request)]
-
     def _build_for_evaluation(self, env_config: EnvConfig) -> Environments:
         env_config = replace(env_config, is_strict=self._is_strict)
         many = SIDE_BY_SIDE if env_config.is_simulator else self.num_envs
@@ -457,16 +398,6 @@ class EnvDataModule(RemembersArguments, LightningDataModule):
             own["critic_only"] += [STATE] * (STATE in keys)
         spec = replace(spec, **own)
         return spec if earlier is None else arranged_like(earlier.spec, spec, earlier.setting)
-
-    def _require_unshared(self, name: str, setting: str) -> None:
-        """Refuse to set what a training and an evaluation environment hold in common."""
-        owners = [id(envs.owner_of(name) or envs) for envs in self._opened().values()]
-        if len(set(owners)) < len(owners):
-            raise InputError(
-                f"{setting}: training and evaluation share the object that holds {name!r}, so "
-                "setting it would change both. Have each environment copy it in __init__, or "
-                "pass it through data.env_kwargs."
-            )
 
     def _worker_count(self, processes: int = 1) -> int:
         """`processes` are the ranks that share this machine's cores."""

@@ -19,6 +19,11 @@ from lightning_rl.errors import InputError
 def require_fit(trained: EnvSpec, given: EnvSpec, setting: str = "data.env") -> None:
     """Refuse an environment in which a policy that was made for `trained` cannot act as it did."""
     own, new = trained.observation_space, given.observation_space
+    if _meanings(own).keys() ^ _meanings(new).keys() == {spaces.SEAT}:
+        raise InputError(
+            f"{setting}: only one of the two policies is told its seat. Set data.agent_ids: "
+            f"{str(spaces.SEAT in _meanings(own)).lower()}."
+        )
     if _meanings(own) != _meanings(new):
         raise InputError(
             f"{setting}: the policy observes {shortened(own)}, but the environment gives "

@@ -25,9 +25,9 @@ def migrate(checkpoint: dict[str, Any], version: int) -> None:
     if version < 2:
         _separate_critic_activations(checkpoint)
     section = checkpoint["lightning_rl"]
+    _move_lstms_into_encoders(checkpoint)
     if version < 3:
         data, spec = section["settings"]["data"], section["policy"]["spec"]
-        _move_lstms_into_encoders(checkpoint)
         spec["is_strict"] = False  # or a run under NormalizeReward could not go on
         section.get("progress", {})["route"] = "default"
         for rank in section.get("progress", {}).get("ranks", ()):
@@ -90,7 +90,7 @@ def _flatten_states(collector: dict[str, Any], carried: dict[str, Any]) -> None:
 
 
 def _move_lstms_into_encoders(checkpoint: dict[str, Any]) -> None:
-    """Until format 3, an LSTM stood beside its encoder, and the critic's came after the critic."""
+    """Where a design has `lstm_size`, an LSTM stood beside its encoder, or after the critic."""
     design, old = checkpoint["lightning_rl"]["policy"]["design"], checkpoint["state_dict"]
     sizes = {"size": design.pop("lstm_size", 0), "layers": design.pop("lstm_layers", 1)}
     if not sizes["size"]:

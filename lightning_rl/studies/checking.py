@@ -92,6 +92,7 @@ class Checker:
             learner = repr([model, opened.spec.describe(), facts])
             if learner not in self._feasible:
                 job.model.ensure_built(opened.spec)
+                job.model.ensure_team(opened.further)
                 check_feasible(job.model, opened, processes)
                 self._feasible.add(learner)
         return {**job.settings(), "seed_everything": cell.seed}

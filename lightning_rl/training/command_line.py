@@ -209,6 +209,7 @@ def load_for_evaluation(assignments: Sequence[Assignment]) -> CommandLine:
         trusted, model = given.get("trust_checkpoint", False), given["model"]
         named = {"class_path": model["class_path"], **model["init_args"]}
         cli.model.policy, *others = restore_team(checkpoint, path, trusted, named)
+        cli.datamodule.game.trust(trusted)
         cli.model.teammates = [Evaluator(policy) for policy in others]
         unknown_names.say_unused(checkpoint[SECTION], assignments)
         return cli

@@ -85,6 +85,7 @@ class Launch(LaunchState):
         if origin.finished:
             self.say(f"The run in {origin.folder} is already finished. It kept no checkpoint.")
             return False
+        self.data.game.trust(trusted)
         with ranks.refusing_together():
             if self.resume is not None:
                 self.resume.refuse_standstill(model.drivers(), trainer.max_steps)

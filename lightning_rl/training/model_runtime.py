@@ -60,7 +60,7 @@ class ModelRuntime:
         self.model, traffic = model, Traffic.between(model.device, data.tensors)
         self._optimizers: list[Optimizer] = []  # of teammates. Lightning has the first policy's.
         for place, member in enumerate(model.team):
-            member.to(model.device)
+            member.to(model.device).trainer = model.trainer
             member.clock, member.ranks, member.place = clock, ranks, place
             for module, name in _carried(member).values():
                 setattr(module, name, None)

@@ -379,7 +379,9 @@ class Trainer(loops.PatchedTrainer):
                     envs = data.open_evaluation(scenario)
                     if model.baseline is None:
                         envs.require_fit(model.policy.spec)
-                    if envs.roster is not None:
+                    if envs.roster is None:
+                        data.game.require_unused()
+                    else:
                         require_one_rank(self.world_size)
                 self.loggers = [] if self.logs_to_run_dir else self.loggers
                 return run(model)

@@ -197,6 +197,8 @@ def changing(change):
         (Nim, {"policies": {"one": "*", "two": "second"}}, "'second' belongs to one too"),
         (Nim, {"opponents": {"*": perfect}}, "takes every seat"),
         (Nim, {"opponents": {"first": "absent.ckpt"}}, "opponents.first: There is no checkpoint"),
+        (Scripted, {"opponents": {"[ab]": "random", "b": "random"}}, "takes 'b' too"),
+        (Nim, {"opponents": {"second": lambda obs: 1}, "num_envs": 8}, "its mask forbids"),
         (Nim, {"self_play": {"pol": 3}}, "Did you mean pool"),
         (Nim, {"frame_stack": 2}, "data.frame_stack: cannot be applied to a game"),
         ("CartPole-v1", {"self_play": True}, "data.self_play: applies only when"),

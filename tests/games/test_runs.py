@@ -15,13 +15,13 @@ from lightning_rl.optim import fast_path
 from lightning_rl.storage.checkpoint import read_checkpoint
 from tests.game_toys import Alternating, Nim, Scripted, Signal, perfect
 from tests.parts import SignalAt
-from tests.runs import ROOT, assert_identical, assert_same_run, cli, scalars, small, train
+from tests.runs import PARTS, ROOT, assert_identical, assert_same_run, cli, scalars, small, train
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 TOYS, EXAMPLES = ROOT / "tests/game_toys.py", "pettingzoo.test.example_envs.generated_agents"
 POOL = {"self_play": {"every": 16, "pool": 2}, "resume_env": "replay"}
 CENTRAL = {"central_critic": True, "normalize_obs": True, "normalize_reward": True}
-KUHN = {"env_kwargs": {"game_name": "kuhn_poker"}, **POOL}
+SPIEL = {"env_kwargs": {"game_name": "tic_tac_toe"}, **POOL}
 QUICK = {
     "self-play": ("PPO", {"memory": "GRU"}, Nim, POOL),
     "a rule": ("DQN", {}, Nim, {"opponents": {"first": Alternating}, "resume_env": "replay"}),
@@ -42,7 +42,7 @@ GENERATED += ("env_cust_agentid_v0:env", "parallel_v0:parallel_env")
 GENERATED += ("parallel_cust_agentid_v0:parallel_env",)
 SLOW = {
     "workers": ("A2C", {"n_steps": 4}, "mpe2.simple_spread_v4:env", {"num_workers": 2, **CENTRAL}),
-    "kuhn": ("PQN", {}, "shimmy:OpenSpielCompatibilityV0", KUHN),
+    "open_spiel": ("PQN", {}, "shimmy:OpenSpielCompatibilityV0", SPIEL),
     **{x: ("PPO", {}, f"pettingzoo.classic.{x}:env", {"max_episode_steps": 30}) for x in CLASSIC},
     **{x: ("PPO", {}, f"mpe2.simple_{x}:parallel_env", CENTRAL) for x in MPE},
     **{x: ("PPO", {}, f"{EXAMPLES}_{x}", {"max_episode_steps": 40}) for x in GENERATED},
@@ -140,3 +140,32 @@ def test_the_commands_score_draw_record_and_film_a_game():
     train(small("PPO"), f"{TOYS}:Scripted", 16, run_dir="film")
     assert play("film", output="game.gif", trust_checkpoint=True).lengths == [6]
     assert Image.open("game.gif").n_frames == 1 + len(Scripted.SCRIPT)
+
+
+def test_policies_keep_their_agents_in_whatever_order_they_are_named():
+    models = [small("PPO", learning_rate=0) for _ in range(2)]
+    train(models[0], Nim, 16, {"policies": {"x": "first", "y": "second"}}, run_dir="run")
+    train(models[1], Nim, 32, {"policies": {"y": "second", "x": "first"}}, ckpt_path="run")
+    weights = [
+        {x.policy.spec.seats["policy"]: dict(x.state_dict()) for x in one.team} for one in models
+    ]
+    assert_identical(*weights)
+
+
+def test_a_rival_takes_the_place_of_the_fixed_opponents_and_no_teammates():
+    seen = []
+    rivals = {"spy": lambda obs: seen.append(int(obs[0])) or 0}
+    data = {"opponents": {"b": "random"}, "eval_opponents": rivals, "eval_episodes": 1}
+    curves = scalars(train(small("PPO"), Scripted, 16, data).run_dir)
+    assert seen == [2] and curves["eval/spy/loss_rate"] == [(16, 1)]
+    assert curves["eval/spy/mean_reward"] == [(16, (-25 + 48) / 2)]
+
+
+def test_an_earlier_policy_is_an_opponent_as_an_object_or_if_trusted_as_a_file(capsys):
+    train(small("PPO", memory=f"{PARTS}:Leaky"), Nim, 16, {"eval_episodes": 2}, run_dir="old")
+    assert capsys.readouterr().err.count("returns cancel") == 1
+    seated = load_policy("old", trust_checkpoint=True, agent="second")
+    train(small("PPO"), Nim, 16, {"opponents": {"second": seated}})
+    words = ["--model", "A2C", "--data.env", f"{TOYS}:Nim", "--data.opponents.second", "old"]
+    words += ["--trainer.max_steps", 10]
+    assert (cli("fit", *words), cli("fit", *words, "--trust_checkpoint")) == (2, 0)

@@ -15,7 +15,14 @@ from lightning_rl.envs.spaces import Layout
 MAX_REPLAYED_ACTIONS = 200_000
 """Bounds the memory and the resume time of an episode that never ends."""
 
-_SIMULATORS = ("gymnasium.envs.", "ale_py.", "pettingzoo.", "mpe2.", "shimmy.openspiel")
+_SIMULATORS: tuple[str, ...] = (
+    "gymnasium.envs.",
+    "ale_py.",
+    "pettingzoo.",
+    "mpe2.",
+    "shimmy.openspiel",
+)
+_SIMULATORS += ("lightning_rl.envs.examples.kuhn_poker",)
 
 
 class CannotRestoreError(Exception):

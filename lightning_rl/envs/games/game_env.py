@@ -24,7 +24,7 @@ from lightning_rl.envs.games.roster import (
 )
 from lightning_rl.envs.games.turns import IDLE, MOVES, TERMINATED, TRUNCATED, Turn, broken, turns_of
 from lightning_rl.envs.masks import flat_mask, in_order
-from lightning_rl.envs.spaces import MASK, STATE, Layout, action_choices
+from lightning_rl.envs.spaces import MASK, STATE, Layout, action_choices, is_image
 from lightning_rl.errors import InputError
 
 STATUS, REWARD = "status", "reward"
@@ -136,7 +136,9 @@ class GameEnv(gym.Env[Any, Any]):
                 seat = self._seat_of(agent)
                 seen = (self._padded(turn, seat) if self.roster.pads else turn).observation
                 flat: Any = spaces.flatten(self.roster.kind_of[seat].observation_space, seen)
-                state[self._ends[seat] - len(flat) : self._ends[seat]] = flat
+                state[self._ends[seat] - len(flat) : self._ends[seat]] = (
+                    flat / self._rows[seat].ranges
+                )
 
     def _seat_of(self, agent: Any) -> int:
         if agent in self._seats:
@@ -191,6 +193,8 @@ class _SeatRows:
     def __init__(self, kind: Kind, arrays: dict[str, np.ndarray], place: int) -> None:
         leaves = Layout(kind.observation_space).leaves
         self._leaves = [(leaf, arrays[leaf.name][place, ...]) for leaf in leaves]
+        sizes = [spaces.flatdim(leaf.space) for leaf in leaves]
+        self.ranges = np.repeat([255 if is_image(leaf.space) else 1 for leaf in leaves], sizes)
         self._mask = arrays[MASK][place] if kind.masked else None
         self._space, self._rows = kind.action_space, ActionRows(kind.action_space)
         self._is_choice = isinstance(kind.action_space, spaces.Discrete)
@@ -203,11 +207,12 @@ class _SeatRows:
         is_used = turn.status != TERMINATED
         for leaf, row in self._leaves if is_used or turn.observation is not None else ():
             values = leaf.read(turn.observation)
+            is_finite = values.dtype.kind != "f" or np.isfinite(values).all()
+            if not is_used and (leaf.is_category or not is_finite):
+                continue
             if leaf.is_category:
-                if not is_used:
-                    continue
                 leaf.check_categories(values)
-            elif values.dtype.kind == "f" and not np.isfinite(values).all():
+            elif not is_finite:
                 raise MisfitError(values, leaf.place, "it must be finite")
             row[...] = values
         mask = mask_of(turn) if turn.status == MOVES or self._mask is not None else None

@@ -139,7 +139,8 @@ def flat_state(game: Any) -> np.ndarray:
     state, space = game.state(), getattr(game, "state_space", None)
     if space is not None and not isinstance(space, spaces.Box):
         state = spaces.flatten(space, state)
-    return np.ravel(state).astype(np.float32)
+    is_picture = np.ndim(state) > 1 and np.asarray(state).dtype == np.uint8
+    return np.ravel(state).astype(np.float32) / (255 if is_picture else 1)
 
 
 def mask_of(turn: Turn) -> Any:

@@ -61,7 +61,7 @@ def policy_seats(
             )
     if not found:
         raise InputError("data.opponents: takes every seat. Leave at least one agent to learn.")
-    return found
+    return dict(sorted(found.items(), key=lambda pair: pair[1]))  # however a file orders its keys
 
 
 def own_spec(kind: Kind) -> EnvSpec:

@@ -183,7 +183,7 @@ class GameCollector(Collector):
         for pupil, seats in zip(self._pupils, game.seats(table.roster).values(), strict=True):
             self._learners.append(Learner(pupil, table, seats, envs))
             self._home = np.maximum(self._home, table.admit([(self._learners[-1], seats)]))
-        self._learning = np.flatnonzero(self._home >= 0)
+        self._learning, self._sides = np.flatnonzero(self._home >= 0), game.sides(table.roster)
         for one, seats in game.fixed(table.roster):
             shares = contestants(one.entrant, table.roster, seats, envs.count, True, one.setting)
             self._home = np.maximum(self._home, table.admit(shares))
@@ -202,7 +202,7 @@ class GameCollector(Collector):
         for game in np.flatnonzero(games & (rng.random(len(games)) >= league.options.latest)):
             if self._dealt % len(games) == 0:
                 self._rival = int(rng.integers(len(self._pool)))
-            others = np.delete(self._learning, rng.integers(len(self._learning)))
+            others = self._sides[rng.integers(len(self._sides))][1]
             table.who[game, others], self._dealt = self._pool[self._rival][others], self._dealt + 1
 
     def _admit_pool(self, count: int) -> None:

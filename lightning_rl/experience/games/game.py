@@ -1,5 +1,6 @@
 """The `data` settings that apply to a game, and what they come to in one."""
 
+import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -62,7 +63,39 @@ class Game:
 
     def fixed(self, roster: Roster) -> list[tuple["Opponent", list[int]]]:
         """The opponents that have seats of their own."""
-        return [(x, seats_named(roster, key, x.setting)) for key, x in self._opponents.items()]
+        found = [(x, seats_named(roster, key, x.setting)) for key, x in self._opponents.items()]
+        for (one, seats), (other, theirs) in itertools.combinations(found, 2):
+            for seat in set(seats) & set(theirs):
+                raise InputError(
+                    f"{other.setting}: {one.setting} takes {roster.names[seat]!r} too."
+                )
+        return found
+
+    def sides(self, roster: Roster) -> list[tuple[list[int], list[int]]]:
+        """Each way to meet a rival: the seats that the learners then have, and the rival's.
+
+        It takes the place of fixed opponents. In self-play, or without those, it takes all but one
+        policy's seats, or all but one seat of the only policy.
+        """
+        each, fixed = (
+            list(self.seats(roster).values()),
+            [i for _, own in self.fixed(roster) for i in own],
+        )
+        learning = [seat for own in each for seat in own]
+        if fixed and not self.self_play:
+            return [(learning, fixed)]
+        each = each if len(each) > 1 else [[seat] for seat in learning]
+        return [(own, [seat for seat in learning if seat not in own]) for own in each]
+
+    def trust(self, trusted: bool) -> None:
+        """Whether opponents' checkpoints may name code."""
+        for one in (*self._opponents.values(), *self.rivals.values()):
+            one.trusted = trusted
+
+    def require_unused(self) -> None:
+        """For an environment that is no game."""
+        for name in self.given:
+            raise InputError(f"data.{name}: applies only when data.env is a PettingZoo game.")
 
     def seats(self, roster: Roster) -> dict[str, list[int]]:
         """Those of each policy that learns."""
@@ -83,8 +116,7 @@ class Game:
 
     def require_fit(self, roster: Roster) -> None:
         """Refuse an opponent that cannot take its seats, before the run has need of it."""
-        learning = [seat for seats in self.seats(roster).values() for seat in seats]
-        others = [i for i in range(len(roster.names)) if len(learning) > 1 or i not in learning]
+        others = sorted({seat for _, theirs in self.sides(roster) for seat in theirs})
         for one, seats in (*self.fixed(roster), *((x, others) for x in self.rivals.values())):
             contestants(one.entrant, roster, seats, 1, True, one.setting)
 
@@ -109,7 +141,7 @@ class Opponent:
     """Code is imported at once, so that trust judges it. A checkpoint is read when it must play."""
 
     def __init__(self, setting: str, value: Any) -> None:
-        self.setting, self._path = setting, None
+        self.setting, self._path, self.trusted = setting, None, False
         self._entrant: Entrant = None
         if isinstance(value, Policy):
             self._entrant = [value]
@@ -123,9 +155,10 @@ class Opponent:
         if self._path is not None and self._entrant is None:
             try:
                 path = locate(self._path)
-                self._entrant = restore_team(read_checkpoint(path), path, False, {})
+                self._entrant = restore_team(read_checkpoint(path), path, self.trusted, {})
             except InputError as error:
-                raise InputError(f"{self.setting}: {error}") from error
+                advice = " A rule goes as file.py:name." * ("There is no" in str(error))
+                raise InputError(f"{self.setting}: {error}{advice}") from error
         return self._entrant
 
 

@@ -88,7 +88,7 @@ def elo(ratings: Sequence[float], scores: Sequence[Sequence[float]]) -> float:
         middle = (low + high) / 2
         expected = (games / (1 + np.exp((known - middle) / _ELO))).sum()
         low, high = (middle, high) if expected < earned else (low, middle)
-    return float(middle)
+    return round(float(middle), 1) + 0.0
 
 
 def _weights(team: Sequence[Policy]) -> list[dict[str, Any]]:

@@ -1,6 +1,6 @@
 """Scoring a team in a game: among its own, and against others from every seat."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -53,37 +53,32 @@ class Matches:
 
     def at_home(self) -> Scores:
         """In all its seats at once, beside any fixed opponents."""
-        table, own = self._table(not self.deterministic)
-        who = own
-        for one, seats in self.game.fixed(table.roster):
-            shares = contestants(
-                one.entrant, table.roster, seats, self.envs.count, True, one.setting
-            )
-            who = np.maximum(who, table.admit(shares))
-        return sum(self._play(table, who, own >= 0, False), Scores())
+        table, who, own = self._table(not self.deterministic)
+        return sum(self._play(table, who, own, False), Scores())
 
     def against(self, rival: Entrant, samples: bool, setting: str) -> Scores:
-        """From each of its seats in turn, with the rival in all the others."""
-        (table, own), scores = self._table(samples), Scores()
-        seats, mine = np.arange(len(own)), np.flatnonzero(own >= 0)
-        others = [seat for seat in seats.tolist() if len(mine) > 1 or seat not in mine]
-        theirs = table.admit(
-            contestants(rival, table.roster, others, self.envs.count, True, setting)
-        )
-        for seat in mine:
-            scores = sum(
-                self._play(table, np.where(seats == seat, own, theirs), seats == seat, True), scores
+        """From each of its sides in turn."""
+        (table, home, _), scores = self._table(samples), Scores()
+        for own, others in self.game.sides(table.roster):
+            theirs = table.admit(
+                contestants(rival, table.roster, others, self.envs.count, True, setting)
             )
+            scored = np.isin(np.arange(len(home)), own)
+            scores = sum(self._play(table, np.maximum(home, theirs), scored, True), scores)
         return scores
 
-    def _table(self, samples: bool) -> tuple[Table, np.ndarray]:
+    def _table(self, samples: bool) -> tuple[Table, np.ndarray, np.ndarray]:
+        """With any fixed opponents: who has each seat, and whether that is the team."""
         if not self.envs.obs:
             self.envs.reset(self.seed)
-        table = Table(self.envs)
-        fixed = {seat for _, seats in self.game.fixed(table.roster) for seat in seats}
-        seats: Sequence[int] = [i for i in range(len(table.roster.names)) if i not in fixed]
-        shares = contestants(self.team, table.roster, seats, self.envs.count, samples, "data.env")
-        return table, table.admit(shares)
+        table, count = Table(self.envs), self.envs.count
+        seats = [seat for own in self.game.seats(table.roster).values() for seat in own]
+        who = table.admit(contestants(self.team, table.roster, seats, count, samples, "data.env"))
+        own = who >= 0
+        for one, seats in self.game.fixed(table.roster):
+            shares = contestants(one.entrant, table.roster, seats, count, True, one.setting)
+            who = np.maximum(who, table.admit(shares))
+        return table, who, own
 
     def _play(
         self, table: Table, who: np.ndarray, scored: np.ndarray, judged: bool

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from lightning_rl.envs.backends.action_rows import ActionRows
 from lightning_rl.envs.games.roster import Kind, Roster
@@ -85,7 +86,15 @@ class RulePlayer(Contestant):
             self._copies[place] = (self._rule.chooser(envs), [])
         choose, seen = self._copies[place]
         seen += [obs] * self._rule.may_remember
-        return self._rows.join(choose(obs, np.array([is_first]), None))
+        action = choose(obs, np.array([is_first]), None)
+        space = self.kind.action_space  # a forfeit must not pass for the other side's win
+        if (
+            MASK in obs
+            and isinstance(space, Discrete)
+            and not obs[MASK][0, action[0] - space.start]
+        ):
+            raise InputError(f"A rule chose the action {action[0]}, which its mask forbids.")
+        return self._rows.join(action)
 
     def state_dict(self) -> dict[str, Any]:
         return {"seen": [(place, seen) for place, (_, seen) in self._copies.items()]}
@@ -154,7 +163,7 @@ def contestants(
         own = [
             i for i, x in enumerate(entrant) if name in (x.spec.seats or {"agents": ()})["agents"]
         ]
-        if not own and (len(entrant) > 1 or SEAT in entrant[0].inputs):
+        if not own and (len(entrant) > 1 or (entrant[0].spec.seats and SEAT in entrant[0].inputs)):
             raise InputError(f"{setting}: none of its policies has played as {name!r}.")
         found.setdefault((own[0] if own else 0, kind.seats[0]), []).append(seat)
     for (index, _), own in found.items():
