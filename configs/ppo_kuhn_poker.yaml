@@ -4,14 +4,15 @@
 model:
   class_path: PPO
   init_args:
-    learning_rate: {kind: linear, start: 2e-3, end: 0}
-    ent_coef: {start: 0.3, end: 0.05}
+    learning_rate: {kind: linear, start: 1e-2, end: 0}
+    ent_coef: {start: 0.25, end: 0.08}
     normalize_advantage: false
-    clip_range: 0.1
+    activation: ReLU
+    gae_lambda: 0.8
     gamma: 1
     net_arch: [64]
     n_steps: 32
-    batch_size: 512
+    batch_size: 256
     n_epochs: 2
 data:
   env: lightning_rl.envs.examples.kuhn_poker:KuhnPoker
@@ -21,5 +22,5 @@ data:
   eval_episodes: 64
   eval_deterministic: false
 trainer:
-  max_steps: 200_000
-  val_check_interval: 200_000
+  max_steps: 400_000
+  val_check_interval: 400_000

@@ -1,4 +1,4 @@
-"""The text of a file that a person or a spreadsheet has saved."""
+"""Text from people, and numbers for them."""
 
 import io
 
@@ -12,3 +12,8 @@ def open_text(data: bytes) -> io.TextIOWrapper:
     """A stream of the text in `data`, whose lines all end in a line feed."""
     found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=1_000_000)
     return io.TextIOWrapper(io.BytesIO(data), found["encoding"] or "utf-8", "replace")
+
+
+def shown_score(value: float, decimals: int = 1) -> str:
+    """A return for people to read. A small one keeps three digits."""
+    return f"{value:.3g}" if 0 < abs(value) < 10 ** (1 - decimals) else f"{value:.{decimals}f}"

@@ -37,6 +37,7 @@ class SAC(CriticSettings, OffPolicyAlgorithm):
 
     Args:
         ent_coef: The temperature: a fixed number, or learned, from 1 (`auto`) or 0.1 (`auto_0.1`).
+            By default `auto`, or `auto_0.01` with `data.normalize_reward`.
         target_entropy: What a learned temperature aims at. `auto` is minus the action's size, or
             for Discrete actions half the entropy of a uniform choice among the legal ones.
         n_critics: How many, by default 2. The target takes the lowest of their values.
@@ -60,7 +61,7 @@ class SAC(CriticSettings, OffPolicyAlgorithm):
     def __init__(
         self,
         *,
-        ent_coef: float | str = "auto",
+        ent_coef: float | str | None = None,
         target_entropy: Number | Literal["auto"] = "auto",
         n_critics: Count | None = None,
         policy_delay: Count | None = None,
@@ -94,7 +95,9 @@ class SAC(CriticSettings, OffPolicyAlgorithm):
         self.policy = self.make_policy(spec, actor, [256, 256], image_top="layer_norm")
         self.critics = discrete_sac.make_critics(self) if self.discrete else make_critics(self)
         self.build_targets()
-        self.log_alpha = nn.Parameter(torch.tensor(math.log(self.first_alpha)))
+        # A scaled reward is about a hundredth of a return, so a temperature of 1 would drown it.
+        first = self.first_alpha or (0.01 if spec.normalize_reward else 1.0)
+        self.log_alpha = nn.Parameter(torch.tensor(math.log(first)))
         if self.target_entropy is None and not self.discrete:
             self.target_entropy = self.entropy_per_dimension * self.policy.actions.size
 
@@ -191,9 +194,11 @@ class SAC(CriticSettings, OffPolicyAlgorithm):
     q_values, value = inspection.critics_q_values, inspection.critics_value
 
 
-def _temperature(setting: Any) -> tuple[float | None, float]:
+def _temperature(setting: Any) -> tuple[float | None, float | None]:
     """A fixed number or else None, and the first value of a learned one: `auto_0.1` gives 0.1."""
     name = "model.ent_coef"
+    if setting is None:
+        return None, None
     if isinstance(setting, str) and setting.lower().startswith("auto_"):
         try:
             return None, checked(name, float(setting[5:]), Positive)

@@ -3,7 +3,7 @@
 Train, or resume a run. Flags beat config files, which beat a checkpoint's settings.
 
   --config FILE        A YAML or JSON file, or a preset. May be repeated.
-  --model NAME         An algorithm from the list below, or file.py:Name
+  --model NAME         An algorithm from the list below, or file.py:Name. By default it chooses.
   --data.env ENV       A Gymnasium id, or file.py:Name
   --data.dataset PATH  Recorded steps: an .npz file or a Minari dataset
   --model.KEY VALUE    Any setting of the algorithm; likewise --data.KEY and --trainer.KEY

@@ -14,6 +14,7 @@ from lightning_rl.validation import suggestion
 
 COMMANDS = {
     "fit": "Train, or resume a run",
+    "check": "Try an environment, and say what would keep a policy from learning",
     "validate": "Score a checkpoint on new episodes",
     "play": "Watch a policy, in a window or as a video",
     "record": "Write the episodes of a policy or a rule as a dataset",

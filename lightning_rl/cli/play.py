@@ -12,6 +12,7 @@ Watch a trained policy.
 
 from lightning_rl.cli.flags import parse_flags
 from lightning_rl.cli.validate import SETTINGS
+from lightning_rl.text import shown_score
 
 
 def run(words: list[str]) -> None:
@@ -23,6 +24,6 @@ def run(words: list[str]) -> None:
 
     scores = play_as_set(assignments, flags.options["episodes"], output)
     for number, (reward, length) in enumerate(zip(scores.rewards, scores.lengths, strict=True), 1):
-        print(f"Episode {number}: return {reward:.1f} in {length} steps")
+        print(f"Episode {number}: return {shown_score(reward)} in {length} steps")
     if output:
         print(f"Wrote {output}")

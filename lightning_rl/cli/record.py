@@ -21,6 +21,7 @@ from lightning_rl.cli.validate import SETTINGS
 from lightning_rl.config.merging import blamed_on
 from lightning_rl.errors import notice
 from lightning_rl.storage.run_folder import local_folder
+from lightning_rl.text import shown_score
 from lightning_rl.validation import Count, checked
 
 
@@ -61,5 +62,5 @@ def run(words: list[str]) -> None:
         notice(cut_notice(scores, "data.eval_max_steps"))
     print(
         f"Wrote {len(scores.lengths):,} episodes of {sum(scores.lengths):,} steps in all to "
-        f"{folder}. Their mean return is {scores.mean_reward:.1f}."
+        f"{folder}. Their mean return is {shown_score(scores.mean_reward)}."
     )

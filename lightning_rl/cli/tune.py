@@ -12,6 +12,7 @@ from collections import Counter
 
 from lightning_rl.cli.flags import parse_flags
 from lightning_rl.storage.run_folder import local_folder
+from lightning_rl.text import shown_score
 
 
 def run(words: list[str]) -> None:
@@ -25,7 +26,9 @@ def run(words: list[str]) -> None:
     search = tune(**flags.options)
     states = Counter(trial.state.name.lower() for trial in search.trials)
     print("Trials:", ", ".join(f"{count} {state}" for state, count in states.items()))
-    print(f"Best: trial {search.best_trial.number}, with a return of {search.best_value:.1f}")
+    print(
+        f"Best: trial {search.best_trial.number}, with a return of {shown_score(search.best_value)}"
+    )
     for key, value in search.best_params.items():
         print(f"  {key}: {value}")
     print(f"Next: lightning-rl fit --config {output / BEST_CONFIG}")

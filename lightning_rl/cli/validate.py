@@ -20,6 +20,7 @@ from lightning_rl.config.comparison import learning_settings
 from lightning_rl.errors import InputError
 from lightning_rl.storage.atomic import write_text
 from lightning_rl.storage.run_folder import local_folder
+from lightning_rl.text import shown_score
 
 SETTINGS = ("config", "seed_everything", "ckpt_path", "trust_checkpoint", *merging.GROUPS)
 
@@ -46,7 +47,7 @@ def run(words: list[str]) -> None:
     print(f"{len(scores.rewards)} episodes")
     figures = {tag.removeprefix("eval/"): x for tag, x in cli.model.eval_metrics().items()}
     for name, value in figures.items():
-        print(f"eval/{name:{max(14, *map(len, figures))}}{_shown(value):>12}")
+        print(f"eval/{name:{max(14, *map(len, figures))}}{shown_score(value, 2):>12}")
     if output:
         listed = {
             "environment": learning_settings({"data": cli.datamodule.arguments()})["data.env"],
@@ -57,7 +58,3 @@ def run(words: list[str]) -> None:
         write_text(
             local_folder("--output", output), json.dumps({**figures, **listed}, indent=2) + "\n"
         )
-
-
-def _shown(value: float) -> str:
-    return f"{value:.2g}" if 0 < abs(value) < 0.1 else f"{value:.2f}"

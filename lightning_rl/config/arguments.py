@@ -122,6 +122,11 @@ class RemembersArguments:
         type(self).__init__(self, **{**self._given, **taken})
         vars(self)["_taken"] = taken
 
+    def default_to(self, arguments: dict[str, Any]) -> None:
+        """Take these arguments for good, where it was given none."""
+        vars(self)["_given"] = {**arguments, **self._given}
+        self.rebuild_with({})
+
     def give_back(self) -> None:
         """Undo every `rebuild_with`."""
         if self._taken:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from gymnasium.envs.registration import EnvSpec as Registration
 
 from lightning_rl.config.placeholders import PLACEHOLDER
@@ -14,8 +13,7 @@ from lightning_rl.config.plain_values import plain
 from lightning_rl.datasets.minari_files import RecordedEpisode, minari_writer
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.environments import Environments
-from lightning_rl.envs.spaces import MASK, Layout, Leaves, describe, rebuild
-from lightning_rl.envs.step import Step
+from lightning_rl.envs.spaces import describe, rebuild
 from lightning_rl.errors import notice
 from lightning_rl.experience.evaluation import (
     Scores,
@@ -25,10 +23,10 @@ from lightning_rl.experience.evaluation import (
     stream_seed,
 )
 from lightning_rl.experience.rule_policy import Rule
+from lightning_rl.experience.trajectories import Tape
 from lightning_rl.policy.policy import Policy
 from lightning_rl.progress import progress_bar
 from lightning_rl.storage.run_folder import local_folder
-from lightning_rl.transfers import download
 from lightning_rl.validation import Count, Whole, validated
 
 
@@ -80,56 +78,20 @@ def record_episodes(
         progress_bar(episodes, unit=" episodes", leave=False) as bar,
     ):
         for first in range(0, episodes, envs.count):
-            wave, tape = range(first, min(first + envs.count, episodes)), _Tape(envs)
+            wave, tape = range(first, min(first + envs.count, episodes)), Tape(envs)
             played = play_episodes(
                 policy, envs, wave, first_seed, deterministic, cap, watch=tape.add
             )
             assert played is not None
             append(
-                [tape.episode(i, first_seed + first + i, n) for i, n in enumerate(played.lengths)]
+                [
+                    RecordedEpisode(first_seed + first + i, *tape.leaves(i, n))
+                    for i, n in enumerate(played.lengths)
+                ]
             )
             scores += played
             bar.update(len(wave))
     return scores
-
-
-class _Tape:
-    """The steps of one episode in each environment."""
-
-    def __init__(self, envs: Environments) -> None:
-        self._stacked = envs.env_config.frame_stack > 1
-        self._parts = Layout(envs.action_space).leaves
-        self._obs: list[Leaves] = []
-        self._actions: list[Leaves] = []
-        self._rewards: list[np.ndarray] = []
-        self._terminated: list[np.ndarray] = []
-
-    def add(self, obs: Leaves, action: Any, step: Step) -> None:
-        if not self._obs:
-            self._obs.append(self._frames(obs))
-        following = self._frames(step.obs)
-        if step.any_ended:
-            done = download(step.done)
-            for name, x in self._frames(step.final_obs).items():
-                following[name][done] = x[done]
-        self._obs.append(following)
-        self._actions.append({p.name: download(p.find(action)).copy() for p in self._parts})
-        self._rewards.append(download(step.reward).astype(np.float64))
-        self._terminated.append(download(step.terminated).copy())
-
-    def episode(self, env: int, seed: int, length: int) -> RecordedEpisode:
-        obs, action = (
-            {name: np.stack([row[name][env] for row in rows]) for name in rows[0]}
-            for rows in (self._obs[: length + 1], self._actions[:length])
-        )
-        reward = np.array([row[env] for row in self._rewards[:length]])
-        return RecordedEpisode(seed, obs, action, reward, bool(self._terminated[length - 1][env]))
-
-    def _frames(self, obs: Leaves) -> Leaves:
-        return {
-            name: download(x[:, -1] if self._stacked and name != MASK else x).copy()
-            for name, x in obs.items()
-        }
 
 
 def _registration(env_config: EnvConfig) -> Registration | None:

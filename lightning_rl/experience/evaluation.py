@@ -18,6 +18,7 @@ from lightning_rl.envs.step import Step
 from lightning_rl.envs.wrappers import ActionRepeat
 from lightning_rl.errors import InputError, RunError, notice
 from lightning_rl.experience.rule_policy import Chooser, Rule
+from lightning_rl.experience.trajectories import Tape, Trajectory
 from lightning_rl.policy.player import Player
 from lightning_rl.policy.policy import Policy
 from lightning_rl.transfers import beside, download
@@ -51,6 +52,7 @@ class Scores:
             gave it.
         agents: In a game, each agent's returns. `rewards` are then the means over them.
         margins: Against an opponent: by how much each return was above theirs.
+        trajectories: Each episode's steps, if `evaluate` was asked for them.
     """
 
     rewards: list[float] = field(default_factory=list)
@@ -60,6 +62,7 @@ class Scores:
     episode_info: dict[str, list[float]] = field(default_factory=dict)
     agents: dict[str, list[float]] = field(default_factory=dict)
     margins: list[float] = field(default_factory=list)
+    trajectories: list[Trajectory] = field(default_factory=list)
 
     @property
     def info(self) -> dict[str, float]:
@@ -301,6 +304,7 @@ def evaluate(
     action_repeat: Count | None = None,
     max_steps: Count | None = None,
     log_info: Sequence[str] = (),
+    trajectories: bool = False,
 ) -> Scores:
     """Score a policy. The episodes are not those that chose `best.ckpt`.
 
@@ -318,6 +322,7 @@ def evaluate(
         action_repeat: How many times each action is applied. By default as in training.
         max_steps: Where an episode is cut. By default its time limit, or else 30,000.
         log_info: Keys of `info` whose means go into `Scores.info`.
+        trajectories: Also keep each episode's `observations`, `actions` and `rewards`.
     """
     first_seed = stream_seed("validation", seed)
     keys = [log_info] if isinstance(log_info, str) else log_info
@@ -325,8 +330,17 @@ def evaluate(
         acting,
         envs,
     ):
-        scores = play_episodes(acting, envs, range(episodes), first_seed, deterministic, max_steps)
-    assert scores is not None
+        scores = Scores()
+        for first in range(0, episodes, envs.count):
+            wave, tape = range(first, min(first + envs.count, episodes)), Tape(envs)
+            options = (first_seed, deterministic, max_steps)
+            played = play_episodes(
+                acting, envs, wave, *options, watch=tape.add if trajectories else None
+            )
+            assert played is not None
+            if trajectories:
+                played.trajectories = [tape.trajectory(*pair) for pair in enumerate(played.lengths)]
+            scores += played
     if scores.cut:
         notice(cut_notice(scores, "max_steps"))
     return scores

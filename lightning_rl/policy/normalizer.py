@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from lightning_rl.transfers import quick_views
 
 CLIP = 10.0
-EPSILON = 1e-8
+EPSILON, FINE_EPSILON = 1e-8, 1e-16
+"""Added to a variance. The first suits pixels. The second lets numbers in any units count alike."""
 _FROZEN = 1e18
 
 Summation = Callable[[np.ndarray], np.ndarray]
@@ -24,8 +25,15 @@ class Normalizer(nn.Module):
     variance: Tensor
     shift: Tensor
     scale: Tensor
+    epsilon: Tensor
 
-    def __init__(self, shape: tuple[int, ...], center: bool = True, clip: float = CLIP) -> None:
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        center: bool = True,
+        clip: float = CLIP,
+        epsilon: float = FINE_EPSILON,
+    ) -> None:
         super().__init__()
         self.center, self.clip = center, clip
         self.register_buffer("count", torch.tensor(0.0, dtype=torch.float64))
@@ -33,6 +41,7 @@ class Normalizer(nn.Module):
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
         self.register_buffer("shift", torch.zeros(shape))
         self.register_buffer("scale", torch.ones(shape))
+        self.register_buffer("epsilon", torch.tensor(epsilon, dtype=torch.float64))
 
     def forward(self, x: Tensor) -> Tensor:
         return ((x - self.shift) * self.scale).clamp(-self.clip, self.clip)
@@ -48,7 +57,9 @@ class Normalizer(nn.Module):
 
     def update(self, batch: Tensor, summed: Summation | None = None) -> None:
         """Merge `[sample, ...]` into the statistics, by the method of Chan et al. (1979)."""
-        samples, count, mean, variance, shift, scale = quick_views(batch, *self._buffers.values())
+        samples, count, mean, variance, shift, scale, epsilon = quick_views(
+            batch, *self._buffers.values()
+        )
         deviation = samples - mean
         added, first, second = len(batch), deviation.sum(0), (deviation**2).sum(0)
         if summed is not None:
@@ -63,4 +74,4 @@ class Normalizer(nn.Module):
         mean += first / total
         count[...] = total
         shift[...] = mean * self.center
-        scale[...] = (variance + EPSILON) ** -0.5
+        scale[...] = (variance + epsilon) ** -0.5

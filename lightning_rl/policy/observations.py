@@ -12,11 +12,12 @@ from torch import Tensor, nn
 from lightning_rl.envs.spaces import SEAT, SINGLE, Layout, Leaf, is_image
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
-from lightning_rl.policy.normalizer import Normalizer, Summation
+from lightning_rl.policy.normalizer import EPSILON, Normalizer, Summation
 
 Observation = Tensor | dict[str, Tensor]
 """A batch as encoders take it: float32, and a dict by dotted key if the space is nested."""
 
+_SCALARS = ("count", "epsilon")
 _MANY_LEAVES = 8
 """From this many vectors on, joining them costs less than converting each one."""
 
@@ -100,7 +101,8 @@ class Image(nn.Module):
         self.channels = math.prod(shape) // (self.height * self.width)
         self.shape = (self.channels, self.height, self.width)
         # Channels come last in the statistics, as they lie in memory in a compiled update.
-        self.normalizer = Normalizer((*self.shape[1:], self.channels), clip=clip) if clip else None
+        last = (*self.shape[1:], self.channels)
+        self.normalizer = Normalizer(last, clip=clip, epsilon=EPSILON) if clip else None
         low, high = (-clip, clip) if clip else (0.0, 1.0) if self.is_bytes else (-np.inf, np.inf)
         self.space = spaces.Box(low, high, self.shape)
 
@@ -224,7 +226,7 @@ def _split_statistics(module: Any, state: dict[str, Tensor], prefix: str, _: Any
     """A checkpoint holds statistics for each leaf, however they are computed."""
     for field, joined, keys in _statistics_keys(module, prefix):
         whole, shapes = state.pop(joined), module.joined.shapes.values()
-        if field == "count":
+        if field in _SCALARS:
             state.update({key: whole.clone() for key in keys})
         else:
             pieces = zip(keys, whole.split(module.joined.sizes), shapes, strict=True)
@@ -235,7 +237,7 @@ def _join_statistics(module: Any, state: dict[str, Tensor], prefix: str, *_: Any
     for field, joined, keys in _statistics_keys(module, prefix):
         if all(key in state for key in keys):
             pieces = [state.pop(key).reshape(-1) for key in keys]
-            state[joined] = pieces[0][0] if field == "count" else torch.cat(pieces)
+            state[joined] = pieces[0][0] if field in _SCALARS else torch.cat(pieces)
 
 
 def _statistics_keys(module: Any, prefix: str) -> Iterator[tuple[str, str, list[str]]]:

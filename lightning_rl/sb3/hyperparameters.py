@@ -86,6 +86,8 @@ class Translation:
         self._replaced: list[str] = []
         self._policy = dict(_mapping("policy_kwargs", self._left.pop("policy_kwargs", None)))
         self._environment()
+        if algorithm in ("SAC", "TQC", "CrossQ") and self.data.get("normalize_reward"):
+            self._left.setdefault("ent_coef", "auto")
         self._networks()
         self._optimizer()
         self._exploration()

@@ -154,6 +154,7 @@ def _copy_statistics(stack: Stack, model: Algorithm) -> None:
 def _set(normalizer: Normalizer, count: float, mean: Any, variance: Any) -> None:
     """`variance` includes SB3's epsilon."""
     normalizer.count.fill_(count)
+    normalizer.epsilon.fill_(EPSILON)
     normalizer.mean.copy_(torch.as_tensor(mean).view_as(normalizer.mean))
     normalizer.variance.copy_(torch.as_tensor(variance).view_as(normalizer.mean) - EPSILON)
     normalizer.shift.copy_(normalizer.mean * normalizer.center)

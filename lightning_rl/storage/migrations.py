@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 
 _STICKY = "repeat_action_probability"
-_FORMER_DEFAULTS = {("model", "init_args", "sde_sample_freq"): -1, ("data", "atari", _STICKY): 0}
+_FORMER_DEFAULTS = {
+    ("model", "init_args", "sde_sample_freq"): -1,
+    ("model", "init_args", "ent_coef"): "auto",
+    ("data", "atari", _STICKY): 0,
+}
 _GAME = re.compile(r"ALE/|(NoFrameskip|Deterministic)-v\d")
 _LSTM_KEYS = {
     "policy.encoder.": "policy.encoder.encoder.",
@@ -26,6 +30,11 @@ def migrate(checkpoint: dict[str, Any], version: int) -> None:
         _separate_critic_activations(checkpoint)
     section = checkpoint["lightning_rl"]
     _move_lstms_into_encoders(checkpoint)
+    for weights in (
+        checkpoint["state_dict"],
+        *(x["weights"] for x in section.get("teammates", ())),
+    ):
+        _state_epsilons(weights)
     if version < 3:
         data, spec = section["settings"]["data"], section["policy"]["spec"]
         spec["is_strict"] = False  # or a run under NormalizeReward could not go on
@@ -87,6 +96,12 @@ def _flatten_states(collector: dict[str, Any], carried: dict[str, Any]) -> None:
         collector.setdefault("anew", False)
     if (state := carried.get(".critic_state")) is not None:
         carried[".critic_state"] = state.reshape(len(state), -1)
+
+
+def _state_epsilons(weights: dict[str, Any]) -> None:
+    """A normalizer that does not say what it adds to a variance adds 1e-8."""
+    for key in [key for key in weights if key.endswith("normalizer.count")]:
+        weights.setdefault(f"{key.removesuffix('count')}epsilon", weights[key].new_tensor(1e-8))
 
 
 def _move_lstms_into_encoders(checkpoint: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl.storage.atomic import write_text
+from lightning_rl.text import shown_score
 
 Table = list[dict[str, Any]]
 _FIGURES = ("final_mean", "final_iqm", "final_low", "final_high", "best_mean")
@@ -17,7 +18,7 @@ _FIGURES = ("final_mean", "final_iqm", "final_low", "final_high", "best_mean")
 def markdown_table(table: Table, quantity: str = "return") -> str:
     """The summary, for people."""
     name = escaped(quantity)
-    digits = ".1f" if name == "return" else ".3g"
+    shown = shown_score if name == "return" else "{:.3g}".format
     lines = [
         f"| Environment | Group | Seeds | Steps | Final {name} | IQM | 95% interval "
         f"| Best {name} | Wall time |",
@@ -25,7 +26,7 @@ def markdown_table(table: Table, quantity: str = "return") -> str:
     ]
     for row in table:
         steps = f"{row['min_steps']:,}"
-        mean, iqm, low, high, best = (format(row[key], digits) for key in _FIGURES)
+        mean, iqm, low, high, best = (shown(row[key]) for key in _FIGURES)
         spread = "" if row["seeds"] < 2 else f"{low} to {high}"
         seeds = f"{row['seeds']}" + (
             f" ({row['unfinished']} unfinished)" if row["unfinished"] else ""

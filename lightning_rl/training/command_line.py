@@ -31,8 +31,9 @@ from lightning_rl.storage.checkpoint import SECTION, locate, read_checkpoint
 from lightning_rl.training.options import Seed
 from lightning_rl.training.resuming import ResumeSource
 from lightning_rl.training.silenced_advice import quiet_lightning
+from lightning_rl.training.suggesting import suggestion_for
 from lightning_rl.training.trainer import Trainer
-from lightning_rl.validation import checked
+from lightning_rl.validation import Count, checked
 
 _USAGE = "%(prog)s [--config FILE] [--SETTING VALUE ...]"
 _DESCRIPTION = "Every setting of this algorithm, its data and the trainer. See also `fit --help`."
@@ -155,6 +156,8 @@ class Job:
                 settings = merging.merge(merging.over_saved(saved, assignments))
                 _refuse_other_algorithm(saved, settings, base)
             unknown_names.refuse_typos(settings)
+            if settings["model"]["class_path"] is None and settings["data"].get("env"):
+                settings = merging.merge([*_suggested(settings), *assignments])
             with trust.distrusting(base, settings, given):
                 cls = model_class(settings["model"]["class_path"])
                 trust.vouch_for_names_in(cls)
@@ -243,6 +246,14 @@ def model_class(name: Any) -> type[Algorithm]:
     if not inspect.isclass(found) or not issubclass(found, Algorithm):
         raise InputError(f"model: {name} is not a subclass of an algorithm of lightning_rl.")
     return found
+
+
+def _suggested(given: Settings) -> list[Assignment]:
+    data = Builder().build("data", EnvDataModule, given["data"])
+    steps = checked("trainer.max_steps", given["trainer"].get("max_steps"), Count | None)
+    settings, reason = suggestion_for(data, steps)
+    notice(reason)
+    return merging.from_mapping(settings, "the chosen model")
 
 
 def _refuse_other_algorithm(saved: Settings, settings: Settings, path: Path) -> None:

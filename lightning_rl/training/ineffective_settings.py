@@ -57,7 +57,7 @@ def _model_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
     return [
         (
             "target_entropy",
-            not isinstance(given.get("ent_coef"), str),
+            not isinstance(given.get("ent_coef"), str | None),
             "model.ent_coef is a number. Set that to auto to learn the temperature",
         ),
         (

@@ -67,9 +67,14 @@ class LaunchState:
         return self.resume.steps if self.resume else 0
 
     @property
+    def is_warm(self) -> bool:
+        """Whether the run began from weights that were trained already."""
+        return self._init_from is not None
+
+    @property
     def scores_start(self) -> bool:
         """Whether step 0 is evaluated: a policy that is already trained competes for the best."""
-        is_trained = self.resume is None and self._init_from is not None
+        is_trained = self.resume is None and self.is_warm
         return is_trained and self.data.eval_envs is not None
 
     def require_folder(self) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from lightning_rl.data.data_module import EnvDataModule
 from lightning_rl.errors import InputError
 from lightning_rl.storage.tables import EPISODE_TAGS, HELD_OUT_LOSS
+from lightning_rl.text import shown_score
 from lightning_rl.validation import Mode, checked, completed, suggestion
 
 
@@ -52,4 +53,8 @@ class Monitor(NamedTuple):
 
     def shown(self, score: float) -> str:
         """A score with its name."""
-        return f"mean return: {score:.1f}" if self.metric is None else f"{self.metric}: {score:.4g}"
+        return (
+            f"mean return: {shown_score(score)}"
+            if self.metric is None
+            else f"{self.metric}: {score:.4g}"
+        )

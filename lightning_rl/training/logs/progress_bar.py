@@ -7,6 +7,7 @@ from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
 from lightning_rl.progress import progress_bar
+from lightning_rl.text import shown_score
 from lightning_rl.training.logs.run_logger import RunLogger
 from lightning_rl.training.trainer_base import TrainerBase
 
@@ -82,7 +83,7 @@ class StepBar(ProgressBar):
             figures |= {"eval success": scores.summary().get("success_rate")}
             figures |= {f"eval {key}": value for key, value in scores.info.items()}
         shown = [
-            f"{name} {value:{'.1f' if name in ('return', 'eval') else '.3g'}}"
+            f"{name} {shown_score(value) if name in ('return', 'eval') else f'{value:.3g}'}"
             for name, value in figures.items()
             if value is not None
         ]
