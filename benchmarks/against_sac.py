@@ -61,6 +61,7 @@ def same_time(run: Path, output: Path) -> str:
     if not rival.exists():
         words = [f"--data.{key}={json.dumps(settings['data'][key])}" for key in _SHARED]
         words += [f"--seed_everything={seed}", f"--trainer.max_time={seconds}"]
+        words += ["--data.normalize_obs=false", "--data.normalize_reward=false"]  # as published
         command("fit", "--model=SAC", *words, "--trainer.threads=1", f"--run_dir={rival}")
     flash, sac = (validate(folder / BEST, env)["mean_reward"] for folder in (run, rival))
     steps = RunFolder(rival).record()["step"]

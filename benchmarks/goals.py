@@ -36,7 +36,7 @@ def train_ours(seed: int, times: Times) -> Actor:
             times[trainer.global_step] = time.perf_counter()
 
     model = SAC(net_arch=WIDTHS, hindsight=True, **SETTINGS)
-    data = EnvDataModule(TASK, normalize_obs=True, eval_episodes=0)
+    data = EnvDataModule(TASK, normalize_reward=False, eval_episodes=0)
     with tempfile.TemporaryDirectory() as folder:
         options: dict[str, Any] = {"enable_checkpointing": False, "enable_progress_bar": False}
         options |= {"seed": seed, "compile": True, "callbacks": [Timing()]}

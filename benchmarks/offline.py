@@ -26,7 +26,7 @@ _SAMPLED = "--data.eval_deterministic=false"
 _OFFLINE = ("--data.env=Hopper-v5", "--data.eval_episodes=5")
 _SMALL_REBRAC = (
     *("--model=ReBRAC", "--model.net_arch=[128, 128]", "--model.batch_size=256"),
-    *("--model.tau=0.02", "--data.normalize_obs=true", "--trainer.max_steps=30_000"),
+    *("--model.tau=0.02", "--data.normalize_reward=false", "--trainer.max_steps=30_000"),
 )
 _UNTIL_GOAL = {
     "class_path": "EarlyStopping",
@@ -121,7 +121,7 @@ def finetuning(out: Path) -> dict[str, object]:
     """The first, the lowest and the last evaluation of PPO from a clone, in 100k steps."""
     demos, found = recorded(out / "sampled", TEACHER, 50, _SAMPLED), {}
     for seed in SEEDS:
-        cloned = ("--model=BC", *_OFFLINE, demos, "--data.normalize_obs=true")
+        cloned = ("--model=BC", *_OFFLINE, demos)
         clone = fit(out / "bc_sampled", seed, *cloned, "--trainer.max_steps=10_000")
         configs = ("--config=ppo_hopper.yaml", "--config=finetune_ppo.yaml", f"--init_from={clone}")
         length = ("--trainer.max_steps=100_000", "--trainer.val_check_interval=8_192")

@@ -7,6 +7,8 @@ model:
 data:
   env: CartPole-v1
   num_envs: 8
+  normalize_obs: false
+  normalize_reward: false
 trainer:
   max_steps: 500_000
   val_check_interval: 20_000

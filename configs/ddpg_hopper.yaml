@@ -18,6 +18,7 @@ data:
   num_envs: 4
   normalize_obs: true
   eval_episodes: 5
+  normalize_reward: false
 trainer:
   max_steps: 1_000_000
   val_check_interval: 10_000

@@ -18,6 +18,7 @@ data:
   env: Hopper-v5
   pixels: true
   action_repeat: 2
+  normalize_reward: false
 trainer:
   max_steps: 1_000_000
   val_check_interval: 20_000

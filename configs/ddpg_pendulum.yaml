@@ -9,6 +9,8 @@ model:
     action_noise: {kind: gaussian, sigma: 0.1}
 data:
   env: Pendulum-v1
+  normalize_obs: false
+  normalize_reward: false
 trainer:
   max_steps: 20_000
   val_check_interval: 2_000

@@ -17,6 +17,7 @@ data:
   env: Pendulum-v1
   pixels: true
   action_repeat: 2
+  normalize_reward: false
 trainer:
   max_steps: 30_000
   val_check_interval: 2_000

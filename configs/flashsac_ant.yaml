@@ -17,6 +17,7 @@ data:
   env_kwargs: {include_cfrc_ext_in_observation: false}
   num_envs: 4
   eval_episodes: 10
+  normalize_obs: false
 trainer:
   max_steps: 200_000
   val_check_interval: 10_000

@@ -15,6 +15,7 @@ data:
   env: Hopper-v5
   num_envs: 4
   eval_episodes: 5
+  normalize_obs: false
 trainer:
   max_steps: 200_000
   val_check_interval: 10_000

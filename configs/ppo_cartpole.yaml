@@ -12,5 +12,7 @@ model:
 data:
   env: CartPole-v1
   num_envs: 8
+  normalize_obs: false
+  normalize_reward: false
 trainer:
   max_steps: 100_000

@@ -20,6 +20,8 @@ data:
   self_play: {every: 50_000, latest: 0.9}
   agent_ids: false
   eval_episodes: 64
+  normalize_obs: false
+  normalize_reward: false
 trainer:
   max_steps: 1_500_000
   val_check_interval: 250_000

@@ -21,6 +21,7 @@ data:
   agent_ids: false
   eval_episodes: 64
   eval_deterministic: false
+  normalize_reward: false
 trainer:
   max_steps: 400_000
   val_check_interval: 400_000

@@ -15,6 +15,8 @@ data:
   self_play: true
   agent_ids: false
   eval_episodes: 64
+  normalize_obs: false
+  normalize_reward: false
 trainer:
   max_steps: 400_000
   val_check_interval: 100_000

@@ -13,6 +13,7 @@ data:
   env: CartPole-v1
   num_envs: 32
   normalize_reward: true
+  normalize_obs: false
 trainer:
   max_steps: 400_000
   val_check_interval: 20_000

@@ -14,6 +14,8 @@ model:
     exploration: {kind: linear, start: 1, end: 0.04, steps: 8_000}
 data:
   env: CartPole-v1
+  normalize_obs: false
+  normalize_reward: false
 trainer:
   max_steps: 50_000
   val_check_interval: 2_500

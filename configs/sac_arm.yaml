@@ -22,6 +22,7 @@ data:
   eval_episodes: 50
   eval_scenarios:
     heavy: {load: 0.45}
+  normalize_reward: false
 trainer:
   max_steps: 20_000
   val_check_interval: 2_000

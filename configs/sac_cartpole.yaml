@@ -15,6 +15,7 @@ data:
   env: CartPole-v1
   num_envs: 4
   normalize_obs: true
+  normalize_reward: false
 trainer:
   max_steps: 80_000
   val_check_interval: 10_000

@@ -19,6 +19,7 @@ data:
   wrappers: [{class_path: lightning_rl.SelectObservation, init_args: {indices: [0, 2]}}]
   num_envs: 4
   normalize_obs: true
+  normalize_reward: false
 trainer:
   max_steps: 100_000
   val_check_interval: 10_000

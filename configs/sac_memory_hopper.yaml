@@ -1,4 +1,4 @@
-# Hopper with its positions only. Otherwise this is sac_hopper, for half as long.
+# Hopper with its positions only. Otherwise this is sac_hopper, for a quarter of the steps.
 model:
   class_path: SAC
   init_args:
@@ -27,5 +27,5 @@ data:
   normalize_reward: true
   eval_episodes: 10
 trainer:
-  max_steps: 400_000
+  max_steps: 200_000
   val_check_interval: 25_000

@@ -19,6 +19,7 @@ data:
   wrappers: [{class_path: lightning_rl.SelectObservation, init_args: {indices: [0, 1]}}]
   num_envs: 2
   normalize_reward: true
+  normalize_obs: false
 trainer:
   max_steps: 30_000
   val_check_interval: 3_000

@@ -16,6 +16,8 @@ model:
     gradient_steps: 32
 data:
   env: MountainCarContinuous-v0
+  normalize_obs: false
+  normalize_reward: false
 trainer:
   max_steps: 30_000
   val_check_interval: 3_000

@@ -8,6 +8,8 @@ model:
     learning_starts: 1_000
 data:
   env: Pendulum-v1
+  normalize_obs: false
+  normalize_reward: false
 trainer:
   max_steps: 20_000
   val_check_interval: 2_000

@@ -14,6 +14,8 @@ data:
   env: lightning_rl:Quadrotor
   num_envs: 64
   eval_episodes: 64
+  normalize_obs: false
+  normalize_reward: false
 trainer:
   max_steps: 150_000
   val_check_interval: 25_000

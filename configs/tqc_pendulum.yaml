@@ -8,6 +8,8 @@ model:
     buffer_size: 200_000
 data:
   env: Pendulum-v1
+  normalize_obs: false
+  normalize_reward: false
 trainer:
   max_steps: 15_000
   val_check_interval: 1_500

@@ -24,7 +24,7 @@ from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.experience.collector import Collector
 from lightning_rl.experience.exploration import PeriodicNoise
-from lightning_rl.experience.reward_scaling import RewardScaler
+from lightning_rl.experience.reward_scaling import BoundedRewardScaler, RewardScaler
 from lightning_rl.experience.rollout import Experience, Rollout
 from lightning_rl.functional import huber
 from lightning_rl.networks.choice import NetArch, checked_net_arch, checked_network
@@ -79,6 +79,7 @@ class Algorithm(RemembersArguments, Evaluator):
     net_arch_keys: ClassVar[tuple[str | None, str]] = ("pi", "qf")
     adapts_rate: ClassVar[bool] = False  # whether `update` calls `self.updater.adapt_rates`
     needs_rewards: ClassVar[bool] = True
+    in_reward_units = False  # whether a setting is stated in them, so that rewards stay as they are
     carried: ClassVar[tuple[str, ...]] = ("critic_state",)  # saved, as they outlast a rollout
     held_out_tags: tuple[str, ...] = ()  # those of `held_out_metrics`
 
@@ -279,7 +280,8 @@ class Algorithm(RemembersArguments, Evaluator):
 
     def make_policy(self, spec: EnvSpec, actor: str, widths: list[int], **design: Any) -> Policy:
         """A policy with this model's encoder and networks. `widths` yields to `net_arch`."""
-        self.reward_scaler = RewardScaler(self.gamma) if spec.normalize_reward else None
+        kind = BoundedRewardScaler if spec.normalize_reward == "bounded" else RewardScaler
+        self.reward_scaler = kind(self.gamma) if spec.normalize_reward else None
         chosen, self.critic_choice = self.blueprint.choices(actor, widths, **design)
         critics, moments = [self.critic_choice] * self.critic_count, self.optimizer_factory.moments
         return self.blueprint.policy(spec, chosen, critics, self.critic_outputs, moments)
@@ -357,7 +359,7 @@ class Algorithm(RemembersArguments, Evaluator):
             if spec.masked and not spec.mask_in_obs:  # from now on it relies on them
                 self.policy.spec = replace(self.policy.spec, masked=True)
             return
-        self.build(spec)
+        self.build(spec.settled(not self.in_reward_units if self.needs_rewards else None))
         for target in [module for module in self.modules() if isinstance(module, Target)]:
             target.renew_if_outdated()
 

@@ -12,7 +12,7 @@ from lightning_rl.algorithms.footprint import Footprint, require_room
 from lightning_rl.config.imports import ComponentLike
 from lightning_rl.envs.matching import require_fit
 from lightning_rl.envs.spaces import Layout
-from lightning_rl.envs.spec import SCALING, EnvSpec
+from lightning_rl.envs.spec import OPEN_BY_DEFAULT, SCALING, EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.networks.choice import NetworkChoice
 from lightning_rl.policy.actions import is_bounded
@@ -106,6 +106,8 @@ class Blueprint:
         if self.inherited is not None:
             spec = built_like(self.inherited, spec, policy.design)[0]
         for name in (*SCALING, "critic_only", "actor_only"):
+            if name in OPEN_BY_DEFAULT and getattr(spec, name) is None:
+                continue
             if (getattr(policy.spec, name) or None) != (getattr(spec, name) or None):
                 raise InputError(f"data.{name}: must be as in the model's last run.")
 

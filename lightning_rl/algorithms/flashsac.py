@@ -11,7 +11,7 @@ from lightning_rl.config.imports import ComponentLike
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.experience.exploration import HeldNoise
-from lightning_rl.experience.reward_scaling import BoundedRewardScaler
+from lightning_rl.experience.reward_scaling import BOUND, BoundedRewardScaler
 from lightning_rl.functional import categorical_loss, categorical_projection
 from lightning_rl.networks.batch_normalized import project_weights
 from lightning_rl.networks.choice import NetArch
@@ -22,9 +22,6 @@ from lightning_rl.optim.metrics import Metrics
 from lightning_rl.optim.schedules import ScheduleLike
 from lightning_rl.transfers import Array
 from lightning_rl.validation import Count, Number, PositiveFraction, Several, Whole, validated
-
-_BOUND = 5.0
-"""Rewards are scaled so that returns lie within this, where the critics' bins end."""
 
 _WIDTHS = {"pi": [128, 128], "qf": [256, 256]}
 _COSINE = {"kind": "cosine", "start": 3e-4, "end": 1.5e-4}
@@ -78,12 +75,12 @@ class FlashSAC(SAC):
         )
         self.critic_outputs = n_bins
         self.blueprint.design["smooth_std"] = True
-        self.register_buffer("support", torch.linspace(-_BOUND, _BOUND, n_bins), persistent=False)
+        self.register_buffer("support", torch.linspace(-BOUND, BOUND, n_bins), persistent=False)
         self.held_noise = HeldNoise(max_noise_steps)
 
     def build(self, spec: EnvSpec) -> None:
         super().build(spec)
-        self.reward_scaler = BoundedRewardScaler(self.gamma, _BOUND)
+        self.reward_scaler = BoundedRewardScaler(self.gamma)  # returns lie where the bins do
         project_weights(self.policy.actor)
 
     def build_targets(self) -> None:

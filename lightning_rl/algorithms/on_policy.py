@@ -111,6 +111,7 @@ class OnPolicyAlgorithm(CriticSettings, Algorithm):
         self.steps_per_rollout, self.gae_lambda = n_steps, gae_lambda
         self.vf_coef, self.normalize_advantage = vf_coef, normalize_advantage
         self.ent_coef = Schedule("model.ent_coef", ent_coef)
+        self.in_reward_units = bool(ent_coef) and not normalize_advantage
         self.sde_noise = PeriodicNoise(sde_sample_freq) if use_sde else None
         self.blueprint.design |= {"log_std_init": log_std_init, "sde": use_sde}
         self.blueprint.design |= {"state_dependent_std": state_dependent_std, "squash": squash}

@@ -49,6 +49,7 @@ class PPO(OnPolicyAlgorithm):
         self.clip_range_vf = None
         if clip_range_vf is not None:
             self.clip_range_vf = Schedule("model.clip_range_vf", clip_range_vf)
+            self.in_reward_units = True
 
     def minibatches(self, rollout: Rollout) -> Iterator[tuple[np.ndarray, None]]:
         """Algorithm 1: each of `n_epochs` visits every step once, in a new order."""

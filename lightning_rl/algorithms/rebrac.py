@@ -28,6 +28,7 @@ class ReBRAC(CriticSettings, OfflineAlgorithm):
     Args:
         actor_bc_coef: The weight of the actor's distance from the dataset's action.
         critic_bc_coef: The weight of the target action's distance from the dataset's next action.
+            By default 0.0001, or 0.01 where rewards are not normalized.
         n_critics: How many critics there are. The lowest of their values counts.
         policy_delay: Critic updates for each actor update.
         target_policy_noise: The standard deviation of the noise on the target action.
@@ -41,7 +42,7 @@ class ReBRAC(CriticSettings, OfflineAlgorithm):
         self,
         *,
         actor_bc_coef: NonNegative = 0.01,
-        critic_bc_coef: NonNegative = 0.01,
+        critic_bc_coef: NonNegative | None = None,
         n_critics: Count = 2,
         policy_delay: Count = 2,
         target_policy_noise: NonNegative = 0.2,
@@ -59,12 +60,15 @@ class ReBRAC(CriticSettings, OfflineAlgorithm):
             **kwargs,
         )
         self.actor_bc_coef, self.critic_bc_coef = actor_bc_coef, critic_bc_coef
+        self.in_reward_units = bool(critic_bc_coef)
         self.critic_count, self.policy_delay, self.tau = n_critics, policy_delay, tau
         self.target_policy_noise, self.target_noise_clip = target_policy_noise, target_noise_clip
 
     def build(self, spec: EnvSpec) -> None:
         require_bounded_actions(spec.action_space, type(self).__name__)
         self.policy = self.make_policy(spec, "deterministic", [256] * 3, image_top="layer_norm")
+        if self.critic_bc_coef is None:
+            self.critic_bc_coef = 1e-4 if self.reward_scaler else 0.01
         self.critics = make_critics(self)
         self.target_critics, self.target_encoder = Target(self.critics), Target(self.critic_encoder)
         self.target_actor = Target(self.policy.actor)

@@ -37,7 +37,7 @@ class SAC(CriticSettings, OffPolicyAlgorithm):
 
     Args:
         ent_coef: The temperature: a fixed number, or learned, from 1 (`auto`) or 0.1 (`auto_0.1`).
-            By default `auto`, or `auto_0.01` with `data.normalize_reward`.
+            By default `auto_0.01`, or `auto` where rewards are not normalized.
         target_entropy: What a learned temperature aims at. `auto` is minus the action's size, or
             for Discrete actions half the entropy of a uniform choice among the legal ones.
         n_critics: How many, by default 2. The target takes the lowest of their values.
@@ -73,6 +73,7 @@ class SAC(CriticSettings, OffPolicyAlgorithm):
     ) -> None:
         super().__init__(**kwargs)
         self.fixed_alpha, self.first_alpha = _temperature(ent_coef)
+        self.in_reward_units = ent_coef is not None
         self.target_entropy = None if target_entropy == "auto" else target_entropy
         self.critic_count = n_critics or self.critic_count
         self.policy_delay = policy_delay or self.policy_delay
@@ -96,7 +97,7 @@ class SAC(CriticSettings, OffPolicyAlgorithm):
         self.critics = discrete_sac.make_critics(self) if self.discrete else make_critics(self)
         self.build_targets()
         # A scaled reward is about a hundredth of a return, so a temperature of 1 would drown it.
-        first = self.first_alpha or (0.01 if spec.normalize_reward else 1.0)
+        first = self.first_alpha or (0.01 if self.reward_scaler else 1.0)
         self.log_alpha = nn.Parameter(torch.tensor(math.log(first)))
         if self.target_entropy is None and not self.discrete:
             self.target_entropy = self.entropy_per_dimension * self.policy.actions.size

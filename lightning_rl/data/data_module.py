@@ -27,7 +27,7 @@ from lightning_rl.envs.environments import Environments
 from lightning_rl.envs.hidden_keys import hidden_keys
 from lightning_rl.envs.matching import arranged_like
 from lightning_rl.envs.spaces import STATE, Layout, key_name, nest
-from lightning_rl.envs.spec import SCALING, EnvSpec
+from lightning_rl.envs.spec import OPEN_BY_DEFAULT, SCALING, EnvSpec, RewardScaling
 from lightning_rl.envs.stacking import padding_frame
 from lightning_rl.errors import InputError, notice
 from lightning_rl.experience.curriculum import Curriculum
@@ -63,9 +63,11 @@ class EnvDataModule(EnvAccess, RemembersArguments, LightningDataModule):
         num_workers: Processes that share the environments. By default one for each core with
             Gymnasium's simulators and Atari, and otherwise one for each environment.
         max_episode_steps: A time limit, in place of the registered one.
-        normalize_obs: Standardize vector observations with running statistics.
+        normalize_obs: Standardize vector observations with running statistics. On by default.
         normalize_images: The same for each pixel, which removes a background that stands still.
-        normalize_reward: Scale rewards by the standard deviation of the discounted return.
+        normalize_reward: Scale rewards by the standard deviation of the discounted return, and
+            clip them at 10. `bounded` shrinks the scale instead of clipping. It is the default,
+            but on Atari and beside a `model` setting that is stated in the reward's units.
         clip_obs: The bound on a standardized observation.
         norm_obs_keys: The only keys of a Dict observation that `normalize_obs` applies to.
         frame_stack: Frames in one observation. By default 4 for Atari and pixels, else 1.
@@ -110,9 +112,9 @@ class EnvDataModule(EnvAccess, RemembersArguments, LightningDataModule):
         vectorization: Literal["auto", "sync", "async"] = "auto",
         num_workers: Count | None = None,
         max_episode_steps: Count | None = None,
-        normalize_obs: bool = False,
+        normalize_obs: bool | None = None,
         normalize_images: bool = False,
-        normalize_reward: bool = False,
+        normalize_reward: RewardScaling = None,
         clip_obs: Positive = 10.0,
         norm_obs_keys: list[str] | None = None,
         frame_stack: Count | None = None,
@@ -387,6 +389,8 @@ class EnvDataModule(EnvAccess, RemembersArguments, LightningDataModule):
         keys = {leaf.key: None for leaf in Layout(spec.observation_space).leaves if leaf.key}
         completed("data.norm_obs_keys", dict.fromkeys(self.norm_obs_keys or ()), keys)
         own: dict[str, Any] = {name: getattr(self, name) for name in SCALING}
+        for name in OPEN_BY_DEFAULT if earlier else ():
+            own[name] = getattr(earlier and earlier.spec, name) if own[name] is None else own[name]
         if earlier is not None and earlier.setting == "ckpt_path":
             kept = ("critic_only", "actor_only", "is_strict")
             own |= {name: getattr(earlier.spec, name) for name in kept}

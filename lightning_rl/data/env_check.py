@@ -119,9 +119,9 @@ def _rewards(data: EnvDataModule, play: RandomPlay) -> Iterator[Finding]:
     low, high = shown_score(rewards.min()), shown_score(rewards.max())
     yield Finding("fact", f"Rewards lie from {low} to {high}.")
     size = np.abs(rewards[rewards != 0]).mean()
-    if not (data.normalize_reward or _SMALL / 10 <= size <= _LARGE):
+    if data.normalize_reward is False and not _SMALL / 10 <= size <= _LARGE:
         message = f"Rewards are about {size:.2g} in size, far from 1."
-        yield Finding("warning", message, "Scale them: --data.normalize_reward true")
+        yield Finding("warning", message, "Scale them: --data.normalize_reward bounded")
 
 
 def _observations(data: EnvDataModule, envs: Environments, play: RandomPlay) -> Iterator[Finding]:
@@ -140,7 +140,7 @@ def _observations(data: EnvDataModule, envs: Environments, play: RandomPlay) -> 
         low, high = shown_score(values.min()), shown_score(values.max())
         yield Finding("fact", f"The entries of {name} lie from {low} to {high}.")
         odd = (size > _LARGE) | (~still & (spread < _SMALL / 10))
-        if odd.any() and not data.normalize_obs:
+        if odd.any() and data.normalize_obs is False:
             message = f"The entries {_listed(odd)} of {name} are very large, or vary very little."
             yield Finding("warning", message, "Standardize them: --data.normalize_obs true")
 

@@ -2,21 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from gymnasium import Space
-from gymnasium.spaces import Dict
+from gymnasium.spaces import Box, Dict
 
 from lightning_rl.envs import spaces
 from lightning_rl.envs.stacking import padding_frame
 from lightning_rl.errors import InputError
 from lightning_rl.validation import completed
 
-NORMALIZATIONS = ("normalize_obs", "normalize_images", "normalize_reward")
-"""The `data` settings that give a model running statistics."""
+SCALING = ("normalize_obs", "normalize_images", "normalize_reward", "clip_obs", "norm_obs_keys")
+"""The `data` settings that give a model running statistics, and say how they are applied."""
 
-SCALING = (*NORMALIZATIONS, "clip_obs", "norm_obs_keys")
-"""With those that say how they are applied."""
+OPEN_BY_DEFAULT = ("normalize_obs", "normalize_reward")
+"""Where these are None, they are an earlier policy's, or else `EnvSpec.settled` decides."""
+
+RewardScaling = bool | Literal["bounded"] | None
 
 PREPROCESSING = ("action_repeat", "frame_stack", "stack_padding", "pixels", "atari")
 """The `data` settings that a policy needs in order to see what it was trained on."""
@@ -32,7 +34,7 @@ class EnvSpec:
         masked: Whether the environment reports legal actions.
         normalize_obs: Whether the policy keeps running statistics of vectors.
         normalize_images: Whether it keeps them of pixels.
-        normalize_reward: Whether the learner scales rewards.
+        normalize_reward: Whether the learner scales rewards, and how.
         preprocessing: The `data` settings that turn the environment's output into observations.
         critic_only: Keys of a Dict observation that the actor never sees.
         actor_only: Those that the critic never sees.
@@ -52,9 +54,9 @@ class EnvSpec:
     observation_space: Space[Any]
     action_space: Space[Any]
     masked: bool = False
-    normalize_obs: bool = False
+    normalize_obs: bool | None = False
     normalize_images: bool = False
-    normalize_reward: bool = False
+    normalize_reward: RewardScaling = False
     preprocessing: dict[str, Any] = field(default_factory=dict)
     critic_only: Sequence[str] = ()
     actor_only: Sequence[str] = ()
@@ -93,6 +95,22 @@ class EnvSpec:
         """Whether any part of the observation is an image."""
         return any(map(spaces.is_image, spaces.Layout(self.observation_space).spaces.values()))
 
+    @property
+    def has_vectors(self) -> bool:
+        """Whether any part of the observation is a Box that is no image."""
+        leaves = spaces.Layout(self.observation_space).spaces.values()
+        return any(isinstance(leaf, Box) and not spaces.is_image(leaf) for leaf in leaves)
+
+    def settled(self, scales_rewards: bool | None) -> "EnvSpec":
+        """With the normalizers that make learning free of units, where the user has not chosen.
+
+        A learner that reads no rewards gives None, and leaves their scale to the run after it.
+        """
+        is_clipped = (self.preprocessing.get("atari") or {}).get("clip_reward")
+        reward = scales_rewards and not is_clipped and "bounded"
+        usual: dict[str, Any] = {"normalize_obs": self.has_vectors, "normalize_reward": reward}
+        return replace(self, **{k: v for k, v in usual.items() if getattr(self, k) is None})
+
     def as_agent(self) -> "EnvSpec":
         """With the observation that a game gives one agent."""
         if self.seats is None:
@@ -118,7 +136,7 @@ class EnvSpec:
     def normalizes(self, leaf: spaces.Leaf) -> bool:
         """Whether `normalize_obs` applies to this part of the observation."""
         keys = self.norm_obs_keys
-        return self.normalize_obs and (keys is None or leaf.key in keys)
+        return bool(self.normalize_obs) and (keys is None or leaf.key in keys)
 
     def _without(self, setting: str) -> Space[Any]:
         space, hidden = self.observation_space, getattr(self, setting)

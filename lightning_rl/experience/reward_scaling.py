@@ -10,6 +10,9 @@ from lightning_rl.functional import running_returns
 from lightning_rl.policy.normalizer import CLIP, Normalizer, Summation
 from lightning_rl.transfers import upload
 
+BOUND = CLIP / 2
+"""A reward is at most the difference of two returns."""
+
 Gathering = Callable[[float], list[float]]
 """Gives every rank's number."""
 
@@ -51,18 +54,20 @@ class RewardScaler(nn.Module):
 
 
 class BoundedRewardScaler(RewardScaler):
-    """Scales rewards further, until the largest discounted return so far is at most `bound`."""
+    """Scales rewards further, until the largest discounted return so far is at most `BOUND`.
+
+    So none is clipped, which would make a rare large reward count as much as a smaller one.
+    """
 
     largest: Tensor
 
-    def __init__(self, gamma: float, bound: float) -> None:
+    def __init__(self, gamma: float) -> None:
         super().__init__(gamma)
-        self.bound = bound
         self.register_buffer("largest", torch.tensor(0.0))
 
     @property
     def scale(self) -> Tensor:
-        return torch.minimum(self.normalizer.scale, self.bound / self.largest)
+        return torch.minimum(self.normalizer.scale, BOUND / self.largest)
 
     def _take(self, returns: Tensor, summed: Summation | None, gathered: Gathering | None) -> None:
         super()._take(returns, summed, gathered)

@@ -86,6 +86,8 @@ class Translation:
         self._replaced: list[str] = []
         self._policy = dict(_mapping("policy_kwargs", self._left.pop("policy_kwargs", None)))
         self._environment()
+        for name in _STATISTICS.values():  # SB3 normalizes nothing unless it is told to
+            self.data.setdefault(name, False)
         if algorithm in ("SAC", "TQC", "CrossQ") and self.data.get("normalize_reward"):
             self._left.setdefault("ent_coef", "auto")
         self._networks()

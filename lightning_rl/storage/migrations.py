@@ -11,6 +11,9 @@ _STICKY = "repeat_action_probability"
 _FORMER_DEFAULTS = {
     ("model", "init_args", "sde_sample_freq"): -1,
     ("model", "init_args", "ent_coef"): "auto",
+    ("model", "init_args", "critic_bc_coef"): 0.01,
+    ("data", "normalize_obs"): False,
+    ("data", "normalize_reward"): False,
     ("data", "atari", _STICKY): 0,
 }
 _GAME = re.compile(r"ALE/|(NoFrameskip|Deterministic)-v\d")

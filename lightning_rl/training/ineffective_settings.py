@@ -1,15 +1,11 @@
 """Settings that a run accepts although, beside its other settings, they have no effect."""
 
-from gymnasium import spaces
-
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.rollout_rows import RolloutRows
 from lightning_rl.config.arguments import default_arguments
 from lightning_rl.config.plain_values import plain
 from lightning_rl.data.data_module import EnvDataModule
 from lightning_rl.envs.backends.restoring import saves_itself
-from lightning_rl.envs.spaces import Layout, is_image
-from lightning_rl.experience.reward_scaling import BoundedRewardScaler
 from lightning_rl.networks.target import Target
 from lightning_rl.optim.optimizers import ROLE
 
@@ -147,11 +143,10 @@ def _model_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
 
 def _data_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
     envs, spec = data.envs, model.policy.spec
-    leaves = Layout(spec.observation_space).spaces.values()
     return [
         (
             "normalize_obs",
-            not any(isinstance(leaf, spaces.Box) and not is_image(leaf) for leaf in leaves),
+            data.normalize_obs and not spec.has_vectors,
             "the observations hold only images or categories. Images take data.normalize_images",
         ),
         (
@@ -179,7 +174,7 @@ def _data_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
         ),
         (
             "normalize_reward",
-            isinstance(model.reward_scaler, BoundedRewardScaler),
+            model.reward_scaler is not None and not spec.normalize_reward,
             f"{type(model).__name__} always scales rewards",
         ),
         (
@@ -187,7 +182,11 @@ def _data_rules(model: Algorithm, data: EnvDataModule) -> list[Rule]:
             envs is None,
             f"{type(model).__name__} collects nothing",
         ),
-        ("normalize_reward", not model.needs_rewards, "cloning reads no rewards"),
+        (
+            "normalize_reward",
+            data.normalize_reward and not model.needs_rewards,
+            "cloning reads no rewards",
+        ),
         (
             "central_critic actor_only",
             not model.critic_count,

@@ -1,8 +1,9 @@
 """Choosing a model for an environment. Each rule leads to a preset whose scores are measured."""
 
 import contextlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import torch
 from gymnasium import spaces
 
 import lightning_rl
@@ -18,7 +19,8 @@ from lightning_rl.policy.actions import is_bounded
 from lightning_rl.replay.goal_rules import ACHIEVED, DESIRED
 from lightning_rl.validation import Count, validated
 
-_MANY_ENVS, _MINIBATCHES, _ATARI_SIZE = 64, 4, 84
+_MANY_ENVS, _MANY_STEPS, _MANY_JOINTS, _MINIBATCHES, _ATARI_SIZE = 64, 5_000_000, 8, 4, 84
+_STEPS_FOR_EACH_PAIR, _FEWEST_STEPS, _NOISY_STEPS = 40_000, 120_000, 30_000
 _FROM_PRESET = ("normalize_images", "central_critic", "self_play")
 
 
@@ -33,7 +35,7 @@ class Suggestion(NamedTuple):
 def suggest(datamodule: EnvDataModule, max_steps: Count | None = None) -> Algorithm:
     """The model that `fit` chooses without `--model`, for a run of `max_steps`.
 
-    It also turns on the normalizers that the model needs, unless `datamodule` sets them itself.
+    It also turns on what the model needs in `datamodule`, such as self-play, unless that is set.
     """
     settings, reason = suggestion_for(datamodule, max_steps)
     notice(reason)
@@ -53,36 +55,26 @@ def suggestion_for(data: EnvDataModule, max_steps: int | None) -> Suggestion:
     ) as envs:
         envs.reset(0)
         count = envs.count if envs.count > 1 else data.num_envs
-        name, why = _rule(envs, count)
-        limit, size = envs.time_limit, spaces.flatdim(envs.action_space)
-        leaves = [*Layout(envs.observation_space).spaces.values()]
-        is_continuous = isinstance(envs.action_space, spaces.Box)
+        name, why = _rule(envs, count, max_steps or 0)
+        limit, observed, actions = envs.time_limit, envs.observation_space, envs.action_space
     preset = merging.merge(merging.from_file(presets.FOLDER / f"{name}.yaml"))
     model, steps = preset["model"]["init_args"], max_steps or preset["trainer"]["max_steps"]
-    _resize(model, preset["data"].get("num_envs", 1), count, steps)
     if name == "sac_hopper":
-        model["target_entropy"] = -size / 2 if is_continuous else "auto"
-        # It looks no further ahead than an episode lasts.
-        horizon = {
-            end: min(model["gamma"][end], 1 - 2.5 / max(limit or 1000, 25))
-            for end in ("start", "end")
-        }
-        model["gamma"] = (
-            model["gamma"] | horizon if horizon["end"] > horizon["start"] else horizon["end"]
-        )
+        size = spaces.flatdim(actions) if isinstance(actions, spaces.Box) else 0
+        needed = _STEPS_FOR_EACH_PAIR * spaces.flatdim(observed) * max(size, 1)
+        steps = max_steps or min(steps, max(needed, _FEWEST_STEPS))
+        _fit_sac(model, size, limit or 1000, steps)
+    _resize(model, preset["data"].get("num_envs", 1), count, steps)
+    leaves = Layout(observed).spaces.values()
     if any(is_image(x) and sorted(x.shape)[-2] < _ATARI_SIZE for x in leaves):
         model.pop("convolutions", None)
-    own: dict[str, Any] = {key: preset["data"][key] for key in preset["data"].keys() & _FROM_PRESET}
-    has_vectors = any(isinstance(x, spaces.Box) and not is_image(x) for x in leaves)
-    own |= {"normalize_obs": has_vectors and "self_play" not in own, "normalize_reward": True}
+    own = {key: preset["data"][key] for key in preset["data"].keys() & _FROM_PRESET}
     trainer = {"max_steps": steps, "val_check_interval": max(1, steps // 20)}
-    reason = (
-        f"Chose {preset['model']['class_path']}, with the settings of {name}.yaml, because {why}."
-    )
+    reason = f"Chose {preset['model']['class_path']}, starting from {name}.yaml, because {why}."
     return Suggestion({"model": preset["model"], "data": own, "trainer": trainer}, reason)
 
 
-def _rule(envs: Environments, count: int) -> tuple[str, str]:
+def _rule(envs: Environments, count: int, steps: int) -> tuple[str, str]:
     """A preset's name, and the reason."""
     if envs.roster is not None:
         play = play_at_random(envs, 500, float("inf"))
@@ -99,7 +91,25 @@ def _rule(envs: Environments, count: int) -> tuple[str, str]:
         return "dqn_pong" if is_choice else "ddpg_pendulum_pixels", "it learns from few images"
     if {ACHIEVED, DESIRED} <= leaves.keys():
         return "sac_arm", "the observation has goals, so it can learn in hindsight"
+    if steps >= _MANY_STEPS:
+        return "ppo_hopper", "so many steps would take hours with a replay"
+    if not is_choice and spaces.flatdim(actions) >= _MANY_JOINTS:
+        if torch.cuda.is_available():
+            return "flashsac_gpu", "many joints need large networks, and there is a GPU for them"
+        return "flashsac_ant", "many joints need large networks, as far as a CPU allows"
     return "sac_hopper", "it learns the most from each step of a task on vectors"
+
+
+def _fit_sac(model: Settings, size: int, limit: int, steps: int) -> None:
+    """For `size` continuous actions, or 0 for a choice, in episodes of `limit` steps."""
+    del model["ent_coef"]  # the same by default, but stated it would keep rewards in their units
+    model["target_entropy"] = -size / 2 if size else "auto"
+    # It looks no further ahead than an episode lasts.
+    start, end = (min(model["gamma"][x], 1 - 2.5 / max(limit, 25)) for x in ("start", "end"))
+    model["gamma"] = model["gamma"] | {"start": start, "end": end} if end > start else end
+    if size:  # at first, noise that lasts, for rewards that only a sustained push reaches
+        sigma = {"start": 0.3, "end": 0, "steps": min(_NOISY_STEPS, max(1, steps // 4))}
+        model["action_noise"] = {"kind": "ou", "theta": 0.05, "sigma": sigma}
 
 
 def _resize(model: Settings, planned: int, count: int, steps: int) -> None:

@@ -82,7 +82,7 @@ class Symptoms:
         if is_better or metrics.get("train/exploration_rate", 0) > _MOSTLY_RANDOM:
             return
         evidence = f"the return is {shown_score(now)}, and was {shown_score(first)} at the start"
-        remedy = _gentler(model, launch.data)
+        remedy = _gentler(model)
         is_stuck = not self._has_improved and 4 * steps >= launch.trainer.max_steps
         if is_stuck and (entry := self._pinned()) is not None:
             sign = f"entry {entry} of the action stays at a bound"
@@ -101,7 +101,7 @@ class Symptoms:
         bonus = float(getattr(model, "alpha", 0)) * abs(metrics.get("train/entropy", 0)) * horizon
         if abs(value := metrics.get("train/q_value", 0)) > _BEYOND * max(1, most + bonus):
             sign = f"train/q_value is {value:.2g}, but no episode has been worth over {most:.2g}"
-            yield "diverging", f"values diverge: {sign}. Try {_gentler(model, self._launch.data)}"
+            yield "diverging", f"values diverge: {sign}. Try {_gentler(model)}"
 
     def _pinned(self) -> int | None:
         is_box = isinstance(self._launch.model.policy.action_space, spaces.Box)
@@ -116,11 +116,12 @@ def _has_collapsed(model: Any, metrics: Mapping[str, float]) -> bool:
     return bool(is_free and 0 <= metrics.get("train/entropy", most) < _COLLAPSED * most)
 
 
-def _gentler(model: Any, data: Any) -> str:
+def _gentler(model: Any) -> str:
     """Units are the commonest cause, and then steps that are too large."""
-    has_vectors = not model.policy.preprocessor.images
-    wanted = {"normalize_obs": has_vectors, "normalize_reward": True}
-    flags = [f"--data.{name} true" for name in wanted if wanted[name] and not getattr(data, name)]
+    spec = model.policy.spec
+    flags = ["--data.normalize_obs true"] * (spec.has_vectors and not spec.normalize_obs)
+    is_raw = not (model.reward_scaler or model.in_reward_units or spec.preprocessing.get("atari"))
+    flags += ["--data.normalize_reward bounded"] * is_raw
     rate = model.optimizer_factory.rate("actor").start
     if not flags or not 1e-5 <= rate <= 1e-2:
         flags.append(f"--model.learning_rate {min(rate / 3, 1e-3) if rate >= 1e-5 else 3e-4:.2g}")
