@@ -1,8 +1,10 @@
 """How memory and time grow: `python -m benchmarks.scaling NAME`.
 
-NAME is `replay`, `long_run`, `side_by_side`, `report` or `dataset`. Memory figures need Linux.
+NAME is `replay`, `long_run`, `side_by_side`, `report`, `dataset` or `table`. Memory figures need
+Linux.
 """
 
+import importlib
 import re
 import shutil
 import subprocess
@@ -16,7 +18,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from lightning.pytorch import Callback
 
-from lightning_rl import BC, DQN, SAC, EnvDataModule, EnvSpec, Trainer, report
+from lightning_rl import BC, DQN, SAC, EnvDataModule, EnvSpec, ReBRAC, Trainer, report
 from lightning_rl.datasets import open_dataset
 from lightning_rl.datasets.minari_files import RecordedEpisode, minari_writer
 from lightning_rl.envs.spaces import SINGLE
@@ -136,6 +138,33 @@ def dataset(folder: Path) -> None:
             print(f"{path.name}: {episodes * 500:,} steps in {time.perf_counter() - began:.2f} s")
 
 
+def table(folder: Path, rows: int = 10_000_000, piece: int = 100_000) -> None:
+    """A CSV file of a date and five readings of six digits, with one row in 10,000 incomplete."""
+    rng, path = np.random.default_rng(0), folder / "log.csv"
+    cells = rng.uniform(0, 100, (piece, 5)).round(4).astype(str)
+    cells[::10_000, 0] = "Bad"
+    tails = [",".join(row) for row in cells.tolist()]
+    with path.open("w") as file:
+        file.write("time,a,b,c,valve,profit\n")
+        for first in range(0, rows, piece):
+            times = (np.datetime64("2026-01-01T00:00:00") + np.arange(first, first + piece)).astype(
+                str
+            )
+            file.writelines(f"{t},{tail}\n" for t, tail in zip(times.tolist(), tails, strict=True))
+    columns = {"observations": ["a", "b", "c"], "actions": ["valve"], "reward": "profit"}
+    data = EnvDataModule(
+        dataset={"path": path, "time": "time", "action_bounds": [0, 100], **columns}
+    )
+    importlib.import_module("pandas")
+    Path("/proc/self/clear_refs").write_text("5")
+    model, before, began = ReBRAC(), memory("VmRSS"), time.perf_counter()
+    model.ensure_built(data.open(0, collects=False))
+    model.feed.open(None, data.source, model.device, speaks=True)
+    seconds, peak = time.perf_counter() - began, memory("VmHWM") - before
+    ratio = peak / (rows * 6 * 4)
+    print(f"{rows:,} rows in {seconds:.0f} s, and {ratio:.1f} times their size as float32")
+
+
 if __name__ == "__main__":
     known = {
         "replay": replay,
@@ -143,6 +172,7 @@ if __name__ == "__main__":
         "side_by_side": side_by_side,
         "report": many_runs,
         "dataset": dataset,
+        "table": table,
     }
     if len(sys.argv) != 2 or sys.argv[1] not in known:
         sys.exit(__doc__)

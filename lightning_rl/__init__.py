@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from lightning_rl.deploy.video import play as play
     from lightning_rl.envs.examples.arm import Arm as Arm
     from lightning_rl.envs.examples.quadrotor import Quadrotor as Quadrotor
+    from lightning_rl.envs.examples.tank import Tank as Tank
     from lightning_rl.envs.spec import EnvSpec as EnvSpec
     from lightning_rl.envs.wrappers import SelectObservation as SelectObservation
     from lightning_rl.errors import InputError as InputError
@@ -127,6 +128,7 @@ _HOMES = {
     "tune": "studies.tuning",
     "Arm": "envs.examples.arm",
     "Quadrotor": "envs.examples.quadrotor",
+    "Tank": "envs.examples.tank",
     "suggest": "training.suggesting",
     "Trainer": "training.trainer",
 }

@@ -23,6 +23,7 @@ from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
 from lightning_rl.experience.collector import Collector
+from lightning_rl.experience.constraints import Constraints, checked_limits
 from lightning_rl.experience.exploration import PeriodicNoise
 from lightning_rl.experience.reward_scaling import BoundedRewardScaler, RewardScaler
 from lightning_rl.experience.rollout import Experience, Rollout
@@ -70,6 +71,7 @@ class Algorithm(RemembersArguments, Evaluator):
         max_grad_norm: Clips the norm of each optimizer's gradient.
         max_grad_value: Clips each element of the gradient.
         value_loss: `mse` or `huber`.
+        constraints: Keys of `info`, each with the most that its sum may be in a mean episode.
     """
 
     # What a subclass says about itself.
@@ -113,6 +115,7 @@ class Algorithm(RemembersArguments, Evaluator):
         max_grad_norm: Positive | None = None,
         max_grad_value: Positive | None = None,
         value_loss: Literal["mse", "huber"] = "mse",
+        constraints: dict[str, Any] | None = None,
         **unknown: Any,
     ) -> None:
         super().__init__()
@@ -141,6 +144,7 @@ class Algorithm(RemembersArguments, Evaluator):
         self.blueprint = Blueprint(*checked_net_arch(net_arch, self.net_arch_keys), design)
         self.clock, self.updater = Clock(), Updater()
         self.reward_scaler: RewardScaler | None = None
+        self.constraints = Constraints(limits) if (limits := checked_limits(constraints)) else None
         self.sde_noise: PeriodicNoise | None = None
         self.own_critic_encoder: nn.Module | None = None
         self.critic_state: Tensor | None = None  # of its own memory, after the latest rollout
@@ -162,6 +166,9 @@ class Algorithm(RemembersArguments, Evaluator):
             rollout = rollout.with_reward(self.shape_rewards(rollout.to(self.device)))
         if holds_steps and self.reward_scaler is not None:
             self.reward_scaler.update(rollout, summed, summed and self.ranks.gather)
+        if self.constraints is not None:
+            self.constraints.update(rollout, summed)
+            rollout = rollout if self.feed.stores else self.constraints.charged(rollout)
         self.advance_and_learn(rollout, rollout.size * self.ranks.count)
         # Only now, so that an on-policy update sees observations as the actor saw them.
         if self.policy.spec.normalize_obs or self.policy.spec.normalize_images:

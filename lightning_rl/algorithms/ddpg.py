@@ -8,8 +8,9 @@ from torch.optim import Optimizer
 
 from lightning_rl.algorithms import inspection
 from lightning_rl.algorithms.blueprint import require_bounded_actions
+from lightning_rl.algorithms.cloning import HeldNearData
 from lightning_rl.algorithms.critics import CriticSettings, make_critics, make_optimizers
-from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm, Transitions
+from lightning_rl.algorithms.off_policy import Transitions
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.experience.exploration import ActionNoise
@@ -21,7 +22,7 @@ from lightning_rl.policy.remembering import Inputs
 from lightning_rl.transfers import Array
 
 
-class DDPG(CriticSettings, OffPolicyAlgorithm):
+class DDPG(CriticSettings, HeldNearData):
     """A deterministic actor that climbs one critic.
 
     Args:
@@ -68,7 +69,7 @@ class DDPG(CriticSettings, OffPolicyAlgorithm):
         metrics = {"critic_loss": self.critic_loss(batch)}
         metrics["critic_grad_norm"] = self.optimize(metrics["critic_loss"], self.critic_optimizer)
         if batch.actor_turn:  # always, unless a subclass sets a `policy_delay`
-            metrics["actor_loss"] = self.actor_loss(batch)
+            metrics["actor_loss"] = self.with_cloning(self.actor_loss(batch), batch)
             metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
             self.update_actor_target()
             self.update_targets()

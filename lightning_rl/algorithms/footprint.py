@@ -70,7 +70,7 @@ class Footprint:
                 if design.encoder is None:
                     size = self._add_convolutions(Image(name, leaf, spec.frame_stack > 1, None))
             elif isinstance(leaf, spaces.Box):
-                self._float64s += 2 * size * spec.normalize_obs
+                self._float64s += 2 * size * bool(spec.normalize_obs)
             features += size
         features = features if design.encoder is None else 1
         if design.memory is not None:

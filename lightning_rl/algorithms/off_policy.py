@@ -140,12 +140,13 @@ class ReplayFeed(Feed):
     Attributes:
         updates: How many the run has made.
         warm_up_from: The step at which the replay was empty.
+        dataset_rows: How many rows at the end of each batch come from the dataset.
     """
 
     acts_ahead = stores = True
     model: OffPolicyAlgorithm
     replay: Replay
-    updates = warm_up_from = 0
+    updates = warm_up_from = dataset_rows = 0
 
     def __init__(self, model: OffPolicyAlgorithm) -> None:
         super().__init__(model)
@@ -228,6 +229,9 @@ class ReplayFeed(Feed):
                 )
         elif self.model.dataset_fraction:
             raise InputError("model.dataset_fraction: needs data.dataset, which is not set.")
+        holds = getattr(self.model, "bc_coef", None)
+        if holds is not None and (source is None or self.model.dataset_fraction == 0):
+            raise InputError("model.bc_coef: needs data.dataset, and a dataset_fraction above 0.")
 
     def check_batches(self, obs: Leaves) -> None:
         self.require_samples_fit(self.model.batch_size, self.model.random_shift)
@@ -272,6 +276,7 @@ class ReplayFeed(Feed):
                 transforms=self._transforms(),
                 sequences=self.sequences,
                 speaks=speaks,
+                constraints=model.constraints,
             )
 
     def start(self, envs: Environments | None) -> None:
@@ -283,8 +288,11 @@ class ReplayFeed(Feed):
             sampler = PrioritizedSampler(model.priorities.alpha)
         if self.dataset is not None:
             self.start_statistics(self.dataset)
+            if model.constraints and self.dataset.replay.storage.prices is not None:
+                self.dataset.replay.storage.prices = model.constraints.prices  # now on the device
             if fraction := 0.5 if model.dataset_fraction is None else model.dataset_fraction:
-                sampler = MixedSampler(sampler, self.dataset.replay.sample, fraction)
+                sampler = mixed = MixedSampler(sampler, self.dataset.replay.sample, fraction)
+                self.dataset_rows = mixed.share_of(self.draws) * (self.sequences or (1,))[0]
         self.replay = Replay(
             spec if envs.roster else replace(spec, masked=MASK in envs.obs),  # as it is this time
             1 if envs.roster else envs.count,
@@ -297,6 +305,7 @@ class ReplayFeed(Feed):
             transforms=self._transforms(),
             from_tensors=envs.tensors is not None,
             sequences=self.sequences,
+            prices=model.constraints.prices if model.constraints else None,
         )
         self._draws = self.draws
         self._files = ReplayFiles(self.replay, model.ranks.rank + model.place)

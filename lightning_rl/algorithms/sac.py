@@ -10,8 +10,9 @@ from torch.optim import Optimizer
 
 from lightning_rl.algorithms import discrete_sac, inspection
 from lightning_rl.algorithms.blueprint import require_bounded_actions
+from lightning_rl.algorithms.cloning import HeldNearData
 from lightning_rl.algorithms.critics import CriticSettings, make_critics, make_optimizers
-from lightning_rl.algorithms.off_policy import OffPolicyAlgorithm, Transitions
+from lightning_rl.algorithms.off_policy import Transitions
 from lightning_rl.envs.spaces import Leaves
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
@@ -32,7 +33,7 @@ from lightning_rl.validation import (
 )
 
 
-class SAC(CriticSettings, OffPolicyAlgorithm):
+class SAC(CriticSettings, HeldNearData):
     """A stochastic policy that maximizes return plus entropy, judged by twin critics.
 
     Args:
@@ -132,7 +133,7 @@ class SAC(CriticSettings, OffPolicyAlgorithm):
     def update_actor(self, batch: Transitions) -> Metrics:
         """One step of the actor, and then one of the temperature."""
         self.sampled_entropy = None
-        metrics = {"actor_loss": self.actor_loss(batch)}
+        metrics = {"actor_loss": self.with_cloning(self.actor_loss(batch), batch)}
         metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
         entropy, self.sampled_entropy = self.sampled_entropy, None
         if self.fixed_alpha is None:

@@ -44,7 +44,7 @@ class TD3(DDPG):
         metrics["critic_grad_norm"] = self.optimize(metrics["critic_loss"], self.critic_optimizer)
         # Delayed policy updates, section 5.2. The actor has one turn in `policy_delay` updates.
         if batch.actor_turn:
-            metrics["actor_loss"] = self.actor_loss(batch)
+            metrics["actor_loss"] = self.with_cloning(self.actor_loss(batch), batch)
             metrics["actor_grad_norm"] = self.optimize(metrics["actor_loss"], self.actor_optimizer)
             self.update_actor_target()
             self.update_targets()

@@ -5,7 +5,7 @@ Train, or resume a run. Flags beat config files, which beat a checkpoint's setti
   --config FILE        A YAML or JSON file, or a preset. May be repeated.
   --model NAME         An algorithm from the list below, or file.py:Name. By default it chooses.
   --data.env ENV       A Gymnasium id, or file.py:Name
-  --data.dataset PATH  Recorded steps: an .npz file or a Minari dataset
+  --data.dataset PATH  Recorded steps: an .npz file, a Minari dataset, or a table with its columns
   --model.KEY VALUE    Any setting of the algorithm; likewise --data.KEY and --trainer.KEY
   --seed_everything N  The seed (0)
   --run_dir FOLDER     Where the run goes. A run that is already there is resumed.

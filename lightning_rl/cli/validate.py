@@ -54,6 +54,7 @@ def run(words: list[str]) -> None:
             "episodes": len(scores.rewards),
             "rewards": scores.rewards,
             "lengths": scores.lengths,
+            **({"sums": scores.episode_sums} if scores.episode_sums else {}),
         }
         write_text(
             local_folder("--output", output), json.dumps({**figures, **listed}, indent=2) + "\n"

@@ -63,6 +63,11 @@ def learning_settings(settings: Settings) -> dict[str, Any]:
 
 
 def _last_parts(path: Any) -> Any:
+    if isinstance(path, dict):  # a table
+        files = path["path"] if isinstance(path["path"], list) else [path["path"]]
+        reward = path.get("reward")
+        reward = code_name(str(reward)) if ":" in str(reward) else reward
+        return {**path, "path": list(map(_last_parts, files)), "reward": reward}
     return path and "/".join(PurePath(path).parts[-3:])
 
 

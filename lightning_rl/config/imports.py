@@ -1,5 +1,6 @@
 """Between Python objects and the names that configs give them."""
 
+import glob
 import hashlib
 import importlib
 import importlib.util
@@ -130,9 +131,12 @@ def anchored(name: str, folder: Path) -> str:
 
 
 def anchored_path(name: str, folder: Path) -> str:
-    """Make a path absolute in the same way. A name that leads nowhere stays as it is."""
+    """Make a path or a pattern absolute in the same way. One that leads nowhere stays as it is."""
     places = (base / user_path(name) for base in (folder, Path.cwd()))
-    return next((os.path.abspath(place) for place in places if place.exists()), name)
+    return next(
+        (os.path.abspath(place) for place in places if place.exists() or glob.glob(str(place))),
+        name,
+    )
 
 
 def _search_also(folder: Path) -> None:

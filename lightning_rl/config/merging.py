@@ -50,8 +50,8 @@ def from_mapping(
         if key in found:
             raise InputError(f"{prefix}{key} is set twice. Keep one.")
         last = key.rstrip("+").rpartition(".")[2]
-        if key == "data.dataset" and folder and isinstance(value, str):
-            value = anchored_path(value, folder)
+        if key.startswith("data.dataset") and folder:
+            value = _anchored_dataset(last, value, folder)
         found[key] = Assignment(key, _anchored(last, value, folder) if folder else value, source)
     return list(found.values())
 
@@ -162,6 +162,16 @@ def _entries(config: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]
             raise InputError(f"{prefix}{raw}: expected `key: value` settings, got {value!r}.")
 
 
+def _anchored_dataset(key: str, value: Any, folder: Path) -> Any:
+    if isinstance(value, dict) and key == "dataset":
+        return {name: _anchored_dataset(name, item, folder) for name, item in value.items()}
+    if isinstance(value, list) and key == "path":
+        return [_anchored_dataset(key, item, folder) for item in value]
+    if isinstance(value, str) and key in ("dataset", "path", "reward"):
+        return anchored(value, folder) if key == "reward" else anchored_path(value, folder)
+    return value
+
+
 def _anchored(key: str, value: Any, folder: Path) -> Any:
     if isinstance(value, dict) and key in ("opponents", "eval_opponents"):
         texts = {name: x for name, x in value.items() if isinstance(x, str) and x != "random"}
@@ -190,6 +200,8 @@ def _assign(node: dict[str, Any], parts: list[str], value: Any) -> None:
         child = holder[place] if place == -1 else node.get(key)
         if isinstance(child, str) and key in _COMPONENTS:
             child = {"class_path": child}
+        elif isinstance(child, str) and key == "dataset":
+            child = {"path": child}
         elif child is None or isinstance(child, bool | int | float):
             child = {}
         holder[place] = child

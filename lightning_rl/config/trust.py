@@ -27,7 +27,7 @@ STOCK = {
     "model.memory": {"lightning_rl": "GRU|LSTM|Transformer|Window"},
     "model.optimizer": {"torch.optim": r"\w+"},
     "data.env": {
-        "lightning_rl": "Arm|Quadrotor",
+        "lightning_rl": "Arm|Quadrotor|Tank",
         "lightning_rl.envs.examples.kuhn_poker": "KuhnPoker",
     },
     "data.wrappers": {
@@ -107,6 +107,7 @@ def foreign_names(settings: Any) -> dict[str, str]:
         if _CLASS_PATH.fullmatch(text)
         and not key.endswith((*_FOLDERS, "default_root_dir", "init_from", "data.dataset"))
         and not text.endswith(".ckpt")
+        and (".dataset." not in f".{key}" or (key.endswith("reward") and ":" in text))
         and not any(is_stock(known, text) for known in STOCK)
     }
 

@@ -1,8 +1,7 @@
 """The `data` settings: which environment, how many, and how it is evaluated."""
 
 import contextlib
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, NoReturn
@@ -13,12 +12,17 @@ from gymnasium.vector.utils import batch_space
 from lightning.pytorch import LightningDataModule
 
 from lightning_rl.config.arguments import RemembersArguments
-from lightning_rl.config.imports import anchored_path
 from lightning_rl.config.plain_values import plain
 from lightning_rl.data.env_access import EnvAccess
 from lightning_rl.data.streams import DatasetStream, TransitionStream
 from lightning_rl.datasets import DatasetSource, open_dataset
-from lightning_rl.datasets.compatibility import require_same_env, require_same_spaces, spec_of
+from lightning_rl.datasets.compatibility import (
+    require_same_env,
+    require_same_spaces,
+    spec_of,
+    with_column_names,
+)
+from lightning_rl.datasets.opening import checked_dataset
 from lightning_rl.envs.atari import STICKY
 from lightning_rl.envs.backends.tensor_vector import TensorVector
 from lightning_rl.envs.backends.worker_count import worker_count
@@ -53,7 +57,9 @@ class EnvDataModule(EnvAccess, RemembersArguments, LightningDataModule):
         env: A Gymnasium id, `package.module:Name` or `file.py:Name`. In Python also a callable, an
             `Env` or a `VectorEnv`. A vector may take and return tensors. Offline algorithms only
             evaluate in it, and can do without.
-        dataset: Recorded steps: an `.npz` file, or the folder or local id of a Minari dataset.
+        dataset: Recorded steps: an `.npz` file, the folder or local id of a Minari dataset, or a
+            table as `{path, observations, actions, reward, time, episode, terminated,
+            action_bounds}`.
         check_dataset_env: Refuse a dataset that was recorded in another registered environment.
         env_kwargs: Arguments of the environment. Each copy of it gets its own copy of them.
         wrappers: Gymnasium wrappers, innermost first: names or `{class_path, init_args}`.
@@ -85,7 +91,8 @@ class EnvDataModule(EnvAccess, RemembersArguments, LightningDataModule):
         self_play: Train against earlier selves: true, or `{every: 10_000, pool: 20, latest: 0.5}`.
         opponents: Agents that do not learn, each with `random`, a rule or a checkpoint.
         curriculum: Attributes of the training environments, each with a schedule.
-        log_info: Keys of `info` whose means are logged under `info/` and `eval/`.
+        log_info: Keys of `info` whose means are logged under `info/` and `eval/`, with their sums
+            over an episode as `eval/KEY_sum`.
         step_timeout: Seconds after which a worker counts as hung. By default 300.
         resume_env: For an environment without `state_dict`: `replay` repeats the episode's actions
             and `reset` starts a new one. By default only known simulators replay.
@@ -104,7 +111,7 @@ class EnvDataModule(EnvAccess, RemembersArguments, LightningDataModule):
         self,
         env: Any = None,
         *,
-        dataset: str | Path | None = None,
+        dataset: str | Path | dict[str, Any] | None = None,
         check_dataset_env: bool = True,
         env_kwargs: dict[str, Any] | None = None,
         wrappers: list[Any] | None = None,
@@ -149,9 +156,7 @@ class EnvDataModule(EnvAccess, RemembersArguments, LightningDataModule):
         shared = (*shared, pixels, atari, stack_padding)
         if dataset is None and env is None:
             _absent_environment()
-        if not isinstance(dataset, str | os.PathLike | None):
-            raise InputError(f"data.dataset: expected a path or an id, got {dataset!r}.")
-        self.dataset = dataset and anchored_path(os.fspath(dataset), Path.cwd())
+        self.dataset, self._to_open = checked_dataset(dataset)
         self.source: DatasetSource | None = None
         self.has_env = env is not None or eval_env is not None
         self.check_dataset_env = check_dataset_env
@@ -234,11 +239,15 @@ class EnvDataModule(EnvAccess, RemembersArguments, LightningDataModule):
         processes: int = 1,
         collects: bool = True,
         earlier: Earlier | None = None,
+        costs: Sequence[str] = (),
     ) -> EnvSpec:
         """Open the dataset and the environments: for training too, if the run `collects`."""
         self.close()
         self.workers = self._worker_count(processes)
-        self.source = None if self.dataset is None else open_dataset(self.dataset)
+        if costs:  # saved, so that `validate` shows them too
+            self._resolved["log_info"] = self.log_info = [*dict.fromkeys([*self.log_info, *costs])]
+            self.eval_tags = evaluation_tags(self.log_info, self.scenarios)
+        self.source = None if self._to_open is None else open_dataset(self._to_open, costs)
         resumed = earlier.spec if earlier and earlier.setting == "ckpt_path" else None
         self._is_strict = resumed is None or resumed.is_strict
         spec = self._open_training(seed, rank) if collects else self._open_offline(seed, earlier)
@@ -256,6 +265,7 @@ class EnvDataModule(EnvAccess, RemembersArguments, LightningDataModule):
             if self.check_dataset_env:
                 require_same_env(self.source, spec)
             require_same_spaces(self.source, spec)
+        spec = with_column_names(spec, self.source, earlier and earlier.spec)
         if not (collects or self.eval_episodes):
             self.close()
         return spec

@@ -3,11 +3,13 @@
 import contextlib
 import math
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
+from torch.utils._pytree import tree_leaves
 
 from lightning_rl.datasets.source import DatasetSource, Rows
 from lightning_rl.envs.backends.float32_check import Resolution
@@ -45,8 +47,23 @@ def spec_of(source: DatasetSource, stacking: dict[str, Any]) -> EnvSpec:
         preprocessing=recorded,
         env_id=source.env_id,
         mask_in_obs=in_obs,
-        inferred_actions=not source.declares_spaces,
+        inferred_actions=not source.declares_spaces and source.action_bounds is None,
     )
+
+
+def with_column_names(
+    spec: EnvSpec, source: DatasetSource | None, earlier: EnvSpec | None
+) -> EnvSpec:
+    """A table's, or else those of the policy it starts from, which must keep their order."""
+    own, before = source and source.column_names, earlier and earlier.columns
+    for key in ("observations", "actions") if own and before else ():
+        assert own and before
+        new, old = (
+            [name.casefold() for name in tree_leaves(_sorted(x[key]))] for x in (own, before)
+        )
+        if new != old and sorted(new) == sorted(old):
+            raise InputError(f"data.dataset.{key}: the policy learned on the order {before[key]}.")
+    return replace(spec, columns=own or before or None)
 
 
 def require_same_env(source: DatasetSource, spec: EnvSpec) -> None:
@@ -92,12 +109,24 @@ def require_same_spaces(source: DatasetSource, spec: EnvSpec) -> None:
                 f"its {kind} are {held}, but the environment's are {shortened(space)}. Use the "
                 "environment, wrappers and preprocessing that it was recorded with."
             )
+    if source.action_bounds is not None:
+        stated = source.spaces()[1]
+        both = zip(*(Layout(x).spaces.values() for x in (stated, spec.action_space)), strict=True)
+        if not all(_is_alike(a, b, bounds=True) for a, b in both):
+            raise InputError(
+                f"data.dataset.action_bounds: gives {shortened(stated)}, but the actions are "
+                f"{shortened(spec.action_space)}. Remove it."
+            )
     recorded, own_steps = (_step_lengths(one.preprocessing or {}) for one in (source, spec))
     for name in recorded.keys() & own_steps.keys():
         if recorded[name] != own_steps[name]:
             raise source.refusal(
                 f"was recorded with {name} {recorded[name]}, not {own_steps[name]}."
             )
+
+
+def _sorted(names: Any) -> Any:
+    return dict(sorted(names.items())) if isinstance(names, dict) else names
 
 
 def _step_lengths(preprocessing: dict[str, Any]) -> dict[str, Any]:
@@ -170,7 +199,7 @@ class ValueCheck:
         reason = (
             f"it is out of the bounds of {shortened(space)}. Clip what was logged, as was applied"
         )
-        self._refuse(values, outside, _named("action", leaf), reason)
+        self._refuse(values, outside, _named("action", leaf), reason, leaf.name)
         return values.clip(low, high)
 
     def _shaped(
@@ -186,7 +215,7 @@ class ValueCheck:
     def _typed(self, leaf: Leaf, values: np.ndarray, what: str) -> np.ndarray:
         space, name = leaf.space, _named(what, leaf)
         if values.dtype.kind == "f":
-            self._refuse(values, ~_is_finite(values), name, "it must be finite")
+            self._refuse(values, ~_is_finite(values), name, "it must be finite", leaf.name)
         with np.errstate(invalid="ignore"):
             typed = values.astype(leaf.dtype, copy=False)
         if np.dtype(space.dtype).kind != "f":
@@ -195,17 +224,16 @@ class ValueCheck:
                 low, high = value_range(space)
                 frames = slice(-1, None) if typed.shape[1:] != leaf.shape else ...
                 wrong |= (typed < low[frames]) | (typed > high[frames])
-            self._refuse(values, wrong, name, f"it is not in {shortened(space)}")
+            self._refuse(values, wrong, name, f"it is not in {shortened(space)}", leaf.name)
         return typed
 
-    def _refuse(self, values: np.ndarray, wrong: np.ndarray, what: str, reason: str) -> None:
+    def _refuse(
+        self, values: np.ndarray, wrong: np.ndarray, what: str, reason: str, leaf: str = ""
+    ) -> None:
         if wrong.any():
             index = tuple(np.argwhere(wrong)[0])
-            episode, step = self._place[index[0]]
-            value = str(values[index]).replace("nan", "NaN")
-            raise self._source.refusal(
-                f"episode {episode}, step {step}: {what} holds {value}, but {reason}."
-            )
+            cause = f"holds {str(values[index]).replace('nan', 'NaN')}, but {reason}."
+            raise self._source.refusal_at(self._place[index[0]], what, (leaf, *index[1:]), cause)
 
 
 def _is_alike(own: Any, wanted: Any, bounds: bool) -> bool:

@@ -14,12 +14,13 @@ from lightning_rl.datasets.source import DatasetSource, Rows
 from lightning_rl.envs.spaces import MASK, Layout, nest
 from lightning_rl.envs.spec import EnvSpec, shortened
 from lightning_rl.errors import notice
+from lightning_rl.experience.constraints import Constraints
 from lightning_rl.experience.rollout import Rollout
 from lightning_rl.policy.policy import Policy
 from lightning_rl.policy.remembering import Inputs
 from lightning_rl.progress import progress_bar
 from lightning_rl.replay import Replay, Sample, SequenceShape, Transform
-from lightning_rl.replay.transforms import episode_ended, observations, step_values
+from lightning_rl.replay.transforms import observations, step_values
 from lightning_rl.transfers import download, upload
 
 _BYTES_AT_ONCE = 2**22
@@ -80,6 +81,7 @@ class Dataset:
         transforms: Applied to what is sampled.
         sequences: Their shape, if a learner with a memory samples it.
         needs_ends: Whether to refuse a source in which no episode ends.
+        constraints: Whose prices its samples are charged, if it holds their costs.
         speaks: Whether to show progress and notices.
 
     Attributes:
@@ -97,6 +99,7 @@ class Dataset:
         transforms: Sequence[Transform] = (),
         sequences: SequenceShape | None = None,
         needs_ends: bool = True,
+        constraints: Constraints | None = None,
         speaks: bool = True,
     ) -> None:
         self._policy, spec = policy, policy.spec
@@ -107,6 +110,9 @@ class Dataset:
                 "holds no action masks, so the values of illegal actions would be learned from. "
                 "Record it with them, or add the columns `action_masks` and `next_action_masks`."
             )
+        lacking = (
+            [key for key in constraints.limits if key not in source.costs] if constraints else []
+        )
         self.replay = Replay(
             self._stored,
             1,
@@ -117,6 +123,7 @@ class Dataset:
             to_env=policy.actions.to_env,
             transforms=transforms,
             sequences=sequences,
+            prices=constraints.prices if constraints and not lacking else None,
         )
         self._check, self._starts = ValueCheck(source, spec), True
         episodes = 0
@@ -125,14 +132,18 @@ class Dataset:
                 self._add(self._check(rows))
                 episodes = rows.place[-1, 0] + 1
                 bar.update(len(rows.reward))
-        self._ends = episode_ended(self.replay.storage, np.arange(self.size)).numpy(force=True)
+        self._ends = download(self.replay.storage.columns["age"][1 : self.size + 1, 0]) == 0
         said = f"Read {self.size:,} steps in {episodes:,} episode(s) from {source.path}."
         if (extra := self._ends.sum() - episodes) > 0:
             said += f" After {extra:,} of them the next row does not go on, which is a truncation."
         if spec.inferred_actions:
             said += f" Its actions are taken to lie in {shortened(spec.action_space)}."
+        if lacking:
+            said += (
+                f" It has no column {lacking[0]}, so only new steps are charged for their costs."
+            )
         if speaks:
-            notice(said)
+            notice(said + source.remarks)
 
     def read(self, slots: np.ndarray) -> RawSteps:
         """The steps at `slots`, on the learner's device. Their observations are still raw."""
@@ -192,6 +203,8 @@ class Dataset:
                 rows.terminated[:, None],
                 np.ones((len(reward), 1), bool),
                 {name: x[:, None] for name, x in rows.next_obs.items()},
+                None,
+                None if rows.cost is None else rows.cost[:, None],
             )
         )
         self._starts = bool(rows.done[-1])

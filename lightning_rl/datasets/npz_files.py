@@ -56,11 +56,13 @@ class NpzSource(DatasetSource):
 
     def spaces(self) -> tuple[Space[Any], Space[Any]]:
         observed = {n: x for n, x in self._columns["observations"].items() if n != MASK}
-        actions = _nested({name: _action_space(x) for name, x in self._columns["actions"].items()})
+        actions = nested_space(
+            {name: inferred_action_space(x) for name, x in self._columns["actions"].items()}
+        )
         masks = self._columns["observations"].get(MASK, observed.get(MASK_KEY))
         if masks is not None and isinstance(actions, spaces.Discrete):  # some may never be taken
             actions = spaces.Discrete(masks[0].size, start=actions.start)
-        return _nested({name: _observation_space(x) for name, x in observed.items()}), actions
+        return nested_space({name: _observation_space(x) for name, x in observed.items()}), actions
 
     def keep(self, names: Collection[str]) -> None:
         for column in self._members.keys() & _MASKS.values():
@@ -161,7 +163,7 @@ class NpzSource(DatasetSource):
             ) from error
 
 
-def _nested(leaves: dict[str, Space[Any]]) -> Space[Any]:
+def nested_space(leaves: dict[str, Space[Any]]) -> Space[Any]:
     """Undo the dots in the names. Parts that are numbered from 0 make a Tuple."""
     if list(leaves) == [SINGLE]:
         return leaves[SINGLE]
@@ -169,7 +171,7 @@ def _nested(leaves: dict[str, Space[Any]]) -> Space[Any]:
     for name, leaf in leaves.items():
         key, _, rest = name.partition(".")
         groups.setdefault(key, {})[rest or SINGLE] = leaf
-    parts = {key: _nested(group) for key, group in groups.items()}
+    parts = {key: nested_space(group) for key, group in groups.items()}
     numbers = [str(index) for index in range(len(parts))]
     return (
         spaces.Tuple(map(parts.__getitem__, numbers))
@@ -184,7 +186,7 @@ def _observation_space(values: np.ndarray) -> Space[Any]:
     return spaces.Box(-np.inf, np.inf, values.shape[1:] or (1,))
 
 
-def _action_space(values: np.ndarray) -> Space[Any]:
+def inferred_action_space(values: np.ndarray) -> Space[Any]:
     """Integers are choices. Other numbers get round bounds that hold them all."""
     if values.dtype.kind != "f":
         start, highest = np.minimum(values.min(0), 0).astype(int), values.max(0).astype(int)

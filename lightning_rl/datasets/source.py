@@ -1,6 +1,6 @@
 """What every kind of dataset file offers."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ class Rows(NamedTuple):
         next_obs: What followed each step, also where an episode ended.
         done: True for the last step of an episode.
         place: `[step, 2]`: the number of each step's episode and its own, for messages.
+        cost: `[step, cost]`, if the source has `costs`.
     """
 
     obs: Leaves
@@ -29,10 +30,11 @@ class Rows(NamedTuple):
     terminated: np.ndarray
     done: np.ndarray
     place: np.ndarray
+    cost: np.ndarray | None = None
 
 
 class DatasetSource:
-    """A dataset on disk. Opening one reads its description and none of its observations.
+    """A dataset on disk.
 
     Attributes:
         steps: How many it holds.
@@ -41,6 +43,9 @@ class DatasetSource:
         preprocessing: The `data` settings that it was recorded with, where they are known.
         env_id: The id of the environment that it was recorded in, where that is known.
         declares_spaces: False where `spaces` can only infer them from the values.
+        action_bounds: `[2, size]`, if the user has stated them.
+        costs: Those of the wanted keys of `info` that it holds.
+        remarks: What reading it has shown, for the user.
     """
 
     steps: int
@@ -49,9 +54,17 @@ class DatasetSource:
     preprocessing: dict[str, Any] | None = None
     env_id: str | None = None
     declares_spaces = True
+    action_bounds: np.ndarray | None = None
+    costs: Sequence[str] = ()
+    remarks = ""
 
     def __init__(self, path: Path) -> None:
         self.path = path
+
+    @property
+    def column_names(self) -> dict[str, Any] | None:
+        """Those of its observations and its actions, if it is a table."""
+        return None
 
     def spaces(self) -> tuple[Space[Any], Space[Any]]:
         """Those of its observations and its actions."""
@@ -81,6 +94,12 @@ class DatasetSource:
     def refusal(self, cause: str) -> InputError:
         """An error that names the setting and the file."""
         return InputError(f"data.dataset: {self.path}: {cause}")
+
+    def refusal_at(
+        self, place: np.ndarray, what: str, entry: tuple[Any, ...], cause: str
+    ) -> InputError:
+        """That of one value. `entry` is its leaf's name, and then its index in the leaf."""
+        return self.refusal(f"episode {place[0]}, step {place[1]}: {what} {cause}")
 
     def no_ends(self) -> InputError:
         """The refusal of a dataset whose flags are all false."""

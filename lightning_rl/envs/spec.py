@@ -49,6 +49,7 @@ class EnvSpec:
             wrappers that learn, a function's own time limit, or entries too fine for float32.
         seats: In a game, the name of this `policy`, its `agents`, and their own described
             `observation_space`, to which a seat and a state may have been added.
+        columns: The names of the `observations` and `actions` in the table that it learned from.
     """
 
     observation_space: Space[Any]
@@ -68,6 +69,7 @@ class EnvSpec:
     wrappers: Sequence[dict[str, Any]] | None = None
     is_strict: bool = True
     seats: dict[str, Any] | None = None
+    columns: dict[str, Any] | None = None
 
     @property
     def actor_space(self) -> Space[Any]:

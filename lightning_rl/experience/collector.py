@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,9 +26,11 @@ class Collector:
             only later.
         acts_ahead: End each rollout by choosing the next one's first action. The environments then
             take that step while a GPU works on the updates in between.
+        cost_keys: The keys of `info` that a rollout holds as its `cost`.
     """
 
     checks_actions = acts_ahead = _said_lost = False
+    cost_keys: Sequence[str] = ()
     _chosen: Array | None
     _start: Array
     _zeros: Array
@@ -81,10 +83,12 @@ class Collector:
         faults = envs.faults(obs, final_obs, action, reward, terminated, logged)
         columns = {"reward": reward, "done": start[1:], "valid": valid, "success": success}
         counts = range(before, clock.steps + 1, self.steps_per_vector_step)[1:]
+        costs = [logged[key].T for key in self.cost_keys]
         anew, self._anew = self._anew, False
         return Rollout(
             *(obs, start, action, np.sign(reward) if self._clips_reward else reward),
             *(terminated, valid, final_obs, state),
+            stacked(costs).swapaxes(0, 2) if costs else None,
             outcomes=Outcomes(self._tally, columns, logged, faults, counts),
             starts_anew=anew,
             all_valid=envs.all_valid,

@@ -50,6 +50,7 @@ class Scores:
         cut: How many episodes were stopped at the cap on their length.
         episode_info: For each key of `log_info`, its mean over the steps of each episode that
             gave it.
+        episode_sums: Likewise its sum over each episode, in which a step without it counts as 0.
         agents: In a game, each agent's returns. `rewards` are then the means over them.
         margins: Against an opponent: by how much each return was above theirs.
         trajectories: Each episode's steps, if `evaluate` was asked for them.
@@ -60,6 +61,7 @@ class Scores:
     successes: list[float] = field(default_factory=list)
     cut: int = 0
     episode_info: dict[str, list[float]] = field(default_factory=dict)
+    episode_sums: dict[str, list[float]] = field(default_factory=dict)
     agents: dict[str, list[float]] = field(default_factory=dict)
     margins: list[float] = field(default_factory=list)
     trajectories: list[Trajectory] = field(default_factory=list)
@@ -95,7 +97,8 @@ class Scores:
         figures |= {
             f"{name}/mean_reward": float(np.mean(x)) for name, x in self.agents.items() if x
         }
-        return figures | self.info
+        sums = {f"{key}_sum": float(np.mean(self.episode_sums[key])) for key in self.info}
+        return figures | sums | self.info
 
     def __add__(self, other: "Scores") -> "Scores":
         def joined(mine: Any, theirs: Any) -> Any:
@@ -109,10 +112,11 @@ class Scores:
 def evaluation_tags(log_info: Sequence[str], scenarios: Iterable[str]) -> list[str]:
     """Every tag that an evaluation can log."""
     own = Scores([0.0], [0], [0.0]).summary()
-    for key in own.keys() & set(log_info):
+    sums = [f"{key}_sum" for key in log_info]
+    for key in {*own, *sums} & set(log_info):
         raise InputError(f"data.log_info: eval/{key} is taken. Give that key another name.")
     prefixes = ["eval", *(f"eval/{name}" for name in scenarios)]
-    return [f"{prefix}/{name}" for prefix in prefixes for name in (*own, *log_info)]
+    return [f"{prefix}/{name}" for prefix in prefixes for name in (*own, *log_info, *sums)]
 
 
 def cut_notice(scores: Scores, setting: str) -> str:
@@ -191,11 +195,17 @@ def _play(
                 "reward of an evaluation episode. Fix the environment."
             )
         reported = successes[~np.isnan(successes)].tolist()
-        info = {key: (sums[n > 0] / n[n > 0]).tolist() for key, (sums, n) in totals.items()}
+        info = means_and_sums(totals, size)
         scores += Scores(
-            returns[:size].tolist(), lengths[:size].tolist(), reported, int(playing.sum()), info
+            returns[:size].tolist(), lengths[:size].tolist(), reported, int(playing.sum()), *info
         )
     return scores
+
+
+def means_and_sums(totals: Mapping[str, np.ndarray], size: int) -> tuple[Any, Any]:
+    """`episode_info` and `episode_sums` of `size` episodes, from each key's sums and counts."""
+    means = {key: (sums[n > 0] / n[n > 0]).tolist() for key, (sums, n) in totals.items()}
+    return means, {key: sums[:size].tolist() for key, (sums, _) in totals.items()}
 
 
 def _chooser(policy: Policy | Rule, envs: Environments) -> Chooser:

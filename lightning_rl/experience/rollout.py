@@ -26,6 +26,7 @@ class Experience(NamedTuple):
         final_obs: Raw leaves, `[time, env, ...]`: the last observation of each episode that ended.
             Where none ended, the values mean nothing.
         state: `[env, size]`, with which a policy that has a memory came to the first step.
+        cost: `[time, env, cost]`, the keys of `model.constraints`, with NaN where there was none.
     """
 
     obs: dict[str, Tensor]
@@ -36,6 +37,7 @@ class Experience(NamedTuple):
     valid: Tensor
     final_obs: dict[str, Tensor]
     state: Tensor | None = None
+    cost: Tensor | None = None
 
     @property
     def done(self) -> Tensor:
@@ -117,8 +119,10 @@ class Rollout:
     def to(self, device: torch.device) -> Experience:
         """The tensors that a learner takes. On a CPU they share the rollout's memory."""
         device = torch.device(device)
-        obs, *columns, final_obs, state = self.steps
+        obs, *columns, final_obs, state, cost = self.steps
         obs = {name: upload(x, device) for name, x in obs.items()}
         final_obs = upload_marked(final_obs, self.steps.start[1:], obs)
         moved: list[Any] = [obs, *(upload(x, device) for x in columns), final_obs]
-        return Experience._make([*moved, None if state is None else upload(state, device)])
+        return Experience._make(
+            moved + [x if x is None else upload(x, device) for x in (state, cost)]
+        )

@@ -65,6 +65,7 @@ class Replay:
         transforms: Applied in order to what is sampled.
         from_tensors: Whether steps come as tensors, which even on a CPU are then never read.
         sequences: Sample these, for a memory. A batch's size then counts sequences.
+        prices: Of the costs that its steps have. Samples are charged what it holds at that time.
     """
 
     def __init__(
@@ -81,12 +82,14 @@ class Replay:
         transforms: Sequence[Transform] = (),
         from_tensors: bool = False,
         sequences: SequenceShape | None = None,
+        prices: Tensor | None = None,
     ) -> None:
         self.sequences = sequences
         self.gamma, self.return_steps, self.device = gamma, return_steps, torch.device(device)
         self._space, self._to_env = spec.observation_space, to_env
         needed = size * Storage.bytes_per_step(spec, dense=True)
-        self.storage = Storage(spec, envs, size, Place.for_steps(self.device, needed, from_tensors))
+        place = Place.for_steps(self.device, needed, from_tensors)
+        self.storage = Storage(spec, envs, size, place, prices)
         self.sampler = sampler or UniformSampler()
         self.transforms = list(transforms)
         _ALIVE.add(self)

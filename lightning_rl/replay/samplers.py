@@ -86,9 +86,13 @@ class MixedSampler(Sampler):
     def added(self, rows: range) -> None:
         self.own.added(rows)
 
+    def share_of(self, size: int) -> int:
+        """How many of so many draws the dataset gets."""
+        return min(size, math.ceil(size * self.fraction - 1e-9))
+
     def sample(self, read: Reader, size: int, rng: np.random.Generator, beta: float) -> Sample:
         """The replay's own transitions come first. Those of the dataset have a weight of 1."""
-        count = min(size, math.ceil(size * self.fraction - 1e-9))
+        count = self.share_of(size)
         if count == size:
             return self.dataset(size, rng)
         own, other = self.own.sample(read, size - count, rng, beta), self.dataset(count, rng)

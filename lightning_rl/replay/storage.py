@@ -32,13 +32,16 @@ class Storage:
             the start of an episode, and counts its steps up to 32,766.
         valid: `[row, env]`, false for a step spent on an autoreset. It is a NumPy array, because
             samplers draw on the host.
+        prices: `[cost]`, with which a sample's rewards are charged for the column `cost`, or None.
         first: The oldest row.
         head: The open row, which follows the newest.
         newest: The place of the newest row in the ring, as a tensor.
         oldest: That of the oldest.
     """
 
-    def __init__(self, spec: EnvSpec, envs: int, size: int, place: Place) -> None:
+    def __init__(
+        self, spec: EnvSpec, envs: int, size: int, place: Place, prices: Tensor | None = None
+    ) -> None:
         self.envs, self.depth, self.place = envs, spec.frame_stack, place
         self.device, self.array = place.device, place.array
         self.capacity = max(1, size // envs)
@@ -51,6 +54,9 @@ class Storage:
         self.padding = {name: self.array(x) for name, x in (spec.padding or {}).items()}
         self.frames = {name: self.new_column(field) for name, field in fields.items()}
         self.columns = {name: self.new_column(field) for name, field in step_fields(spec).items()}
+        self.prices = prices
+        if prices is not None:
+            self.columns["cost"] = self.new_column(Field(np.float32, (len(prices),)))
         self.valid = np.zeros((self.length, envs), bool)
         self.newest, self.oldest = (Field(np.int64).zeros((), self.device) for _ in range(2))
         self.finals: FinalObservations | DenseFinals
@@ -101,6 +107,8 @@ class Storage:
         self.write(columns["action"], row, steps.action)
         self.write(columns["reward"], row, steps.reward)
         self.write(columns["terminated"], row, steps.terminated)
+        if self.prices is not None:
+            self.write(columns["cost"], row, torch.as_tensor(steps.cost).nan_to_num())
         self.write(self.valid, row, valid)
         self.has_skips |= bool(np.count_nonzero(valid) < valid.size)
         self.move_head(row + len(valid))

@@ -82,7 +82,9 @@ def is_last(storage: Storage, slots: Tensor) -> Tensor:
 def one_step_returns(storage: Storage, slots: Array, gamma: float) -> tuple[Tensor, Tensor]:
     """The steps' rewards, and the discounts of what follows, in fewer operations than a window."""
     goes_on = ~take(storage.columns["terminated"], storage.array(slots))
-    return step_values(storage, "reward", slots), as_tensor(goes_on) * gamma
+    return _charged(storage, slots, step_values(storage, "reward", slots)), as_tensor(
+        goes_on
+    ) * gamma
 
 
 def n_step_window(storage: Storage, slots: Array, steps: int) -> Window:
@@ -95,10 +97,16 @@ def n_step_window(storage: Storage, slots: Array, steps: int) -> Window:
 def n_step_sum(storage: Storage, window: Window, gamma: float) -> tuple[Tensor, Tensor, Tensor]:
     """Each window's discounted reward, the discount of what follows, and its last step's slot."""
     slots, reward, terminated, *_ = window
-    last = is_last(storage, slots)
+    last, reward = is_last(storage, slots), _charged(storage, slots, reward)
     # In double precision, the order in which a device adds does not show in the result.
     total, discount, position = n_step_returns(reward.double(), terminated, last, gamma)
     return total.float(), discount.float(), slots.gather(1, position.unsqueeze(1)).view(-1)
+
+
+def _charged(storage: Storage, slots: Array, reward: Tensor) -> Tensor:
+    if storage.prices is None:
+        return reward
+    return reward - (step_values(storage, "cost", slots) * storage.prices.to(reward)).sum(-1)
 
 
 def _stacks(

@@ -15,7 +15,7 @@ import numpy as np
 
 from lightning_rl.errors import InputError, notice
 from lightning_rl.storage.atomic import atomic_write, write_text, writing
-from lightning_rl.storage.spreadsheet import COUNTS, Spreadsheet, column_name
+from lightning_rl.storage.spreadsheet import Kind, Spreadsheet
 
 EPISODES = "episodes.csv"
 EVALUATIONS = "evaluations.csv"
@@ -33,9 +33,16 @@ EPISODE_TAGS = {
     "rollout/success_rate": "is_success",
 }
 EVENTS = "events.out.tfevents.*"
-_NUMERALS = b"0123456789.e+-,naif\n\0"
+_COUNTS = ("step", "length")
+_NUMERALS = b"0123456789.e+-,naif\n"
+_WHOLE_CELL = re.compile(rb"nan|-?inf|.*\d")
 _FURTHER = re.compile(r"is_success|eval/[^\r]+")
 """The columns that follow the fixed ones, where a task reports more than rewards."""
+
+
+def column_name(title: str) -> str:
+    """A title on one line. What a reader would break at or strip is written as an escape."""
+    return re.sub(r"[^\S ]|[\0-\x1f]| $", lambda found: f"\\x{ord(found[0]):02x}", title)
 
 
 def place_of(tag: str) -> tuple[str, str]:
@@ -77,8 +84,7 @@ def append_rows(
 
 def read_columns(path: Path) -> dict[str, np.ndarray]:
     """A run's CSV file, in the order of its steps. A line that is half written is left out."""
-    data = _read_bytes(path)
-    return _columns_as_written(path, data) or _in_order(_sheet(path, data))
+    return _read(path, _whole_lines(path, _read_bytes(path)))[0]
 
 
 def trim_table(path: Path, step: int) -> None:
@@ -86,14 +92,19 @@ def trim_table(path: Path, step: int) -> None:
     if not path.exists():
         return
     data = _read_bytes(path)
-    columns = _columns_as_written(path, data)
-    if columns is None:
-        return _rewrite(path, data, step)
-    kept_lines = 1 + int(np.count_nonzero(columns["step"] <= step))
-    size = sum(len(line) for line in islice(io.BytesIO(data), kept_lines) if line.endswith(b"\n"))
-    if size < len(data):
-        with writing(path):
-            os.truncate(path, size)
+    columns, has_notes, is_as_written = _read(path, whole := _whole_lines(path, data))
+    kept = columns["step"] <= step
+    if is_as_written:
+        if (size := sum(map(len, islice(io.BytesIO(whole), 1 + kept.sum())))) < len(data):
+            with writing(path):
+                os.truncate(path, size)
+        return
+    if has_notes:
+        copy = path.with_suffix(f".{hashlib.sha256(data).hexdigest()[:6]}.csv")
+        with atomic_write(copy) as file:
+            file.write(data)
+        notice(f"{path} keeps only the run's own columns. The file as you saved it is {copy.name}.")
+    _write(path, list(columns), {name: x[kept] for name, x in columns.items()})
 
 
 def trim_events(path: Path, step: int, evaluated: int) -> None:
@@ -134,57 +145,46 @@ def _header(path: Path) -> list[str]:
         return next(csv.reader(file), [])
 
 
-def _columns_as_written(path: Path, data: bytes) -> dict[str, np.ndarray] | None:
-    """The columns if the file is as a run left it, which may mean millions of rows."""
+def _whole_lines(path: Path, data: bytes) -> bytes:
+    """Without the line that a run was writing when it was killed, or the power failed."""
+    if f"{','.join(COLUMNS[path.name])}\n".encode().startswith(data):
+        return b""
+    last = data[(end := data.rfind(b"\n") + 1) :]
+    if not (end and last and data.startswith(b"step,")) or last.translate(None, _NUMERALS + b"\0"):
+        return data
+    cells, width = (
+        last.split(b","),
+        len(next(csv.reader([data[: data.index(b"\n")].decode("latin-1")]))),
+    )
+    return data if len(cells) >= width and _WHOLE_CELL.fullmatch(cells[-1]) else data[:end]
+
+
+def _read(path: Path, data: bytes) -> tuple[dict[str, np.ndarray], bool, bool]:
+    """The columns, whether the file has notes besides, and whether it is as a run left it."""
     fixed = COLUMNS[path.name]
-    if f"{','.join(fixed)}\n".encode().startswith(data):
-        return {name: np.empty(0) for name in fixed}
-    header, _, body = data.partition(b"\n")
-    names = header.decode(errors="replace").split(",")
-    count, unfinished = body.count(b"\n"), body[body.rfind(b"\n") + 1 :]
-    if (
-        count < 1
-        or tuple(names[: len(fixed)]) != fixed
-        or not all(_FURTHER.fullmatch(n) and column_name(n) == n for n in names[len(fixed) :])
-        or body.translate(None, _NUMERALS)
-        or unfinished.count(b",") >= len(names) - 1
-        or b"\n\n" in data
-    ):
-        return None
-    try:
-        rows = np.loadtxt(io.BytesIO(body), delimiter=",", max_rows=count, ndmin=2)
-    except ValueError:
-        return None
-    is_whole = rows.shape[1] == len(names) and np.isfinite(rows[:, : len(fixed)]).all()
-    if not is_whole or (rows[1:, 0] < rows[:-1, 0]).any():
-        return None
-    return dict(zip(names, rows.T, strict=True))
-
-
-def _sheet(path: Path, data: bytes) -> Spreadsheet:
-    return Spreadsheet(path, data, COLUMNS[path.name], _FURTHER)
-
-
-def _in_order(sheet: Spreadsheet) -> dict[str, np.ndarray]:
-    rows = sheet.numbers()
-    return dict(zip(sheet.names, rows[np.argsort(rows[:, 0], kind="stable")].T, strict=True))
-
-
-def _rewrite(path: Path, data: bytes, step: int) -> None:
-    """Put a file that was saved in another form back into a run's own."""
-    sheet = _sheet(path, data)
-    columns = _in_order(sheet)
-    if sheet.has_notes:
-        copy = path.with_suffix(f".{hashlib.sha256(data).hexdigest()[:6]}.csv")
-        with atomic_write(copy) as file:
-            file.write(data)
-        notice(f"{path} keeps only the run's own columns. The file as you saved it is {copy.name}.")
-    _write(path, sheet.names, {name: x[columns["step"] <= step] for name, x in columns.items()})
+    if not data:
+        return {name: np.empty(0) for name in fixed}, False, True
+    sheet = Spreadsheet(path, fixed, data)
+    titles = {
+        x: column_name(x.strip()) if x.startswith("eval/") else x.strip().lower()
+        for x in sheet.titles
+    }
+    further = {name: title for title, name in titles.items() if _FURTHER.fullmatch(name)}
+    kinds: dict[str, Kind] = {name: "count" if name in _COUNTS else "number" for name in fixed}
+    found = sheet.read(kinds | dict.fromkeys(further.values(), "optional"))
+    order = np.argsort(found["step"], kind="stable")
+    columns = {name: found.pop(further.get(name, name))[order] for name in (*fixed, *further)}
+    del found
+    header, lines = f"{','.join(columns)}\n".encode(), 1 + len(order)
+    is_plain = data.translate(None, _NUMERALS) == header.translate(None, _NUMERALS)
+    is_tidy = (data.count(b"\n"), data.count(b",")) == (lines, lines * (len(columns) - 1))
+    is_as_written = is_plain and is_tidy and data.startswith(header) and data.endswith(b"\n")
+    return columns, sheet.has_notes, is_as_written and bool((order[1:] > order[:-1]).all())
 
 
 def _write(path: Path, names: Sequence[str], columns: dict[str, np.ndarray]) -> None:
     absent = np.full(len(columns["step"]), np.nan)
-    cells = (columns.get(n, absent).astype(int if n in COUNTS else float).tolist() for n in names)
+    cells = (columns.get(n, absent).astype(int if n in _COUNTS else float).tolist() for n in names)
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([names, *zip(*cells, strict=True)])
     write_text(path, text.getvalue())

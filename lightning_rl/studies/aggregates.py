@@ -5,7 +5,6 @@
 """
 
 import itertools
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -129,10 +128,12 @@ def normalized(finals: Finals, path: Path | None, mode: str) -> dict[str, Scores
 
 def _read_ends(path: Path, envs: list[str]) -> dict[str, Any]:
     try:
-        sheet = Spreadsheet(path, path.read_bytes(), ("low", "high"), re.compile("(?!)"))
-    except OSError as error:
-        raise InputError(f"--normalize: cannot read {path}: {error.strerror}.") from error
-    names, rows = sheet.texts("env"), sheet.numbers()
+        sheet = Spreadsheet(path, ("env", "low", "high"))
+        found = sheet.read({"env": "label", "low": "number", "high": "number"})
+    except InputError as error:
+        raise InputError(f"--normalize: {error}") from error
+    labels = dict(enumerate(sheet.labels))
+    names, rows = [labels.get(x, "") for x in found["env"]], np.c_[found["low"], found["high"]]
     for env in envs:
         if names.count(env) != 1:
             advice = "" if env in names else suggestion(env, names)

@@ -70,7 +70,7 @@ class Checker:
         from lightning_rl.storage.checkpoint import SECTION, locate, read_checkpoint
         from lightning_rl.training.command_line import Job
         from lightning_rl.training.feasibility import check_feasible, open_data
-        from lightning_rl.training.inherited_settings import take_preprocessing
+        from lightning_rl.training.inherited_settings import take_fine_tuning, take_preprocessing
 
         with merging.blamed_on(cell.assignments):
             model, data, trainer = map(
@@ -82,7 +82,9 @@ class Checker:
             if job.init_from and user_path(job.init_from).exists():  # or another cell will write it
                 source = read_checkpoint(locate(job.init_from))[SECTION]["policy"]["spec"]
                 take_preprocessing(job.data, source["preprocessing"])
-            key = f"{data} {job.init_from} {job.model.feed.collects}"
+                take_fine_tuning(job.model, job.data, job.init_from, job.trainer.max_steps)
+            limits = job.model.constraints and job.model.constraints.limits
+            key = f"{data} {job.init_from} {job.model.feed.collects} {limits}"
             if key not in self._opened:
                 job.data.eval_episodes = min(job.data.eval_episodes, 1)  # one copy shows a fault
                 with contextlib.closing(job.data):

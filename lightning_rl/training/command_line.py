@@ -202,6 +202,8 @@ def load_for_evaluation(assignments: Sequence[Assignment]) -> CommandLine:
         if data.get("env") is None:  # it learned from a dataset, which says how that was recorded
             recorded = EnvSpec.rebuild(checkpoint[SECTION]["policy"]["spec"]).preprocessing
             data |= {key: value for key, value in recorded.items() if value is not None}
+        if isinstance(data.get("dataset"), dict):  # evaluation need not import a table's reward
+            data["dataset"] = {**data["dataset"], "reward": None}
         kept = {"seed_everything": saved.get("seed_everything", 0), "data": data}
         settings = merging.as_evaluated(merging.over_saved(kept, assignments))
         settings["model"] = {"class_path": None, "init_args": {}}

@@ -48,7 +48,19 @@ def open_data(
     """Open the environments and the dataset, as far as the model uses them."""
     if data.dataset is None:
         model.feed.check_dataset(None)
-    spec = data.open(seed, rank, processes, model.feed.collects, earlier)
+    if model.constraints is not None and not model.feed.collects:
+        raise InputError(
+            f"model.constraints: {type(model).__name__} collects nothing, so it cannot measure a "
+            "cost. Put a penalty into the dataset's reward, and set the limit when you go online."
+        )
+    if model.constraints is not None and data.env_config.action_repeat > 1:
+        raise InputError(
+            "model.constraints: data.action_repeat passes on only its last step's info, so costs "
+            "would be missed. Repeat actions inside the environment, and sum the costs there."
+        )
+    spec = data.open(seed, rank, processes, model.feed.collects, earlier, _cost_keys(model))
+    if model.constraints is not None and spec.seats is not None:
+        raise InputError("model.constraints: cannot be used in a game.")
     if data.envs is None:
         sizes = {x.name: ((1, *x.shape), x.dtype) for x in Layout(spec.observation_space).leaves}
     else:
@@ -58,6 +70,10 @@ def open_data(
         for name, (shape, dtype) in sizes.items()
     }
     return OpenedData(spec, obs, data.tensors is not None, data.source, data.further_specs)
+
+
+def _cost_keys(model: Algorithm) -> list[str]:
+    return [*model.constraints.limits] if model.constraints else []
 
 
 def check_feasible(model: Algorithm, data: OpenedData, processes: int) -> None:

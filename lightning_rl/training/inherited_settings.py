@@ -6,11 +6,13 @@ from typing import Any
 from lightning.pytorch.plugins import MixedPrecision
 
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.cloning import HeldNearData
 from lightning_rl.config.comparison import code_name, with_horizon
 from lightning_rl.config.instantiation import Builder
 from lightning_rl.config.plain_values import Settings
-from lightning_rl.config.trust import distrusting, vouch_for_names_in
+from lightning_rl.config.trust import distrusting, is_stock, vouch_for_names_in
 from lightning_rl.data.data_module import EnvDataModule
+from lightning_rl.storage.checkpoint import SECTION, locate, read_checkpoint
 from lightning_rl.training.logs.best_metric import Monitor
 from lightning_rl.training.options import checked_precision
 from lightning_rl.training.trainer_base import TrainerBase
@@ -21,6 +23,15 @@ _OF_THE_RUN = (
     *("val_check_interval", "checkpoint_interval", "log_every_n_steps", "monitor", "precision"),
 )
 """The trainer's other options are objects, or belong to one launch on one machine."""
+
+_OF_CRITICS = (
+    "critic_network",
+    "activation",
+    "gamma",
+    "n_critics",
+    "share_encoder",
+    "share_memory",
+)
 
 
 def take_run_settings(
@@ -63,6 +74,29 @@ def take_preprocessing(data: EnvDataModule, preprocessing: Settings) -> None:
         data.trainer = trainer
 
 
+def take_fine_tuning(model: Algorithm, data: EnvDataModule, source: Any, steps: int) -> None:
+    """The settings with which a policy from BC or ReBRAC goes on online without a fall."""
+    if not isinstance(model, HeldNearData) or hasattr(model, "policy"):
+        return
+    section = read_checkpoint(path := locate(source))[SECTION]
+    saved, own = section["settings"]["model"]["init_args"], model.arguments()
+    if (name := code_name(section["settings"]["model"]["class_path"])) not in ("BC", "ReBRAC"):
+        return
+    usual = {key: saved[key] for key in ("sequence_length", "burn_in") if key in saved}
+    if name == "ReBRAC" and model.critic_outputs == 1 and own["critic_network"] is None:
+        usual |= {key: saved[key] for key in _OF_CRITICS if key in saved}
+        if not is_stock("model.critic_network", _class_path(usual["critic_network"] or "MLP")):
+            del usual["critic_network"]  # a user's own has to be named again
+        usual["net_arch"] = saved["net_arch"] or section["policy"]["design"]["widths"]
+    if data.dataset is not None and model.dataset_fraction != 0:
+        start = saved.get("actor_bc_coef", 1.0)
+        usual["bc_coef"] = {"start": start, "end": 0.0}
+        usual["critic_warmup"] = model.learning_starts + steps // 10
+    trainer = model._trainer
+    _complete("model", model, own, usual, path, False)
+    model.trainer = trainer
+
+
 def _complete(
     group: str, owner: Any, own: Settings, saved: Settings, path: Path | None, trusted: bool
 ) -> None:
@@ -94,3 +128,7 @@ def _set_option(trainer: TrainerBase, name: str, value: Any) -> None:
             trainer, name, checked(name, value, Count) if name == "log_every_n_steps" else value
         )
     trainer.assigned[name] = value
+
+
+def _class_path(component: Any) -> str:
+    return str(component["class_path"] if isinstance(component, dict) else component)

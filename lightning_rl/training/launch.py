@@ -26,7 +26,11 @@ from lightning_rl.training.feasibility import (
     require_one_rank,
 )
 from lightning_rl.training.ineffective_settings import unused_settings
-from lightning_rl.training.inherited_settings import take_preprocessing, take_run_settings
+from lightning_rl.training.inherited_settings import (
+    take_fine_tuning,
+    take_preprocessing,
+    take_run_settings,
+)
 from lightning_rl.training.launch_state import LaunchState
 from lightning_rl.training.lightning_patches.callbacks import corrected
 from lightning_rl.training.lightning_patches.loggers import open_loggers
@@ -78,6 +82,8 @@ class Launch(LaunchState):
                 earlier = checkpoint[SECTION]["settings"].get("init_from")
                 self._init_from = init_from or earlier
                 self.resume = Resume.check(origin, checkpoint, self.given_settings())
+            elif init_from is not None and not PLACEHOLDER.fullmatch(str(init_from)):
+                take_fine_tuning(model, self.data, init_from, trainer.max_steps)
         self.earlier_best = ranks.from_first(self.claim.check_history)
         if checkpoint and origin.checkpoint and self.claim.is_finished(origin):
             restore_weights(model, checkpoint, origin.checkpoint)  # for a script that goes on

@@ -15,6 +15,7 @@ from lightning_rl.clock import Clock
 from lightning_rl.data.data_module import EnvDataModule
 from lightning_rl.data.streams import DatasetStream, TransitionStream
 from lightning_rl.experience.collector import Collector
+from lightning_rl.experience.constraints import Constraints
 from lightning_rl.experience.evaluation import stream_seed
 from lightning_rl.experience.exploration import ActionNoise, HeldNoise, PeriodicNoise
 from lightning_rl.experience.games.collector import GameCollector, Pupil
@@ -26,6 +27,7 @@ from lightning_rl.policy.player import Player
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.transfers import Traffic
 
+_CARRIERS = (Algorithm, RewardScaler, Constraints, ActionNoise, HeldNoise, PeriodicNoise)
 _WORTH_A_COPY = 32
 """Vector steps between updates from which acting on a host copy of a GPU's weights is faster."""
 
@@ -86,6 +88,9 @@ class ModelRuntime:
             return
         if data.envs.roster is None:
             model.collector = Collector(data.envs, model.player, model.behavior, ranks.count, clock)
+            if model.constraints is not None:
+                model.collector.cost_keys = [*model.constraints.limits]
+                model.constraints.horizon = horizon
             model.collector.checks_actions = traffic.waits_for_actions
             model.collector.acts_ahead = traffic.waits_for_actions and model.feed.acts_ahead
         else:
@@ -143,7 +148,7 @@ def _carried(model: Algorithm) -> dict[str, tuple[nn.Module, str]]:
     return {
         f"{path}.{name}": (module, name)
         for path, module in model.named_modules()
-        if isinstance(module, Algorithm | RewardScaler | ActionNoise | HeldNoise | PeriodicNoise)
+        if isinstance(module, _CARRIERS)
         for name in module.carried
     }
 

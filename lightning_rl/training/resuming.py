@@ -28,7 +28,15 @@ _FIXED_MODEL = (
     *("squash", "state_dependent_std", "lstm_hidden_size", "n_lstm_layers", "shared_lstm"),
     *("memory", "previous_action", "memory_bypass", "share_memory"),
     *("actor_network", "critic_network", "n_critics", "share_encoder"),
-    *("n_quantiles", "n_bins", "noisy", "use_sde", "image_features", "critic_warmup"),
+    *(
+        "n_quantiles",
+        "n_bins",
+        "noisy",
+        "use_sde",
+        "image_features",
+        "critic_warmup",
+        "constraints",
+    ),
 )
 _FIXED_DATA = ("num_envs", "frame_stack", "pixels", "critic_only", "actor_only", *SCALING)
 _GAME = ("policies", "agent_ids", "central_critic", "self_play", "opponents")

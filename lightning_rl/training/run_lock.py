@@ -138,7 +138,7 @@ class Claim:
         launch, folder = self.launch, self.launch.folder
         if folder is None or not self._taken:
             return None
-        steps, best = self.trainer.steps, self._run_logger.best
+        steps = self.trainer.steps
         if isinstance(error, Interrupted):
             launch.paused_by, steps = self.trainer.signals.received, self._saver.saved_at
             folder.update_record(status="stopped", step=steps)
@@ -159,8 +159,8 @@ class Claim:
             launch.say(f"Stopped at step {steps:,}. {how if is_saved else 'Not saved.'}")
         else:
             folder.update_record(status="finished", step=steps)
-            score = best and f" Best {launch.monitor.shown(best[1])}, at step {best[0]:,}."
-            launch.say(f"Finished at step {steps:,}.{score or ''} Results are in {folder.path}")
+            score = self._run_logger.describe_best()
+            launch.say(f"Finished at step {steps:,}.{score} Results are in {folder.path}")
         return None
 
     def undo(self) -> None:

@@ -59,6 +59,8 @@ def suggestion_for(data: EnvDataModule, max_steps: int | None) -> Suggestion:
         limit, observed, actions = envs.time_limit, envs.observation_space, envs.action_space
     preset = merging.merge(merging.from_file(presets.FOLDER / f"{name}.yaml"))
     model, steps = preset["model"]["init_args"], max_steps or preset["trainer"]["max_steps"]
+    if name.startswith("sac"):
+        del model["ent_coef"]  # stated, it would keep rewards in their own units
     if name == "sac_hopper":
         size = spaces.flatdim(actions) if isinstance(actions, spaces.Box) else 0
         needed = _STEPS_FOR_EACH_PAIR * spaces.flatdim(observed) * max(size, 1)
@@ -102,7 +104,6 @@ def _rule(envs: Environments, count: int, steps: int) -> tuple[str, str]:
 
 def _fit_sac(model: Settings, size: int, limit: int, steps: int) -> None:
     """For `size` continuous actions, or 0 for a choice, in episodes of `limit` steps."""
-    del model["ent_coef"]  # the same by default, but stated it would keep rewards in their units
     model["target_entropy"] = -size / 2 if size else "auto"
     # It looks no further ahead than an episode lasts.
     start, end = (min(model["gamma"][x], 1 - 2.5 / max(limit, 25)) for x in ("start", "end"))

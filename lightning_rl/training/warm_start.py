@@ -12,6 +12,7 @@ from lightning_rl.config.placeholders import PLACEHOLDER
 from lightning_rl.envs.matching import require_same_inputs
 from lightning_rl.envs.spec import EnvSpec
 from lightning_rl.errors import InputError
+from lightning_rl.experience.constraints import checked_limits
 from lightning_rl.networks.target import Target
 from lightning_rl.policy.actors import SquashedActor
 from lightning_rl.policy.loading import load_weights
@@ -56,6 +57,7 @@ class WarmStart:
         self.weights: Weights = checkpoint["state_dict"]
         section = checkpoint[SECTION]
         self._policy, self._settings = section["policy"], section["settings"]["model"]
+        self._take_multipliers()
         self._name = code_name(self._settings["class_path"])
         self._is_offline = self._name in ("BC", "ReBRAC")
         is_other = self._name != code_name(model.settings()["class_path"])
@@ -75,6 +77,13 @@ class WarmStart:
         for place, teammate in enumerate(self.model.teammates, 1):
             WarmStart(self.path, teammate, place)._apply()
         return said
+
+    def _take_multipliers(self) -> None:
+        """They carry over to other limits on the same costs, and else start from 0."""
+        own, saved = self.model.constraints, self._settings["init_args"].get("constraints")
+        if own is None or own.limits.keys() != checked_limits(saved).keys():
+            kept = {k: x for k, x in self.weights.items() if not k.startswith("constraints.")}
+            self.weights = kept | (own.state_dict(prefix="constraints.") if own else {})
 
     def _apply(self) -> list[str]:
         model, said = self.model, []
@@ -113,6 +122,7 @@ class WarmStart:
         for target in targets.values():
             target.catch_up()
         anew = [part for part in mine if part not in taken]
+        taken = [part for part in taken if part != "constraints"]
         said = f"From the {self._name} in {self.path}, the run takes: {', '.join(taken)}."
         return [said + (f" These start anew: {', '.join(anew)}." if anew else ""), *self._remarks()]
 

@@ -99,16 +99,19 @@ def test_a_clean_file_is_left_alone():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (HEADER + '5,"1,234",7,2\n', "line 2: '1,234' could be 1234 or 1.234"),
-        ("step;reward;length;seconds\n5;1;7;2\n6;1.234;7;2\n", "line 3: '1.234' could be"),
-        (european(CLEAN) + "300000;1.5;2;3\n", "line 5: reward should be a number, but is '1.5'"),
-        (CLEAN + "300,000,1.5,2,3.5\n", "line 5: it has more than 4 cells"),
-        (CLEAN.replace(",2.0,", ",#DIV/0!,"), "line 3: reward should be a number"),
-        (CLEAN.replace(",2.0,", ",1e999,"), "line 3: reward should be a number"),
-        (CLEAN.replace(",1200,1.5", ""), "line 3: length should be a whole number"),
-        (CLEAN.replace("reward", "return"), "needs a header that names each of step, reward"),
-        ("".join(LINES), "needs a header"),
-        (b"PK\3\4" + bytes(range(256)), "needs a header"),
+        (HEADER + '5,"1,234",7,2\n', "row 2: reward could be 1234 or 1.234"),
+        (
+            "step;reward;length;seconds\n5;1;7;2\n6;1.234;7;2\n",
+            "row 3: reward could be 1.234 or 1234",
+        ),
+        (european(CLEAN) + "300000;1.5;2;3\n", "row 5: reward should be a number, as in"),
+        (CLEAN + "300,000,1.5,2,3.5\n", "row 5: it has more than the header's 4"),
+        (CLEAN.replace(",2.0,", ",#DIV/0!,"), "row 3: reward should be a number"),
+        (CLEAN.replace(",2.0,", ",1e999,"), "row 3: reward should be a number"),
+        (CLEAN.replace(",1200,1.5", ""), "row 3: length should be a whole number"),
+        (CLEAN.replace("reward", "return"), "has no column named reward"),
+        ("".join(LINES), "has no column named step"),
+        (b"PK\3\4" + bytes(range(256)), "has no column named step"),
     ],
     ids=range(10),
 )
@@ -123,6 +126,7 @@ def test_an_ambiguous_or_damaged_file_is_refused_and_left_alone(content, message
 
 def test_reading_takes_a_few_times_the_files_size():
     PATH.write_text(HEADER + "".join(f"{i},-123.25,200,{i}.125\n" for i in range(30_000)))
+    tables.read_columns(PATH)  # for its imports
     tracemalloc.start()
     try:
         assert len(tables.read_columns(PATH)["step"]) == 30_000

@@ -10,16 +10,17 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from lightning_rl import EnvDataModule, Trainer, evaluate, load_policy, suggest
+from lightning_rl import EnvDataModule, Trainer, evaluate, load_policy, record, suggest
 from lightning_rl.config.config_file import read_config
 from lightning_rl.training.logs import symptoms
 from tests.game_toys import Nim, Signal
 from tests.goal_toys import Bits
-from tests.runs import GREEDY, cli, small, train
+from tests.runs import GREEDY, OFFLINE, built, cli, small, train
 from tests.tensor_toys import Ticks
 from tests.toys import Counter, Noise, Shop, Toy
 
 EYE = spaces.Box(0, 255, (8, 8, 1), np.uint8)
+FLAT = spaces.Box(-1, 1, (2,))
 
 
 @pytest.mark.parametrize(
@@ -30,6 +31,7 @@ EYE = spaces.Box(0, 255, (8, 8, 1), np.uint8)
         (Bits, "SAC", {"hindsight": {"strategy": "future", "goals": 4}}),
         (functools.partial(Noise, EYE, spaces.Discrete(2)), "DQN", {"dueling": True}),
         (functools.partial(Noise, EYE), "DDPG", {"random_shift": 2}),
+        (functools.partial(Noise, FLAT, spaces.Box(-1, 1, (8,))), "FlashSAC", {"n_bins": 51}),
         (Shop, "PPO", {}),
         (Ticks, "PPO", {"gamma": 0.98}),
         (Nim, "PPO", {"ent_coef": 0.15}),
@@ -40,14 +42,14 @@ def test_a_suggested_model_suits_its_environment(env, name, setting):
     model = suggest(data := EnvDataModule(env, eval_episodes=0, normalize_obs=False), 64)
     assert type(model).__name__ == name and setting.items() <= model.arguments().items()
     Trainer(max_steps=64, enable_progress_bar=False).fit(model, data)
-    assert (data.normalize_reward, data.normalize_obs) == (True, False)
+    assert model.reward_scaler and not model.policy.spec.normalize_obs
     assert (bool(data.game.self_play), data.central_critic) == (env is Nim, env is Signal)
 
 
 def test_fit_says_what_it_chose_and_its_config_repeats_the_run(capsys):
     words = ["--data.env", "Pendulum-v1", "--trainer.max_steps", 64, "--data.eval_episodes", 0]
     assert cli("fit", *words, "--model.tau", 0.5, "--run_dir", "one") == 0
-    assert "Chose SAC, with the settings of sac_hopper.yaml, because" in capsys.readouterr().err
+    assert "Chose SAC, starting from sac_hopper.yaml, because" in capsys.readouterr().err
     assert read_config(Path("one/config.yaml"))["model"]["init_args"]["tau"] == 0.5
     assert cli("fit", "--config", "one/config.yaml", "--run_dir", "two") == 0
     torch.testing.assert_close(*(load_policy(x).state_dict() for x in ("one", "two")))
@@ -71,24 +73,57 @@ class Aim(Toy):
         return float(chosen * np.sign(self.sign)) * self.units[2]
 
 
-@pytest.mark.parametrize("name", ["SAC", "TD3", "DQN", "PPO"])
-def test_with_both_normalizers_units_do_not_matter(name):
-    settings = (
-        {"n_steps": 32, "batch_size": 32}
-        if name == "PPO"
-        else {"batch_size": 32, "learning_starts": 100}
-    )
-    settings |= {"DQN": {"train_freq": 1}}.get(name, {})
-    for units in ((1, 0, 1), (1e-5, 3, 1e-5), (1e5, 3, 1e5)):
+UNITS = ((1, 0, 1), (1e-5, 3, 1e-5), (1e5, 3, 1e5))
+
+
+@pytest.mark.parametrize("name", ["SAC", "TD3", "DQN", "PQN", "PPO", "A2C", "BC", "ReBRAC"])
+def test_by_default_units_do_not_matter(name):
+    replay = {"batch_size": 32, "learning_starts": 100}
+    settings, steps = {
+        "DQN": ({**replay, "train_freq": 1}, 400),
+        "PQN": ({}, 1024),
+        "PPO": ({"n_steps": 32, "batch_size": 32}, 1024),
+        "A2C": ({}, 1024),
+        "BC": ({}, 60),
+        "ReBRAC": ({"batch_size": 32}, 150),
+    }.get(name, (replay, 400))
+    for place, units in enumerate(UNITS):
         model = small(name, gamma=0.5, learning_rate=0.01, net_arch=[16], **settings)
-        env = functools.partial(Aim, name in GREEDY, *units)
-        train(
-            model,
-            env,
-            1024 if name == "PPO" else 400,
-            {"normalize_obs": True, "normalize_reward": True, "num_envs": 2},
-        )
+        env, data = functools.partial(Aim, name in GREEDY, *units), {"num_envs": 2}
+        if name in OFFLINE:
+            rng, zero = np.random.default_rng(0), units[0] * units[1]
+            rule = {"BC": lambda x, zero=zero: np.sign(x - zero)}.get(name)
+            rule = rule or (lambda x, rng=rng: rng.uniform(-1, 1, 1))
+            record(rule, env, 40, output=(data := {"dataset": f"logs{place}"})["dataset"])
+        train(model, env, steps, data)
         assert evaluate(model.policy, env, 10).mean_reward / units[2] > 3  # of 4
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "scaling"),
+    [
+        ("SAC", {}, "bounded"),
+        ("SAC", {"ent_coef": 0.2}, False),
+        ("PPO", {"ent_coef": 0.2}, "bounded"),
+        ("PPO", {"clip_range_vf": 0.2}, False),
+        ("A2C", {"ent_coef": 0.2}, False),
+    ],
+)
+def test_a_setting_in_the_rewards_units_keeps_its_meaning(name, settings, scaling):
+    assert built(small(name, **settings), Aim).policy.spec.normalize_reward == scaling
+
+
+class Jackpot(Toy):
+    limit = 400
+
+    def pay(self, action):
+        return float(self.t == self.limit - 1)
+
+
+def test_by_default_a_rare_reward_is_not_clipped():
+    train(model := small("PPO", n_steps=400, batch_size=400), Jackpot, 400)
+    half, whole = model.scale_rewards(torch.tensor([0.5, 1.0]))
+    assert whole == 2 * half == pytest.approx(5)
 
 
 class Endless(Counter):
@@ -152,6 +187,7 @@ def test_fit_says_once_what_has_gone_wrong_and_its_advice_mends_that(cause, caps
         250,
         "--data.eval_episodes",
         0,
+        *("--data.normalize_obs=false", "--data.normalize_reward=false"),
     ]
     assert cli(*words) == 0
     (advice,) = re.findall(f"Warning: .*{cause}.*[Tt]ry (--.*)", capsys.readouterr().err)

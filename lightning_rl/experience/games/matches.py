@@ -7,7 +7,7 @@ import numpy as np
 
 from lightning_rl.envs.environments import Environments
 from lightning_rl.envs.spaces import Leaves
-from lightning_rl.experience.evaluation import DEFAULT_MAX_STEPS, Scores
+from lightning_rl.experience.evaluation import DEFAULT_MAX_STEPS, Scores, means_and_sums
 from lightning_rl.experience.games.game import RANDOM, Game, scored_names
 from lightning_rl.experience.games.league import League
 from lightning_rl.experience.games.players import Entrant, contestants
@@ -107,10 +107,10 @@ class Matches:
                 obs, lengths, resting = step.obs, lengths + playing, resting | step.done
                 if not (playing := playing & ~step.done).any():
                     break
-            info = {key: (sums[n > 0] / n[n > 0]).tolist() for key, (sums, n) in totals.items()}
+            info = means_and_sums(totals, size)
             mine, theirs = table.mean_return(scored)[:size], table.mean_return(~scored)[:size]
             scores = Scores(
-                mine.tolist(), lengths[:size].tolist(), successes, int(playing.sum()), info
+                mine.tolist(), lengths[:size].tolist(), successes, int(playing.sum()), *info
             )
             for seat in np.flatnonzero(scored):
                 own = table.returns[:size, seat][table.took_part[:size, seat]]

@@ -36,6 +36,7 @@ class RunLogger(Callback):
         closed_at: The step count at the last evaluation, or the last epoch's end without one.
         postponed_at: The step count at which an evaluation was last put off.
         best: The step and the score of `best.ckpt`.
+        best_excess: How far that policy is over the limits of `model.constraints`.
     """
 
     def __init__(self) -> None:
@@ -53,6 +54,7 @@ class RunLogger(Callback):
         self.episodes = self.learned_at = self.closed_at = self.logged_at = 0
         self.postponed_at = -1
         self.best: tuple[int, float] | None = None
+        self.best_excess = 0.0
         self._info: dict[str, list[float]] = {}
         self._metrics: dict[str, float] = {}
         self._rows: list[tuple[float | None, ...]] = []
@@ -179,15 +181,28 @@ class RunLogger(Callback):
             row |= {"step": step, "seconds": self.seconds}
             path = trainer.run_dir / tables.EVALUATIONS
             tables.append_rows(path, [list(row.values())], True, list(row))
-        score = self._monitored(figures)
+        score, excess = self._monitored(figures), self._excess(figures)
         if score is not None and (
-            self.best is None or self.launch.monitor.beats(score, self.best[1])
+            self.best is None
+            or excess < self.best_excess
+            or (excess == self.best_excess and self.launch.monitor.beats(score, self.best[1]))
         ):
-            self.best = (step, score)
+            self.best, self.best_excess = (step, score), excess
         if trainer.saves and (self.best is None or self.best[0] == step):
             if self.launch.folder is not None:
                 self.launch.folder.keep_best()
             trainer.save_checkpoint(trainer.run_dir / BEST, weights_only=True)
+
+    def describe_best(self) -> str:
+        """For the run's last line."""
+        if self.best is None:
+            return ""
+        said = f" Best {self.launch.monitor.shown(self.best[1])}, at step {self.best[0]:,}."
+        if self.launch.model.constraints is None:
+            return said
+        if self.best_excess:
+            return f"{said} No policy kept every limit, and that one comes nearest."
+        return f"{said} That policy keeps every limit."
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
@@ -205,7 +220,15 @@ class RunLogger(Callback):
             tables.append_rows(path, rows, sync, (*tables.COLUMNS[path.name], SUCCESS))
 
     def state_dict(self) -> dict[str, Any]:
-        counts = ("episodes", "learned_at", "closed_at", "logged_at", "best", "seconds")
+        counts = (
+            "episodes",
+            "learned_at",
+            "closed_at",
+            "logged_at",
+            "best",
+            "best_excess",
+            "seconds",
+        )
         recent = [tuple(episode) for episode in self.recent]
         return {
             **{name: getattr(self, name) for name in counts},
@@ -219,7 +242,18 @@ class RunLogger(Callback):
             setattr(self, name, state_dict[name])
         self.recent = deque((Episode(*episode) for episode in state_dict["recent"]), WINDOW)
         self._earlier_seconds, self._info = state_dict["seconds"], state_dict["info"]
-        self._metrics = state_dict["metrics"]
+        self._metrics, self.best_excess = state_dict["metrics"], state_dict.get("best_excess", 0.0)
+
+    def _excess(self, evaluation: dict[str, float]) -> float:
+        """Over the limits: that of an evaluation, or without one of the latest episodes."""
+        if (constraints := self.launch.model.constraints) is None:
+            return 0.0
+        if not evaluation:
+            return constraints.excess(constraints.training_costs())
+        constraints.require_reported([f"eval/{key}" in evaluation for key in constraints.limits])
+        costs = {key: evaluation[f"eval/{key}_sum"] for key in constraints.limits}
+        constraints.note_evaluation(costs)
+        return constraints.excess(costs)
 
     def _monitored(self, evaluation: dict[str, float]) -> float | None:
         """The score that chooses `best.ckpt`, or None if there is none this time."""
@@ -259,6 +293,8 @@ class RunLogger(Callback):
             seats = member.policy.spec.seats
             prefix = f"train/{seats['policy']}" if seats and model.teammates else "train"
             metrics |= {f"{prefix}/{name}": value for name, value in member.diagnostics().items()}
+        if model.constraints is not None:
+            metrics |= model.constraints.metrics()
         if self.is_closing_due:
             metrics |= model.held_out_metrics()
         if self.mean_reward is not None:

@@ -48,6 +48,8 @@ class Symptoms:
         launch = self._launch
         if launch.model.policy.spec.seats or launch.resume or launch.is_warm:
             return  # its first episodes say nothing of random play
+        if launch.model.constraints is not None:
+            return  # a limit may cost return
         self._actions.append(
             download(launch.model.policy.actions.taken(batch.steps.action)).mean((0, 1))
         )

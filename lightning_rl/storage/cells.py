@@ -1,0 +1,105 @@
+"""What the text of a table's cell stands for."""
+
+import datetime
+import functools
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+_GROUP_MARKS = " '\u2019\u00a0\u202f"
+_WORDS = {
+    **dict.fromkeys(("true", "yes", "on", "wahr", "vrai", "verdadero"), 1.0),
+    **dict.fromkeys(("false", "no", "off", "falsch", "faux", "falso"), 0.0),
+}
+_MISSING = re.compile(
+    r"|-+|\?+|nan|nat|#?n/?a|#nv|null|none|bad( input| data| quality)?|no data|i/o timeout"
+    r"|comm fail|shutdown|not connect(ed)?|calc failed|scan off|intf shut"
+)
+"""With the words that historians write in place of a reading."""
+
+_CLOCK = re.compile(
+    r"(?:(.*?)(?:,? +|T))??(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? *([ap]m)?"
+    r" *(?:Z|UTC|GMT)?(?:([-+]\d\d):?(\d\d)?)?",
+    re.IGNORECASE,
+)
+_ORDERS: tuple[dict[str, Any], ...] = ({}, {"dayfirst": True}, {"yearfirst": True})
+_DEFAULTS = (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 2))
+_DAY = 86_400
+
+
+def is_missing(cell: str) -> bool:
+    """Whether a cell says that there is no value."""
+    return bool(_MISSING.fullmatch(cell.strip().lower()))
+
+
+def number(cell: str, decimal: str) -> float | None:
+    """Its value under this decimal mark, NaN if it is missing, or None if it is no number."""
+    thousands = "." if decimal == "," else ","
+    if thousands not in cell:
+        try:
+            return float(cell.replace(decimal, "."))
+        except ValueError:
+            pass
+    if _spelling(decimal, thousands).fullmatch(cell := cell.strip().replace("\u2212", "-")):
+        return float(cell.translate(str.maketrans(decimal, ".", thousands + _GROUP_MARKS)))
+    return math.nan if is_missing(cell) else _WORDS.get(cell.lower())
+
+
+@functools.cache
+def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"(\d+|[1-9]\d?\d?([{thousands}{_GROUP_MARKS}]\d\d\d)+)"
+    return re.compile(rf"[-+]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?")
+
+
+class Calendar:
+    """Reads a column of dates and times. Which part is the day shows only in the whole column."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, int | None] = {"": 0}
+        self._days = [[0] * len(_ORDERS)]
+
+    def moment(self, cell: str) -> float | None:
+        """A number that `seconds` turns into a time, NaN if it is missing, or None."""
+        if (found := _CLOCK.fullmatch(cell := cell.strip())) is None:
+            return math.nan if is_missing(cell) else self._from(cell, 0.0)
+        date, hour, minute, second, half, zone, zone_minutes = found.groups()
+        hours = int(hour) % 12 + 12 * (half[0] in "pP") if half else int(hour)
+        minutes = 60 * hours + int(minute)
+        if zone:
+            minutes -= 60 * int(zone) + int(zone[0] + (zone_minutes or "0"))
+        seconds = 60.0 * minutes + (float(second.replace(",", ".")) if second else 0)
+        return self._from(date, seconds) if date and hours <= 24 else None if date else seconds
+
+    def seconds(self, moments: Sequence[np.ndarray]) -> None:
+        """Turn moments into seconds, in place. The order of day and month is the shortest log's."""
+        days = np.array(self._days)
+        if len(days) > 1:
+            days = days[:, np.ptp(days[1:], axis=0).argmin()]
+            for x in moments:
+                place = np.nan_to_num(np.floor(x / -(4 * _DAY) + 0.625)).astype(int).clip(0)
+                x += (days[place] + 4 * place) * _DAY
+
+    def _from(self, date: str, seconds: float) -> float | None:
+        """Until the order is known, each date has a stretch of four days below zero."""
+        if date not in self._places:
+            self._places[date] = self._added(date)
+        return None if (place := self._places[date]) is None else seconds - 4 * _DAY * place
+
+    def _added(self, date: str) -> int | None:
+        from dateutil import parser
+
+        try:
+            # What a text leaves out comes from the default, so two of them show that.
+            whole = {parser.parse(date, default=default) for default in _DEFAULTS}
+            found = [parser.parse(date, **order) for order in _ORDERS]
+        except (ValueError, OverflowError):
+            return None
+        if len(whole) > 1 or found[0].time() != datetime.time():
+            return None
+        self._days.append(
+            [one.toordinal() - datetime.date(1970, 1, 1).toordinal() for one in found]
+        )
+        return len(self._days) - 1
