@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from lightning_rl.algorithms.td3 import TD3 as TD3
     from lightning_rl.algorithms.tqc import TQC as TQC
     from lightning_rl.data.data_module import EnvDataModule as EnvDataModule
-    from lightning_rl.data.env_check import check as check
     from lightning_rl.datasets import LoggedSteps as LoggedSteps
     from lightning_rl.datasets.recording import record as record
     from lightning_rl.deploy.exporting import export as export
@@ -68,6 +67,7 @@ if TYPE_CHECKING:
     from lightning_rl.studies.running import StudyResult as StudyResult
     from lightning_rl.studies.running import study as study
     from lightning_rl.studies.tuning import tune as tune
+    from lightning_rl.training.env_check import check as check
     from lightning_rl.training.suggesting import suggest as suggest
     from lightning_rl.training.trainer import Trainer as Trainer
 
@@ -92,7 +92,7 @@ _HOMES = {
     "ReBRAC": "algorithms.rebrac",
     "OfflineAlgorithm": "algorithms.offline",
     "LoggedSteps": "datasets",
-    "check": "data.env_check",
+    "check": "training.env_check",
     "record": "datasets.recording",
     "convert": "sb3.converting",
     "FlashNetwork": "networks.batch_normalized",

@@ -21,14 +21,10 @@ def run(words: list[str]) -> int:
 
         from lightning_rl.config.instantiation import Builder
         from lightning_rl.data.data_module import EnvDataModule
-        from lightning_rl.data.env_check import Finding, check
-        from lightning_rl.training.suggesting import suggestion_for
+        from lightning_rl.training.env_check import check
 
         data = Builder().build("data", EnvDataModule, settings["data"])
         findings = check(data, flags.options["seconds"])
-        if not any(one.kind == "error" for one in findings):
-            chosen = suggestion_for(data, None).reason.replace("Chose", "`fit` would choose", 1)
-            findings.append(Finding("fact", chosen))
     print(*findings, sep="\n")
     if all(one.kind == "fact" for one in findings):
         print("Nothing stands in the way of learning.")

@@ -15,7 +15,7 @@ from lightning_rl.policy.normalizer import Summation
 from lightning_rl.transfers import download
 from lightning_rl.validation import Number, checked
 
-_PROPORTIONAL, _INTEGRAL = 0.3, 20.0
+_PROPORTIONAL, _INTEGRAL = 0.4, 3.0
 """The gains on the relative excess. The integral's unit of time is the whole run."""
 
 _EPISODES, _MOST_EXCESS, _MOST_MULTIPLIER = 10, 3.0, 100.0

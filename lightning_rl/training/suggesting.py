@@ -20,7 +20,7 @@ from lightning_rl.replay.goal_rules import ACHIEVED, DESIRED
 from lightning_rl.validation import Count, validated
 
 _MANY_ENVS, _MANY_STEPS, _MANY_JOINTS, _MINIBATCHES, _ATARI_SIZE = 64, 5_000_000, 8, 4, 84
-_STEPS_FOR_EACH_PAIR, _FEWEST_STEPS, _NOISY_STEPS = 40_000, 120_000, 30_000
+_STEPS_FOR_EACH_PAIR, _FEWEST_STEPS, _MOST_STEPS, _NOISY_STEPS = 40_000, 120_000, 600_000, 30_000
 _FROM_PRESET = ("normalize_images", "central_critic", "self_play")
 
 
@@ -64,7 +64,7 @@ def suggestion_for(data: EnvDataModule, max_steps: int | None) -> Suggestion:
     if name == "sac_hopper":
         size = spaces.flatdim(actions) if isinstance(actions, spaces.Box) else 0
         needed = _STEPS_FOR_EACH_PAIR * spaces.flatdim(observed) * max(size, 1)
-        steps = max_steps or min(steps, max(needed, _FEWEST_STEPS))
+        steps = max_steps or min(_MOST_STEPS, max(needed, _FEWEST_STEPS))
         _fit_sac(model, size, limit or 1000, steps)
     _resize(model, preset["data"].get("num_envs", 1), count, steps)
     leaves = Layout(observed).spaces.values()

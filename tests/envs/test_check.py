@@ -62,7 +62,7 @@ def troubles(env):
 
 @pytest.fixture(autouse=True)
 def _a_fixed_number_of_steps(monkeypatch):
-    monkeypatch.setattr("lightning_rl.data.env_check._STEPS", 300)
+    monkeypatch.setattr("lightning_rl.training.env_check._STEPS", 300)
     monkeypatch.setattr(
         "lightning_rl.data.random_play.time",
         type("Still", (), {"perf_counter": iter(np.arange(0, 9, 1e-4)).__next__}),

@@ -17,6 +17,7 @@ from lightning_rl.envs.spaces import MASK, Layout, is_image
 from lightning_rl.errors import InputError, RunError, first_line
 from lightning_rl.process_state import left_as_found
 from lightning_rl.text import shown_score
+from lightning_rl.training.suggesting import suggestion_for
 from lightning_rl.validation import Positive, validated
 
 _STEPS, _REPEATED_STEPS, _ENOUGH_STEPS = 20_000, 100, 200
@@ -56,11 +57,13 @@ def check(env: Any, seconds: Positive = 3.0, **data: Any) -> list[Finding]:
             found = [*_contract(envs), *_episodes(envs, play, again), *_rewards(module, play)]
             if envs.roster is None:
                 found += _observations(module, envs, play)
+        chosen = suggestion_for(module, None).reason.replace("Chose", "`fit` would choose", 1)
     except (InputError, RunError) as error:
         return [Finding("error", str(error), "Mend that, and check again.")]
     found.append(
         Finding("fact", f"It takes {len(play.rewards) / play.seconds:,.0f} steps a second.")
     )
+    found.append(Finding("fact", chosen))
     return sorted(found, key=lambda one: ("error", "warning", "fact").index(one.kind))
 
 
