@@ -167,7 +167,8 @@ class Algorithm(RemembersArguments, Evaluator):
         if holds_steps and self.reward_scaler is not None:
             self.reward_scaler.update(rollout, summed, summed and self.ranks.gather)
         if self.constraints is not None:
-            self.constraints.update(rollout, summed)
+            waits = max(self.critic_warmup, self.feed.warm_up_end)
+            self.constraints.update(rollout, summed, can_answer=self.steps > waits)
             rollout = rollout if self.feed.stores else self.constraints.charged(rollout)
         self.advance_and_learn(rollout, rollout.size * self.ranks.count)
         # Only now, so that an on-policy update sees observations as the actor saw them.

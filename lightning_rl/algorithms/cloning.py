@@ -16,7 +16,7 @@ class HeldNearData(OffPolicyAlgorithm):
     Args:
         bc_coef: The weight of the actor's distance from the dataset's actions, against values that
             are divided by their size. A number or a schedule. After `init_from` BC or ReBRAC with a
-            dataset, it falls to 0 over the run: from 1, or from ReBRAC's `actor_bc_coef`.
+            dataset, it starts at 1 or at ReBRAC's `actor_bc_coef`, and falls to a tenth of that.
     """
 
     def __init__(self, *, bc_coef: ScheduleLike | None = None, **kwargs: Any) -> None:

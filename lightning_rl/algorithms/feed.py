@@ -60,6 +60,11 @@ class Feed:
         """Make the updates that follow one batch of the training loop."""
         raise NotImplementedError
 
+    @property
+    def warm_up_end(self) -> int:
+        """The step up to which actions are random and nothing is learned."""
+        return 0
+
     def take_errors(self, errors: Tensor) -> None:
         """From inside an update: each sample's error, `[batch]`, for a feed that draws by them."""
 

@@ -206,7 +206,6 @@ class ReplayFeed(Feed):
 
     @property
     def warm_up_end(self) -> int:
-        """The step up to which actions are random and nothing is learned."""
         return self.warm_up_from + self.model.learning_starts
 
     def diagnostics(self) -> dict[str, float]:

@@ -13,6 +13,7 @@ from lightning_rl.datasets.source import DatasetSource, Rows
 from lightning_rl.datasets.table_options import TableOptions
 from lightning_rl.envs.spaces import SINGLE, Leaves
 from lightning_rl.errors import InputError, summary
+from lightning_rl.storage.delimited import row_refusal
 from lightning_rl.storage.spreadsheet import ROW, Columns, Kind, Spreadsheet
 
 _ROWS_AT_ONCE = 2**17
@@ -46,6 +47,9 @@ class TableSource(DatasetSource):
         self.steps = sum(int(log.is_step.sum()) for log in self._logs)
         cuts = " and ".join(f"{count:,} {what}" for what, count in self._cuts.items() if count)
         self.remarks = f" Episodes are cut at {cuts}." * bool(cuts)
+        self.remarks += " Without `time`, the rows count as evenly spaced and in order." * (
+            not options.time
+        )
         if not self.steps:
             raise self.refusal(
                 f"no two complete rows follow each other in one episode.{self.remarks}"
@@ -129,25 +133,31 @@ class TableSource(DatasetSource):
         return reward.ravel()
 
     def _log(self, path: Path) -> _Log:
-        options = self._options
+        # With a space it is the same column under another key, as it may be a reading too.
+        options, episode = self._options, self._options.episode and f"{self._options.episode} "
         observed, acted = ([n for names in x.values() for n in names] for x in options[1:3])
         acted += [name for name in (options.reward, options.terminated) if isinstance(name, str)]
         kinds: dict[str, Kind] = dict.fromkeys((*observed, *acted), "reading")
         time, *clock = options.time or [None]
-        kinds |= {name: kind for name, kind in ((time, "time"), (options.episode, "label")) if name}
+        if time:
+            kinds[time] = "time"
+        if episode:
+            kinds[episode] = "label"
         sheet = Spreadsheet(path, [*kinds, *clock])
         self.costs = [key for key in self.costs if sheet.has(key)]
         kinds.update(dict.fromkeys(self.costs, "reading"))
         columns = sheet.read(kinds, {time: clock[0]} if clock else {})
+        if options.terminated:  # people mark only the ends
+            np.nan_to_num(columns[options.terminated], copy=False)
         if time:
-            self._put_in_order(sheet, columns, time)
+            self._put_in_order(sheet, columns, time, episode)
         is_seen, is_whole = _are_known(columns, observed), _are_known(columns, kinds)
         self._cuts["row(s) with a missing value"] += int((~is_whole).sum())
         follows = is_seen[1:].copy()
-        if options.episode:
-            follows &= (is_same := np.diff(columns[options.episode]) == 0)
+        if episode:
+            follows &= (is_same := np.diff(columns[episode]) == 0)
         if time and len(between := np.diff(columns[time]).astype(np.float32)):
-            inside = is_same if options.episode else np.ones_like(follows)
+            inside = is_same if episode else np.ones_like(follows)
             usual = np.median(between[inside], overwrite_input=True) if inside.any() else 0
             is_gap = inside & (abs(between - usual) > _UNEVEN * usual)
             self._cuts["gap(s) in time"] += int(is_gap.sum())
@@ -155,14 +165,16 @@ class TableSource(DatasetSource):
         flags = columns.get(options.terminated, np.zeros(len(is_whole), bool))
         for i in np.flatnonzero((flags != 0) & (flags != 1) & is_whole)[:1]:
             cause = f"{options.terminated} should be true or false, but is {flags[i]:g}"
-            raise sheet.refusal(columns[ROW][i], cause)
+            raise row_refusal(sheet.path, columns[ROW][i], cause)
         is_step = is_whole & ((flags == 1) | np.append(follows, False))
         kept = {name: columns[name] for name in (ROW, *observed, *acted, *self.costs)}
         return _Log(path, kept, is_step, flags == 1)
 
-    def _put_in_order(self, sheet: Spreadsheet, columns: Columns, time: str) -> None:
+    def _put_in_order(
+        self, sheet: Spreadsheet, columns: Columns, time: str, episode: str | None
+    ) -> None:
         """By episode and time, without the rows that lack either, or that repeat another."""
-        keys = [time, *filter(None, [self._options.episode])]
+        keys = [time, *filter(None, [episode])]
         if not (is_placed := _are_known(columns, keys)).all():
             self._cuts["row(s) with a missing value"] += int((~is_placed).sum())
             _select(columns, is_placed)
@@ -170,17 +182,19 @@ class TableSource(DatasetSource):
             return
         _select(columns, np.argsort(columns[time], kind="stable"))
         if len(keys) > 1:  # episodes go by their beginnings
-            _, firsts, episode = np.unique(columns[keys[1]], True, True)
-            _select(columns, np.argsort(firsts[episode], kind="stable"))
+            _, firsts, which = np.unique(columns[keys[1]], True, True)
+            _select(columns, np.argsort(firsts[which], kind="stable"))
         twice = np.flatnonzero(np.all([np.diff(columns[key]) == 0 for key in keys], 0))
         for name, x in columns.items():
             for i in twice[(abs(x[twice] - x[twice + 1]) > 0) & (name != ROW)][:1]:
-                raise sheet.refusal(
+                raise row_refusal(
+                    sheet.path,
                     columns[ROW][i + 1],
                     f"{time} is that of row {columns[ROW][i]}, but {name} differs. Save times with "
                     "their seconds, and in UTC, since summer time repeats an hour. Where the table "
                     "holds several runs, name their column as data.dataset.episode",
                 )
+            x[twice + 1] = np.fmax(x[twice], x[twice + 1])  # one of them may lack the value
         _select(columns, np.delete(np.arange(len(columns[ROW])), twice))
 
 

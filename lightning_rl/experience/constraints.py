@@ -18,7 +18,10 @@ from lightning_rl.validation import Number, checked
 _PROPORTIONAL, _INTEGRAL = 0.4, 3.0
 """The gains on the relative excess. The integral's unit of time is the whole run."""
 
-_EPISODES, _MOST_EXCESS, _MOST_MULTIPLIER = 10, 3.0, 100.0
+_EPISODES, _WINDOW = 10, 0.03
+"""The mean cost is over so many episodes, or over this share of the run if that holds more."""
+
+_MOST_EXCESS, _MOST_MULTIPLIER = 3.0, 100.0
 _STATE = ("multiplier", "integral", "mean_cost", "gap", "episodes", "seen")
 _TOTALS = ("steps", "reward_total", "costly_steps", "cost_total")
 
@@ -57,8 +60,11 @@ class Constraints(nn.Module):
         self.register_buffer("prices", torch.zeros(len(limits)))
         self.register_buffer("state", torch.zeros(len(_STATE + _TOTALS), len(limits)).double())
 
-    def update(self, rollout: Rollout, summed: Summation | None) -> None:
-        """Follow the episodes that a rollout ends, and move the prices."""
+    def update(self, rollout: Rollout, summed: Summation | None, can_answer: bool) -> None:
+        """Follow the episodes that a rollout ends, and move the prices.
+
+        The integral rests until the actor `can_answer`, or it would wind up in a warm-up.
+        """
         state, limit = download(self.state).copy(), np.array([*self.limits.values()])
         multiplier, integral, mean_cost, gap, episodes, seen = state[: len(_STATE)]
         found = self._counted(rollout)
@@ -69,13 +75,15 @@ class Constraints(nn.Module):
         episodes += ended
         if ended[0]:
             self.require_reported(seen)
-            share = max(1 - (1 - 1 / _EPISODES) ** ended[0], ended[0] / episodes[0])
+            window = max(_EPISODES, episodes[0] * _WINDOW * self.horizon / steps[0])
+            share = max(1 - (1 - 1 / window) ** ended[0], ended[0] / episodes[0])
             mean_cost += share * (ended_cost / ended - mean_cost)
         usual_cost = np.where(costly_steps, cost_total / costly_steps.clip(1), 1.0)
         excess = (mean_cost + gap.clip(0) - limit) / np.where(limit, abs(limit), usual_cost)
         excess = excess.clip(-_MOST_EXCESS, _MOST_EXCESS) * (episodes > 0)
         highest = math.log1p(_MOST_MULTIPLIER)
-        integral[:] = (integral + _INTEGRAL * excess * added[0] / self.horizon).clip(0, highest)
+        elapsed = can_answer * added[0] / self.horizon
+        integral[:] = (integral + _INTEGRAL * excess * elapsed).clip(0, highest)
         multiplier[:] = np.expm1((integral + _PROPORTIONAL * excess).clip(0, highest))
         usual_reward = reward_total[0] / max(steps[0], 1) or 1.0
         self.prices.copy_(torch.from_numpy(multiplier * usual_reward / usual_cost))

@@ -10,8 +10,7 @@ from lightning_rl.functional import running_returns
 from lightning_rl.policy.normalizer import CLIP, Normalizer, Summation
 from lightning_rl.transfers import upload
 
-BOUND = CLIP / 2
-"""A reward is at most the difference of two returns."""
+BOUND = 5.0
 
 Gathering = Callable[[float], list[float]]
 """Gives every rank's number."""
@@ -67,7 +66,11 @@ class BoundedRewardScaler(RewardScaler):
 
     @property
     def scale(self) -> Tensor:
-        return torch.minimum(self.normalizer.scale, BOUND / self.largest)
+        bounded = torch.minimum(self.normalizer.scale, BOUND / self.largest)
+        return torch.where(self.largest > 0, bounded, 1.0)
+
+    def forward(self, reward: Tensor) -> Tensor:
+        return reward * self.scale
 
     def _take(self, returns: Tensor, summed: Summation | None, gathered: Gathering | None) -> None:
         super()._take(returns, summed, gathered)

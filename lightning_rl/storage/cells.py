@@ -4,27 +4,29 @@ import datetime
 import functools
 import math
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 _GROUP_MARKS = " '\u2019\u00a0\u202f"
 _WORDS = {
-    **dict.fromkeys(("true", "yes", "on", "wahr", "vrai", "verdadero"), 1.0),
-    **dict.fromkeys(("false", "no", "off", "falsch", "faux", "falso"), 0.0),
+    **dict.fromkeys(("true", "t", "yes", "on", "wahr", "vrai", "verdadero"), 1.0),
+    **dict.fromkeys(("false", "f", "no", "off", "falsch", "faux", "falso"), 0.0),
 }
 _MISSING = re.compile(
     r"|-+|\?+|nan|nat|#?n/?a|#nv|null|none|bad( input| data| quality)?|no data|i/o timeout"
     r"|comm fail|shutdown|not connect(ed)?|calc failed|scan off|intf shut"
+    r"|\\n|#(div/0|value|ref|num)!"
 )
 """With the words that historians write in place of a reading."""
 
 _CLOCK = re.compile(
-    r"(?:(.*?)(?:,? +|T))??(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? *([ap]m)?"
-    r" *(?:Z|UTC|GMT)?(?:([-+]\d\d):?(\d\d)?)?",
+    r"(?:(.*?)(?:,? +|T))??(\d+)[:.]([0-5]\d)(?:[:.]([0-5]\d(?:[.,]\d+)?))? *(?:([ap])\.? ?m\.?)?"
+    r" *([A-Z]{1,4})?(?:([-+]\d\d):?(\d\d)?)?",
     re.IGNORECASE,
 )
+_COMPACT = re.compile(r"((?:19|20)\d\d)([01]\d)([0-3]\d)[T_ ]?([0-2]\d)([0-5]\d)([0-5]\d)?Z?")
+_SUMMER = re.compile(r"[A-Z]+DT|[CEW]EST|BST|MESZ")
 _ORDERS: tuple[dict[str, Any], ...] = ({}, {"dayfirst": True}, {"yearfirst": True})
 _DEFAULTS = (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 2))
 _DAY = 86_400
@@ -33,6 +35,11 @@ _DAY = 86_400
 def is_missing(cell: str) -> bool:
     """Whether a cell says that there is no value."""
     return bool(_MISSING.fullmatch(cell.strip().lower()))
+
+
+def is_compact(cell: str) -> bool:
+    """Whether it is a date and a time without marks, as in 20260301235000."""
+    return bool(_COMPACT.fullmatch(cell))
 
 
 def number(cell: str, decimal: str) -> float | None:
@@ -63,24 +70,32 @@ class Calendar:
 
     def moment(self, cell: str) -> float | None:
         """A number that `seconds` turns into a time, NaN if it is missing, or None."""
-        if (found := _CLOCK.fullmatch(cell := cell.strip())) is None:
+        found = _CLOCK.fullmatch(cell := cell.strip())
+        if found is None or not (found[1] or ":" in cell):
+            if is_compact(cell):
+                return self.moment(_COMPACT.sub(r"\1-\2-\3 \4:\5:\6", cell).rstrip(":"))
             return math.nan if is_missing(cell) else self._from(cell, 0.0)
-        date, hour, minute, second, half, zone, zone_minutes = found.groups()
-        hours = int(hour) % 12 + 12 * (half[0] in "pP") if half else int(hour)
+        date, hour, minute, second, half, name, zone, zone_minutes = found.groups()
+        hours = int(hour) % 12 + 12 * (half in "pP") if half else int(hour)
         minutes = 60 * hours + int(minute)
         if zone:
             minutes -= 60 * int(zone) + int(zone[0] + (zone_minutes or "0"))
+        elif name and _SUMMER.fullmatch(name):
+            minutes -= 60
         seconds = 60.0 * minutes + (float(second.replace(",", ".")) if second else 0)
         return self._from(date, seconds) if date and hours <= 24 else None if date else seconds
 
-    def seconds(self, moments: Sequence[np.ndarray]) -> None:
+    def seconds(self, moments: np.ndarray) -> None:
         """Turn moments into seconds, in place. The order of day and month is the shortest log's."""
         days = np.array(self._days)
-        if len(days) > 1:
-            days = days[:, np.ptp(days[1:], axis=0).argmin()]
-            for x in moments:
-                place = np.nan_to_num(np.floor(x / -(4 * _DAY) + 0.625)).astype(int).clip(0)
-                x += (days[place] + 4 * place) * _DAY
+        if len(days) == 1:  # a clock alone goes round at midnight
+            known = ~np.isnan(moments)
+            moments[known] = np.unwrap(moments[known], period=_DAY)
+            return
+        days = days[:, np.ptp(days[1:], axis=0).argmin()]
+        for x in np.array_split(moments, 1 + len(moments) // 100_000):
+            place = np.nan_to_num(np.floor(x / -(4 * _DAY) + 0.625)).astype(int).clip(0)
+            x += (days[place] + 4 * place) * _DAY
 
     def _from(self, date: str, seconds: float) -> float | None:
         """Until the order is known, each date has a stretch of four days below zero."""
@@ -94,7 +109,8 @@ class Calendar:
         try:
             # What a text leaves out comes from the default, so two of them show that.
             whole = {parser.parse(date, default=default) for default in _DEFAULTS}
-            found = [parser.parse(date, **order) for order in _ORDERS]
+            is_iso = re.match(r"\d{4}", date)  # no one writes year, day, month
+            found = [parser.parse(date, **({} if is_iso else order)) for order in _ORDERS]
         except (ValueError, OverflowError):
             return None
         if len(whole) > 1 or found[0].time() != datetime.time():

@@ -179,7 +179,11 @@ def _read(path: Path, data: bytes) -> tuple[dict[str, np.ndarray], bool, bool]:
     is_plain = data.translate(None, _NUMERALS) == header.translate(None, _NUMERALS)
     is_tidy = (data.count(b"\n"), data.count(b",")) == (lines, lines * (len(columns) - 1))
     is_as_written = is_plain and is_tidy and data.startswith(header) and data.endswith(b"\n")
-    return columns, sheet.has_notes, is_as_written and bool((order[1:] > order[:-1]).all())
+    return (
+        columns,
+        bool(sheet.text and sheet.text.has_notes),
+        is_as_written and bool((order[1:] > order[:-1]).all()),
+    )
 
 
 def _write(path: Path, names: Sequence[str], columns: dict[str, np.ndarray]) -> None:

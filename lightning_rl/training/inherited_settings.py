@@ -90,7 +90,7 @@ def take_fine_tuning(model: Algorithm, data: EnvDataModule, source: Any, steps: 
         usual["net_arch"] = saved["net_arch"] or section["policy"]["design"]["widths"]
     if data.dataset is not None and model.dataset_fraction != 0:
         start = saved.get("actor_bc_coef", 1.0)
-        usual["bc_coef"] = {"start": start, "end": 0.0}
+        usual["bc_coef"] = {"start": start, "end": start / 10}
         usual["critic_warmup"] = model.learning_starts + steps // 10
     trainer = model._trainer
     _complete("model", model, own, usual, path, False)

@@ -80,6 +80,12 @@ SAVED = {
     "two exports joined": HEADER + "".join(BODY[:4]) + HEADER + "".join(BODY[2:]),
     "trailing commas": HEADER + "".join(BODY).replace("\n", ",,,\n"),
     "notes": HEADER[:-1] + ',"a\nnote"\n' + BODY[0][:-1] + ',2" pipe\n' + "".join(BODY[1:]),
+    "footers": CLEAN + "Total,1,2,3,4\n(8 rows affected)\n",
+    "overlap with a hole": CLEAN + BODY[1].replace("71.25", ""),
+    "Oracle": dated("%d-%b-%y %I.%M.%S.000000 %p"),
+    "compact": dated("%Y%m%d%H%M%S"),
+    "clock alone": dated("%H:%M:%S"),
+    "named zones": dated(lambda t: f"{t + timedelta(hours=1)} CEST" if t.day == 2 else f"{t} CET"),
     "American": dated("%m/%d/%Y %I:%M:%S %p"),
     "British": dated("%d/%m/%y %H:%M"),
     "PI": dated("%d-%b-%y %H:%M:%S"),
@@ -113,10 +119,19 @@ def test_a_missing_value_cuts_the_episode(mark):
     assert steps(CLEAN.replace(",20,", f",{mark},")) == expected([0, 1, 3, 5, 6], [1, 3, 6])
 
 
+def test_an_iso_date_is_never_read_with_its_day_before_its_month():
+    times = ["2026-01-05 23:58", "2026-01-05 23:59", "2026-02-05 00:00", "2026-02-05 00:01"]
+    lines = [f"{time},{i},0,0,0\n" for i, time in enumerate(times)]
+    assert [row[0] for row in steps(HEADER + "".join(lines))] == [0, 2]
+
+
+def test_the_episodes_column_may_be_a_reading_too():
+    found = steps(HEADER + "0,1,75,0,0\n1,2,75.0,0,0\n2,3,78,0,0\n3,4,78,0,0\n", episode="flow")
+    assert [row[:2] for row in found] == [[1, 75], [3, 78]]
+
+
 def test_episodes_may_be_interleaved_and_may_terminate():
-    lines = [
-        f"{i // 2},{i},0,0,0,{'AB'[i % 2]},{'TRUE' if i == 4 else 'false'}\n" for i in range(6)
-    ]
+    lines = [f"{i // 2},{i},0,0,0,{'AB'[i % 2]},{'TRUE' if i == 4 else ''}\n" for i in range(6)]
     found = steps(
         HEADER[:-1] + ",batch,trip\n" + "".join(lines), episode="batch", terminated="trip"
     )
@@ -138,10 +153,13 @@ def test_each_file_of_a_pattern_has_its_own_episodes_and_a_function_gives_reward
         (CLEAN.replace("temp", "temp [°C]"), {}, "Did you mean temp [°C]?"),
         (CLEAN.replace("profit", "temp"), {"reward": None}, "names temp 2 times"),
         (CLEAN.replace(",30,", ",30%,"), {}, "row 5: valve should be a number"),
-        (CLEAN.replace("73.25", "73,25"), {}, "row 5: it has more than the header's 5 cells"),
+        (CLEAN.replace("73.25", "73,25"), {}, "row 5: it has 6 cells, and the header has 5"),
         (european(CLEAN).replace("73,25", "73.25"), {}, "row 5: temp should be a number"),
         ("time;temp;flow;valve;profit\n1;1.200;0;0;0\n", {}, "row 2: temp could be 1.2 or 1200"),
-        (CLEAN + "Total,1,2,3,4\n", {}, "row 10: time should be a number, or a date"),
+        (CLEAN.replace("\n", ",\n").replace("73.25", "73,25"), {}, "row 5: it has 7 cells"),
+        (CLEAN.replace("\n", ",0\n").replace("73.25,", ""), {}, "row 5: it has 5 cells"),
+        (CLEAN.replace("\n", ',"\n').replace(',"', ",", 2), {}, 'row 3: a lone " makes one cell'),
+        (CLEAN.replace(",0,", ",shut,"), {}, "row 2: valve should be a number"),
         (CLEAN.replace(str(TIMES[2]), "46000.5"), {}, "row 4: time should be a number, or a date"),
         (dated("%Y-%m-%d %H:00"), {}, "row 3: time is that of row 2, but temp differs"),
         (CLEAN, {"terminated": "valve"}, "row 3: valve should be true or false"),
@@ -152,7 +170,7 @@ def test_each_file_of_a_pattern_has_its_own_episodes_and_a_function_gives_reward
         (CLEAN, {"actoins": []}, "Did you mean actions?"),
         (CLEAN, {"path": "none*.csv"}, "there is no file none*.csv"),
     ],
-    ids=range(17),
+    ids=range(20),
 )
 def test_what_is_ambiguous_is_refused_with_its_row_and_column(content, settings, message):
     with pytest.raises(InputError, match=re.escape(message)):
@@ -212,7 +230,7 @@ def test_going_online_keeps_the_critics_the_penalty_and_the_names_and_resumes(na
     model = online("whole", 80)
     said = capsys.readouterr().err
     assert re.search("the run takes: .*critics", said) and "has no column" not in said
-    assert (model.bc_coef.start, model.bc_coef.end, model.critic_warmup) == (0.3, 0, 18)
+    assert (model.bc_coef.start, model.bc_coef.end, model.critic_warmup) == (0.3, 0.03, 18)
     assert (model.gamma, model.policy.spec.columns) == (offline.gamma, TANK)
     assert model.feed.dataset.replay.storage.prices.item() > 0
     online("parts", 80, max_epochs=1)
