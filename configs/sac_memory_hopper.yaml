@@ -2,9 +2,8 @@
 model:
   class_path: SAC
   init_args:
-    memory: {class_path: GRU, init_args: {size: 64}}
-    sequence_length: 8
-    burn_in: 8
+    memory: {class_path: Window, init_args: {steps: 4}}
+    sequence_length: 1
     learning_rate: {kind: cosine, start: 1e-3, end: 0}
     gamma: {kind: linear, start: 0.99, end: 0.995}
     net_arch: [128, 128]

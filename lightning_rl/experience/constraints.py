@@ -79,7 +79,7 @@ class Constraints(nn.Module):
             share = max(1 - (1 - 1 / window) ** ended[0], ended[0] / episodes[0])
             mean_cost += share * (ended_cost / ended - mean_cost)
         usual_cost = np.where(costly_steps, cost_total / costly_steps.clip(1), 1.0)
-        excess = (mean_cost + gap.clip(0) - limit) / np.where(limit, abs(limit), usual_cost)
+        excess = (mean_cost + gap - limit) / np.where(limit, abs(limit), usual_cost)
         excess = excess.clip(-_MOST_EXCESS, _MOST_EXCESS) * (episodes > 0)
         highest = math.log1p(_MOST_MULTIPLIER)
         elapsed = can_answer * added[0] / self.horizon
@@ -95,7 +95,7 @@ class Constraints(nn.Module):
         return rollout.with_reward(reward - cost.nan_to_num().to(reward) @ self.prices.to(reward))
 
     def note_evaluation(self, costs: Mapping[str, float]) -> None:
-        """Where the evaluated policy costs more than the exploring one, the price answers that."""
+        """The limits are for the evaluated policy, whose costs differ from the exploring one's."""
         gap, mean_cost, episodes = (self._row(name) for name in ("gap", "mean_cost", "episodes"))
         if episodes[0]:
             gap.lerp_(gap.new_tensor([costs[key] for key in self.limits]) - mean_cost, 0.5)

@@ -46,6 +46,7 @@ model:
     weight_decay: 0.0
     max_grad_value: null
     value_loss: mse
+    constraints: null
 data:
   env: Pendulum-v1
   dataset: null
@@ -68,6 +69,11 @@ data:
   atari: null
   critic_only: null
   actor_only: null
+  policies: null
+  agent_ids: true
+  central_critic: false
+  self_play: false
+  opponents: null
   curriculum: null
   log_info: null
   step_timeout: null
@@ -76,6 +82,7 @@ data:
   eval_episodes: 1
   eval_env_kwargs: null
   eval_scenarios: null
+  eval_opponents: null
   eval_seed: null
   eval_deterministic: true
   eval_max_steps: null

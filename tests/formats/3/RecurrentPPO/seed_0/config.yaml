@@ -49,6 +49,7 @@ model:
     weight_decay: 0.0
     max_grad_value: null
     value_loss: mse
+    constraints: null
 data:
   env: CartPole-v1
   dataset: null
@@ -61,7 +62,7 @@ data:
   max_episode_steps: 10
   normalize_obs: true
   normalize_images: false
-  normalize_reward: false
+  normalize_reward: null
   clip_obs: 10.0
   norm_obs_keys: null
   frame_stack: null
@@ -71,6 +72,11 @@ data:
   atari: null
   critic_only: null
   actor_only: null
+  policies: null
+  agent_ids: true
+  central_critic: false
+  self_play: false
+  opponents: null
   curriculum: null
   log_info: null
   step_timeout: null
@@ -79,6 +85,7 @@ data:
   eval_episodes: 1
   eval_env_kwargs: null
   eval_scenarios: null
+  eval_opponents: null
   eval_seed: null
   eval_deterministic: true
   eval_max_steps: null

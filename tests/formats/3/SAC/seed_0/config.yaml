@@ -2,7 +2,7 @@ seed_everything: 0
 model:
   class_path: lightning_rl.SAC
   init_args:
-    ent_coef: auto
+    ent_coef: null
     target_entropy: auto
     n_critics: null
     policy_delay: null
@@ -16,6 +16,7 @@ model:
     critic_learning_rate: null
     critic_weight_decay: null
     critic_warmup: 0
+    bc_coef: null
     gamma: 0.99
     buffer_size: 40
     batch_size: 4
@@ -47,6 +48,7 @@ model:
     max_grad_norm: null
     max_grad_value: null
     value_loss: mse
+    constraints: null
 data:
   env: Pendulum-v1
   dataset: null
@@ -59,7 +61,7 @@ data:
   max_episode_steps: 10
   normalize_obs: true
   normalize_images: false
-  normalize_reward: false
+  normalize_reward: null
   clip_obs: 10.0
   norm_obs_keys: null
   frame_stack: null
@@ -69,6 +71,11 @@ data:
   atari: null
   critic_only: null
   actor_only: null
+  policies: null
+  agent_ids: true
+  central_critic: false
+  self_play: false
+  opponents: null
   curriculum: null
   log_info: null
   step_timeout: null
@@ -77,6 +84,7 @@ data:
   eval_episodes: 1
   eval_env_kwargs: null
   eval_scenarios: null
+  eval_opponents: null
   eval_seed: null
   eval_deterministic: true
   eval_max_steps: null

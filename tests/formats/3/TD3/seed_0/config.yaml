@@ -15,6 +15,7 @@ model:
     critic_learning_rate: null
     critic_weight_decay: null
     critic_warmup: 0
+    bc_coef: null
     gamma: 0.99
     buffer_size: 40
     batch_size: 4
@@ -45,6 +46,7 @@ model:
     max_grad_norm: null
     max_grad_value: null
     value_loss: mse
+    constraints: null
 data:
   env: Pendulum-v1
   dataset: null
@@ -57,7 +59,7 @@ data:
   max_episode_steps: 10
   normalize_obs: true
   normalize_images: false
-  normalize_reward: false
+  normalize_reward: null
   clip_obs: 10.0
   norm_obs_keys: null
   frame_stack: null
@@ -67,6 +69,11 @@ data:
   atari: null
   critic_only: null
   actor_only: null
+  policies: null
+  agent_ids: true
+  central_critic: false
+  self_play: false
+  opponents: null
   curriculum: null
   log_info: null
   step_timeout: null
@@ -75,6 +82,7 @@ data:
   eval_episodes: 1
   eval_env_kwargs: null
   eval_scenarios: null
+  eval_opponents: null
   eval_seed: null
   eval_deterministic: true
   eval_max_steps: null
