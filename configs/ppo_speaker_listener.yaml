@@ -18,5 +18,5 @@ data:
   normalize_reward: true
   eval_episodes: 32
 trainer:
-  max_steps: 80_000
-  val_check_interval: 20_000
+  max_steps: 160_000
+  val_check_interval: 40_000

@@ -18,5 +18,5 @@ data:
   normalize_obs: false
   normalize_reward: false
 trainer:
-  max_steps: 400_000
+  max_steps: 700_000
   val_check_interval: 100_000

@@ -26,6 +26,9 @@ ON_POLICY = ("A2C", "PPO", "RecurrentPPO")
 OFFLINE = ("BC", "ReBRAC")
 ALL = (*OFF_POLICY, "PQN", *ON_POLICY)
 
+RAW = {"normalize_obs": False, "normalize_reward": False}
+"""For a test that compares the numbers that a learner sees with the environment's own."""
+
 _REPLAY = {"buffer_size": 100, "batch_size": 8, "learning_starts": 20}
 _EPOCHS = {"n_steps": 16, "batch_size": 8, "n_epochs": 2}
 _EPSILON = {"start": 1, "end": 0.1}
@@ -140,6 +143,7 @@ def assert_identical(one, other, where=""):
         for index, pair in enumerate(zip(one, other, strict=True)):
             assert_identical(*pair, f"{where}[{index}]")
     elif isinstance(one, torch.Tensor | np.ndarray):
+        one, other = (x.detach() if torch.is_tensor(x) else x for x in (one, other))
         np.testing.assert_array_equal(one, other, where)
     else:
         assert one == other, where

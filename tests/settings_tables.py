@@ -5,6 +5,7 @@ import re
 
 import lightning_rl
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.cloning import HeldNearData
 from lightning_rl.algorithms.critics import CriticSettings
 from lightning_rl.config.arguments import meanings
 from lightning_rl.config.plain_values import ALGORITHMS
@@ -18,6 +19,7 @@ TITLES = {
     Algorithm: "## `model`",
     CriticSettings: "### With a critic",
     "OffPolicyAlgorithm": "### Off-policy",
+    HeldNearData: "### The SAC and TD3 families",
     **{name: f"### {name}" for name in ("SAC", "TQC", "CrossQ", "FlashSAC", "DDPG", "TD3")},
     **{name: f"### {name}" for name in ("DQN", "QRDQN", "PQN")},
     "OnPolicyAlgorithm": "### On-policy",

@@ -14,6 +14,7 @@ from lightning_rl.config.arguments import default_arguments
 from lightning_rl.config.plain_values import ALGORITHMS
 from lightning_rl.data.streams import DatasetStream
 from lightning_rl.experience.collector import Collector
+from lightning_rl.experience.games.collector import GameCollector
 from lightning_rl.studies import cell, executors, running, tuning
 from lightning_rl.training import launch
 from tests import settings_tables
@@ -40,7 +41,7 @@ class InProcess(executors.Executor):
 @pytest.fixture
 def short_runs(monkeypatch):
     """Every batch is small, counts as 10,000 steps, and is past the warm-up."""
-    prepare, collect = launch.Launch.prepare, Collector.collect
+    prepare = launch.Launch.prepare
 
     def briefly(self, *arguments):
         self.trainer.compile = False
@@ -51,7 +52,7 @@ def short_runs(monkeypatch):
             self.model.learning_starts = 0
         return prepare(self, *arguments)
 
-    def leaping(self, calls):
+    def leaping(self, calls, collect):
         rollout = collect(self, min(calls, 32))
         self.clock.steps += 10_000 - self.clock.steps % 10_000
         return rollout
@@ -62,7 +63,8 @@ def short_runs(monkeypatch):
 
     monkeypatch.setattr(DatasetStream, "next_batch", leaping_offline)
     monkeypatch.setattr(launch.Launch, "prepare", briefly)
-    monkeypatch.setattr(Collector, "collect", leaping)
+    for cls in (Collector, GameCollector):
+        monkeypatch.setattr(cls, "collect", functools.partialmethod(leaping, collect=cls.collect))
     monkeypatch.setenv("SB3_LOGDIR", "sb3")
     monkeypatch.setattr(executors, "Local", InProcess)
     for module in (running, tuning):
@@ -86,6 +88,14 @@ def test_the_inventory_policy_beats_its_rule(capsys):
     run_examples((ROOT / "docs/data.md").read_text("utf-8").partition("## Recording")[0], capsys)
     rule, policy = (json.loads(Path(f"{x}.json").read_text()) for x in ("rule", "policy"))
     assert policy["mean_reward"] > 1.2 * rule["mean_reward"]
+
+
+@pytest.mark.slow
+def test_the_tanks_controller_beats_its_pid_and_keeps_the_limit(capsys):
+    run_examples((ROOT / "docs/control.md").read_text("utf-8"), capsys)
+    pid, policy = (json.loads(Path(f"{x}.json").read_text()) for x in ("pid", "policy"))
+    assert policy["mean_reward"] > pid["mean_reward"]
+    assert policy["overheat_sum"] < pid["overheat_sum"] / 10
 
 
 def test_every_name_that_the_authors_kit_lists_exists():

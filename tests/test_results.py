@@ -17,6 +17,7 @@ from lightning_rl.storage.tables import EVALUATIONS
 from tests.runs import ROOT, cli
 
 PRETRAINED = sorted(ROOT.glob("checkpoints/pretrained/*.ckpt"))
+SCORED = [path for path in PRETRAINED if path.stem != "ppo_connect_four"]
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +68,7 @@ def test_a_studys_runs_are_scored_once_and_kept_whole(monkeypatch):
 
 @pytest.mark.parametrize(
     "path",
-    [pytest.param(p, marks=[pytest.mark.slow] * (p.stem == "dqn_pong")) for p in PRETRAINED],
+    [pytest.param(p, marks=[pytest.mark.slow] * (p.stem == "dqn_pong")) for p in SCORED],
     ids=lambda path: path.stem,
 )
 def test_a_pretrained_policy_earns_its_published_score(path, groups):
@@ -92,6 +93,12 @@ def test_the_pretrained_pong_policy_loads_and_plays():
     brief = ["--data.eval_episodes=1", "--data.eval_max_steps=10", "--output=s.json"]
     assert cli("validate", "--ckpt_path", path, *brief) == 0
     assert json.loads(Path("s.json").read_text())["lengths"] == [10]
+
+
+def test_the_pretrained_connect_four_policy_beats_random_moves():
+    path = ROOT / "checkpoints/pretrained/ppo_connect_four.ckpt"
+    assert cli("validate", "--ckpt_path", path, "--data.eval_episodes=20", "--output=s.json") == 0
+    assert json.loads(Path("s.json").read_text())["random/win_rate"] >= 0.9
 
 
 def test_the_pretrained_policies_stay_small():

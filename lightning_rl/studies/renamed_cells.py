@@ -4,16 +4,17 @@ A cell is known by its settings. All paths here are relative to the study's outp
 """
 
 import contextlib
-import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lightning_rl.config.comparison import learning_settings, scoring_settings, with_horizon
+from lightning_rl.config.merging import merge
 from lightning_rl.config.plain_values import Settings
 from lightning_rl.errors import InputError
 from lightning_rl.storage.atomic import atomic_write
+from lightning_rl.storage.migrations import with_former_defaults
 from lightning_rl.storage.run_folder import CONFIG, RunFolder
 from lightning_rl.studies.cell import NAMES, read_variant, write_variant
 from lightning_rl.studies.plan import Cell
@@ -27,6 +28,7 @@ class _SpareRun(NamedTuple):
     folder: Path
     variant: str | None
     horizon: int
+    saved: Settings
     settings: dict[str, Any]
 
 
@@ -49,13 +51,18 @@ def find_earlier_runs(
     for folder in sorted(spare) if new else ():
         with contextlib.suppress(InputError, KeyError):  # a damaged run is no cell's run
             horizon = RunFolder(root / folder).record()["horizon"]
-            saved = _comparable(RunFolder(root / folder).settings(), horizon)
-            runs.append(_SpareRun(folder, read_variant(root / folder), horizon, saved))
+            saved = RunFolder(root / folder).settings()
+            runs.append(
+                _SpareRun(
+                    folder, read_variant(root / folder), horizon, saved, _comparable(saved, horizon)
+                )
+            )
     for cell in new:
-        wanted = functools.cache(functools.partial(_comparable, settings[cell.folder]))
+        stated = merge(cell.assignments)
         given = {".".join(one.key.split(".")[:2]) for one in cell.assignments}
         for run in sorted(runs, key=lambda run: run.variant != cell.variant):
-            if _agree(run.settings, wanted(run.horizon), given):
+            wanted = with_former_defaults(settings[cell.folder], stated, run.saved)
+            if _agree(run.settings, _comparable(wanted, run.horizon), given):
                 found[cell.folder] = run.folder
                 runs.remove(run)
                 break

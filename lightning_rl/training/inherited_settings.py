@@ -92,9 +92,7 @@ def take_fine_tuning(model: Algorithm, data: EnvDataModule, source: Any, steps: 
         start = saved.get("actor_bc_coef", 1.0)
         usual["bc_coef"] = {"start": start, "end": start / 10}
         usual["critic_warmup"] = model.learning_starts + steps // 10
-    trainer = model._trainer
     _complete("model", model, own, usual, path, False)
-    model.trainer = trainer
 
 
 def _complete(

@@ -84,6 +84,7 @@ class Launch(LaunchState):
                 self.resume = Resume.check(origin, checkpoint, self.given_settings())
             elif init_from is not None and not PLACEHOLDER.fullmatch(str(init_from)):
                 take_fine_tuning(model, self.data, init_from, trainer.max_steps)
+                model.trainer = trainer  # a constructor forgets it
         self.earlier_best = ranks.from_first(self.claim.check_history)
         if checkpoint and origin.checkpoint and self.claim.is_finished(origin):
             restore_weights(model, checkpoint, origin.checkpoint)  # for a script that goes on

@@ -60,7 +60,9 @@ class ModelRuntime:
         scaler: Any,
     ) -> None:
         self.model, traffic = model, Traffic.between(model.device, data.tensors)
-        self._optimizers: list[Optimizer] = []  # of teammates. Lightning has the first policy's.
+        self._further_optimizers: list[
+            Optimizer
+        ] = []  # of teammates. Lightning has the first policy's.
         for place, member in enumerate(model.team):
             member.to(model.device).trainer = model.trainer
             member.clock, member.ranks, member.place = clock, ranks, place
@@ -104,12 +106,14 @@ class ModelRuntime:
     def state_dict(self, replay_folder: Path) -> dict[str, Any]:
         """What this rank needs to go on exactly, besides weights, optimizers and episodes."""
         first, *others = (_state_of(member, replay_folder) for member in self.model.team)
-        optimizers = [optimizer.state_dict() for optimizer in self._optimizers]
+        optimizers = [optimizer.state_dict() for optimizer in self._further_optimizers]
         return first | ({"teammates": others, "optimizers": optimizers} if others else {})
 
     def load_state_dict(self, state: dict[str, Any], replay_folder: Path) -> None:
         """Undo `state_dict`."""
-        for optimizer, saved in zip(self._optimizers, state.get("optimizers", ()), strict=False):
+        for optimizer, saved in zip(
+            self._further_optimizers, state.get("optimizers", ()), strict=False
+        ):
             optimizer.load_state_dict(saved)
         for model, own in zip(self.model.team, (state, *state.get("teammates", ())), strict=True):
             model.rng.bit_generator.state = own["rng"]
@@ -123,7 +127,7 @@ class ModelRuntime:
         """Each optimizer, with a step that goes through Lightning's precision plugin."""
         if member is self.model:
             return [(x.optimizer, x.step) for x in _listed(LightningModule.optimizers(member))]
-        self._optimizers += (own := _listed(member.configure_optimizers()))
+        self._further_optimizers += (own := _listed(member.configure_optimizers()))
         step = self.model.trainer.strategy.optimizer_step
         return [(x, functools.partial(step, x, lambda: None)) for x in own]
 

@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 import lightning_rl
 from lightning_rl import Transitions
 from lightning_rl.networks.ensemble import BatchedLinear
-from tests.runs import train
+from tests.runs import RAW, train
 from tests.toys import Noise
 
 OBS = gym.spaces.Box(-2, 2, (5,))
@@ -195,7 +195,7 @@ def test_on_policy(name, settings, actions):
 
     shared = {"n_steps": 20, "learning_rate": RATE, "gamma": 0.9, "ent_coef": 0.01, **settings}
     ours = getattr(lightning_rl, name)(net_arch=WIDTHS, **shared)
-    train(ours, env, 40, {"num_envs": 2})
+    train(ours, env, 40, {**RAW, "num_envs": 2})
     ours.optimizer.state.clear()
     theirs = getattr(sb3, name)(
         "MlpPolicy", DummyVecEnv([env, env]), policy_kwargs={"net_arch": WIDTHS}, seed=1, **shared

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from lightning_rl import SAC, InputError, evaluating, export, functional
 from tests.parts import SignalAt
-from tests.runs import ALL, SMALL, assert_same_run, built, classic, small, table, train
+from tests.runs import ALL, RAW, SMALL, assert_same_run, built, classic, small, table, train
 from tests.toys import Counter, Masked, Noise, Peak
 
 
@@ -76,7 +76,7 @@ def test_shaped_rewards_are_learned_from_and_not_logged(name):
             return super().update(batch)
 
     seen = []
-    folder = train(Shaped(gamma=0, net_arch=[8], **SMALL[name]), Counter, 32).run_dir
+    folder = train(Shaped(gamma=0, net_arch=[8], **SMALL[name]), Counter, 32, RAW).run_dir
     assert {(obs, round(reward, 3)) for obs, reward in seen} == {(0, 1), (1, 11), (2, 21)}
     assert {row.split(",")[1] for row in table(folder / "episodes.csv")[1:]} == {"3.0"}
 
@@ -115,6 +115,7 @@ def test_values_come_for_one_observation_or_a_batch_in_the_units_of_the_reward(n
         best = model.q_values(obs, model.policy.predict(obs)[0])
         np.testing.assert_allclose(best.reshape(5, -1).min(1), values, atol=1e-6)
     model.reward_scaler.normalizer.scale.fill_(0.25)
+    getattr(model.reward_scaler, "largest", torch.zeros(())).fill_(1)
     np.testing.assert_allclose(model.value(obs), 4 * values, rtol=1e-6)
 
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from lightning_rl import SAC, InputError, Transitions, export, load_policy
 from lightning_rl.optim import fast_path
 from tests.parts import SignalAt
-from tests.runs import assert_same_run, built, small, train
+from tests.runs import RAW, assert_same_run, built, small, train
 from tests.toys import Constant, Masked
 
 LEGAL = torch.tensor([[True, True, True, False]])
@@ -102,7 +102,7 @@ def test_it_keeps_to_its_masks_resumes_exactly_and_exports():
 
 
 def test_it_starts_from_the_policy_of_ppo():
-    train(teacher := small("PPO"), Masked, 16, run_dir="ppo")
+    train(teacher := small("PPO"), Masked, 16, RAW, run_dir="ppo")
     train(model := small("SAC"), Masked, 1, init_from="ppo")
     asked = {"observation": np.full(3, 1000.0), "action": 0, "action_masks": [1, 1, 0, 1]}
     assert model.policy.log_prob(**asked) == pytest.approx(teacher.policy.log_prob(**asked))

@@ -32,7 +32,8 @@ def learned_value(name, model):
     if name in OFF_POLICY:
         return model.q_values([1.0]).mean()
     with torch.no_grad():
-        return model.feed.estimate(model.collector.collect(10).to("cpu")).value.mean().item()
+        scaled = model.feed.estimate(model.collector.collect(10).to("cpu")).value.mean()
+    return float(scaled / model.reward_scaler.scale)
 
 
 @pytest.mark.parametrize(("terminates", "value"), [(False, 10), (True, 1)])

@@ -14,7 +14,7 @@ from lightning_rl.networks import recurrence
 from lightning_rl.optim import fast_path
 from tests.goal_toys import Bits
 from tests.parts import Leaky
-from tests.runs import ALL, GREEDY, PARTS, built, small, train
+from tests.runs import ALL, GREEDY, PARTS, RAW, built, small, train
 from tests.tensor_toys import Choices, Ticks
 from tests.toys import Cue, Masked, Noise, Shop
 
@@ -89,7 +89,7 @@ def test_a_batch_has_the_features_of_acting_step_by_step(name, memory):
         return update(batch)
 
     model.update = noting
-    train(model, env, 96, {"num_envs": 2})
+    train(model, env, 96, {**RAW, "num_envs": 2})
     encoders = {model.policy.encoder, model.critic_encoder}
     expected = {one: step_by_step(model.policy, one, episodes) for one in encoders}
     assert len(seen) > 100 and {len(one) for one in episodes} > {8}  # time limits, and other ends
@@ -109,7 +109,7 @@ def test_a_time_limit_is_valued_with_the_past_of_the_episode_that_ended(memory):
     model, (episodes, env) = small("PPO", memory=MEMORIES[memory], learning_rate=0), diary_of("PPO")
     estimate, found = model.feed.estimate, []
     model.feed.estimate = lambda steps: found.append((steps, estimate(steps))) or found[-1][1]
-    train(model, env, 96, {"num_envs": 2})
+    train(model, env, 96, {**RAW, "num_envs": 2})
     expected, count = step_by_step(model.policy, model.critic_encoder, episodes), 0
     for steps, old in found:
         cut = steps.truncated

@@ -17,6 +17,7 @@ from tests.runs import (
     ALL,
     GREEDY,
     QUICK_SAC,
+    RAW,
     SMALL,
     assert_same_run,
     built,
@@ -274,7 +275,7 @@ def test_no_gradient_carries_a_critic_only_value_into_the_actors_encoder(name):
         model = small(name, encoder=Weighing)
         model.actor_loss = lambda batch, *_: 0 * next(model.policy.encoder.parameters()).sum()
         model.fixed_alpha = 0.1
-        train(model, functools.partial(Hidden, TWO_PARTS), 32, {"critic_only": ["secret"]})
+        train(model, functools.partial(Hidden, TWO_PARTS), 32, {**RAW, "critic_only": ["secret"]})
         return [next(one.parameters()) for one in (model.policy.encoder, model.critic_encoder)]
 
     class Weighing(nn.Module):
@@ -314,7 +315,7 @@ def test_inputs_that_cannot_be_split_are_refused(settings, data, message):
 )
 def test_convolutions_take_an_image_that_is_not_bytes(name, space, shape):
     model = small(name, convolutions=[[2, 3, 2]])
-    folder = train(model, functools.partial(Noise, space, spaces.Discrete(2)), 32).run_dir
+    folder = train(model, functools.partial(Noise, space, spaces.Discrete(2)), 32, RAW).run_dir
     policy, image = load_policy(folder), space.sample()
     prepared = policy.preprocessor({"obs": torch.as_tensor(image)[None]})
     assert prepared.shape[1:] == shape and prepared.sum() == pytest.approx(image.sum(), abs=1e-3)

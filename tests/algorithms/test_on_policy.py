@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from lightning_rl import InputError
 from tests.parts import Batches, Tiny
-from tests.runs import ON_POLICY, scalars, small, train
+from tests.runs import ON_POLICY, RAW, scalars, small, train
 from tests.toys import Constant, Masked, Noise
 
 NORMALIZED = {"normalize_obs": True, "normalize_reward": True, "num_envs": 3}
@@ -93,7 +93,7 @@ def test_each_environment_takes_random_actions_at_its_own_falling_rate():
         small("A2C", random_action_rates=rates, n_steps=500, learning_rate=0, log_std_init=-20),
         Batches(),
     )
-    train(model, Constant, 12_000, {"num_envs": 3}, callbacks=[batches])
+    train(model, Constant, 12_000, {**RAW, "num_envs": 3}, callbacks=[batches])
     actions = np.concatenate([rollout.action[..., 0] for rollout in batches.seen])
     at_random = np.abs(actions - actions[0, 0]) > 1e-6
     assert at_random[:2000].mean(0) == pytest.approx([0, 0.5, 1], abs=0.05)

@@ -40,6 +40,9 @@ def test_every_preset_makes_updates_on_the_path_of_its_whole_run(name, capsys):
     ],
 )
 def test_every_preset_runs_resumes_and_validates(name, capsys):
+    if "popgym" in name:
+        pytest.importorskip("popgym")
+    trusted = ["--trust_checkpoint"] * ("popgym" in name)
     settings = printed_config(capsys, "--config", name)["model"]["init_args"]
     words = [
         "--data.eval_episodes",
@@ -60,11 +63,12 @@ def test_every_preset_runs_resumes_and_validates(name, capsys):
             "--model.n_steps",
             4,
         ]
+    words += ["--model.sequence_length", 2] * bool(settings["sequence_length"])
     words += ["--trainer.max_steps", 24, "--trainer.max_time", 1e-6, "--run_dir", "run"]
     assert cli("fit", "--config", name, *words) == 0
     assert "Stopped at step 8" in capsys.readouterr().err
-    assert cli("fit", "--ckpt_path", "run", "--trainer.max_time", "null") == 0
-    assert cli("validate", "--ckpt_path", "run") == 0
+    assert cli("fit", "--ckpt_path", "run", "--trainer.max_time", "null", *trusted) == 0
+    assert cli("validate", "--ckpt_path", "run", *trusted) == 0
     printed = capsys.readouterr().err
     assert "Finished at step 24" in printed and ("not exactly" in printed) == (
         name == "ppo_breakout.yaml"

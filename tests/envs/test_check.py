@@ -75,7 +75,7 @@ def test_a_sound_environment_has_no_warning(env):
 
 
 def test_only_legal_moves_are_made():
-    assert [one.kind for one in troubles(Masked)] == ["warning"]  # it observes about 1000
+    assert troubles(Masked) == []
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,8 @@ def test_a_fault_is_found(env, kind, message):
 
 @pytest.mark.parametrize("name", ["Endless", "Rich", "Faint"])
 def test_advice_that_is_followed_as_typed_mends_its_case(name, capsys):
-    assert cli(*(words := ["check", "--data.env", f"{__file__}:{name}"])) == 0
+    raw = ("--data.normalize_obs=false", "--data.normalize_reward=false")
+    assert cli(*(words := ["check", "--data.env", f"{__file__}:{name}", *raw])) == 0
     (advice,) = (x for x in capsys.readouterr().out.splitlines() if "--data." in x)
     assert cli(*words, *shlex.split(advice.rpartition(": ")[2])) == 0
     assert "Nothing stands in the way" in capsys.readouterr().out

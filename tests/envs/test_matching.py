@@ -14,7 +14,7 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
 from lightning_rl import InputError, evaluate, export, load_policy, record
-from tests.runs import built, cli, small, train
+from tests.runs import RAW, built, cli, small, train
 from tests.toys import UNIT, Masked, Noise, Toy
 
 
@@ -39,7 +39,7 @@ PROBE = {"level": [2.0], "noise": [-5.0]}
 @pytest.mark.parametrize("start", ["ckpt_path", "init_from"])
 @pytest.mark.parametrize("name", ["SAC", "A2C"])
 def test_keys_in_another_order_keep_their_meaning(name, start):
-    data = {"eval_episodes": 1}
+    data = {**RAW, "eval_episodes": 1}
     train(first := small(name, learning_rate=0), Tank, 30, data, run_dir="run")
     train(second := small(name, learning_rate=0), SWAPPED, 40, data, **{start: "run"})
     assert second.policy.predict(PROBE)[0] == first.policy.predict(PROBE)[0]

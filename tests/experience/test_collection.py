@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from lightning_rl import InputError, evaluate
 from lightning_rl.transfers import blank_rows, write_rows
 from tests.parts import Batches
-from tests.runs import built, scalars, small, table, train
+from tests.runs import RAW, built, scalars, small, table, train
 from tests.toys import Counter, Masked, Rewriting, Toy, Walker
 
 
@@ -60,7 +60,7 @@ def test_a_next_step_reset_is_never_learned_from_on_policy():
             s.update(getattr(b.obs, "now", b.obs).ravel().tolist()),
             u(b),
         )[1]
-        train(model, gym.vector.VectorWrapper(SyncVectorEnv([Counter, Counter])), 96)
+        train(model, gym.vector.VectorWrapper(SyncVectorEnv([Counter, Counter])), 96, RAW)
         assert seen == {0, 1, 2}
 
 

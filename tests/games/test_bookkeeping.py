@@ -11,7 +11,7 @@ from lightning_rl.envs.spaces import SEAT, STATE
 from lightning_rl.experience.games import lanes
 from lightning_rl.experience.games.league import elo
 from tests.game_toys import Nim, Relay, Scripted, Signal, perfect
-from tests.runs import scalars, small, train
+from tests.runs import RAW, scalars, small, train
 
 END, CUT = "terminated", "truncated"
 KNOWN = {  # each agent's (observation, reward, next observation, end)
@@ -111,7 +111,7 @@ def test_a_memory_sees_in_an_update_what_it_saw_in_the_game():
         return update(batch)
 
     model.update = noting
-    train(model, Scripted, 120, {"num_envs": 2})
+    train(model, Scripted, 120, {**RAW, "num_envs": 2})
     assert torch.cat(ratios).abs().max() < 1e-5 and len(values) == 4
     assert all(np.ptp(own) < 1e-5 for own in values.values())
 

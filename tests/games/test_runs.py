@@ -111,7 +111,7 @@ def test_two_policies_agree_on_a_word_and_each_loads_alone(monkeypatch, capsys):
     again = type(model).load_from_checkpoint("run/last.ckpt")
     train(heir := small("PPO", learning_rate=0), Signal, 16, init_from="run/last.ckpt")
     for other in (again, heir):
-        assert_identical(*(dict(x.teammates[0].state_dict()) for x in (model, other)))
+        assert_identical(*(dict(x.teammates[0].named_parameters()) for x in (model, other)))
 
 
 def test_the_commands_score_draw_record_and_film_a_game():
@@ -147,7 +147,8 @@ def test_policies_keep_their_agents_in_whatever_order_they_are_named():
     train(models[0], Nim, 16, {"policies": {"x": "first", "y": "second"}}, run_dir="run")
     train(models[1], Nim, 32, {"policies": {"y": "second", "x": "first"}}, ckpt_path="run")
     weights = [
-        {x.policy.spec.seats["policy"]: dict(x.state_dict()) for x in one.team} for one in models
+        {x.policy.spec.seats["policy"]: dict(x.named_parameters()) for x in one.team}
+        for one in models
     ]
     assert_identical(*weights)
 

@@ -109,8 +109,8 @@ def test_a_searchs_trials_are_labelled_by_their_settings():
     [
         ("env,low,high\nA-v0,0,1\nB-v1,0,1\n", {}, "one row for B-v0. Did you mean B-v1"),
         ("env,low,high\nA-v0,0,1\nB-v0,1,1\n", {}, "equal for B-v0"),
-        ("env,low,high\nA-v0,0,x\n", {}, "line 2: high should be a number"),
-        ("low,high\n0,1\n", {}, "a column named env"),
+        ("env,low,high\nA-v0,0,x\n", {}, "row 2: high should be a number"),
+        ("low,high\n0,1\n", {}, "no column named env"),
         (ENDS, {"rename": ["our=x"]}, "expected OLD=NEW for one of"),
         (ENDS, {"rename": ["ours=$theirs"]}, "would both be named"),
         (ENDS, {"baseline": ["rule=given"]}, "cannot read given"),

@@ -135,7 +135,7 @@ def test_a_real_run_is_reported():
     [
         ("empty", "empty holds no run"),
         ("nowhere", "nowhere is not a folder"),
-        ("damaged", "damaged/evaluations.csv is damaged at line 2"),
+        ("damaged", "damaged/evaluations.csv, row 2: mean_reward should be a number"),
         ("good --group_by model.gama", "Did you mean model.gamma?"),
         ("good --metric evil", "Did you mean eval?"),
     ],

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lightning_rl import InputError, load_policy
-from tests.runs import QUICK_SAC, cli, fingerprint, small, train
+from tests.runs import QUICK_SAC, RAW, cli, fingerprint, small, train
 from tests.toys import Constant
 
 TO_ZERO = {"start": 1e-3, "end": 0}
@@ -30,7 +30,7 @@ def test_so_it_is_with_any_schedule_that_stops_a_network(setting):
 @pytest.mark.parametrize(("settings", "held"), [({}, 16), ({"train_freq": 4}, 4)])
 def test_state_dependent_noise_is_held_for_several_steps(settings, held):
     model = small("SAC", use_sde=True, learning_starts=0, gradient_steps=0, **settings)
-    train(model, "Pendulum-v1", 32, {"wrappers": [blind]})
+    train(model, "Pendulum-v1", 32, {**RAW, "wrappers": [blind]})
     actions = model.replay[:].action.reshape(-1, held)
     assert (actions == actions[:, :1]).all() and len(np.unique(actions)) == 32 // held
 

@@ -41,7 +41,7 @@ def test_any_logged_key_and_value_resumes_and_is_reported(key, value):
     assert report("run", "out")[1][0]["final_mean"] == 3
     assert report("run", "out", metric=f"eval/{key}")[1][0]["final_mean"] == value
     with open("run/evaluations.csv", newline="") as file:
-        assert [len(row) for row in csv.reader(file)] == [8] * 4
+        assert [len(row) for row in csv.reader(file)] == [9] * 4
 
 
 @pytest.mark.parametrize("hook", ["on_train_batch_start", "on_validation_start"])

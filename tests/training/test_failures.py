@@ -22,6 +22,7 @@ from lightning_rl.storage.run_folder import RunFolder
 from tests.parts import FailAt
 from tests.runs import (
     QUICK_SAC,
+    RAW,
     TOYS,
     assert_same_run,
     cli,
@@ -83,6 +84,7 @@ def test_an_infinite_loss_stops_the_run_before_it_is_saved(name):
             small(name),
             functools.partial(Faulty, "huge reward"),
             200,
+            RAW,
             val_check_interval=48,
             run_dir="run",
         )
@@ -270,7 +272,7 @@ def test_an_unreadable_table_is_refused_before_anything_is_written(place):
     fit(10)
     Path("run/evaluations.csv").write_text("notes\n")
     before = fingerprint(".")
-    with pytest.raises(InputError, match=r"evaluations\.csv is damaged"):
+    with pytest.raises(InputError, match=r"evaluations\.csv: has no column named step"):
         fit(20, ckpt_path="run", run_dir=place)
     assert fingerprint(".") == before
 

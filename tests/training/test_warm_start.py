@@ -1,6 +1,7 @@
 """`init_from` across algorithms, and the critic's warm-up."""
 
 import functools
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from lightning_rl import InputError, load_policy
 from lightning_rl.storage.checkpoint import SECTION, read_checkpoint, write_checkpoint
 from tests.algorithms.test_offline import random_demos
 from tests.parts import SignalAt, Tiny
-from tests.runs import assert_identical, assert_same_run, cli, scalars, small, train
+from tests.runs import RAW, assert_identical, assert_same_run, cli, scalars, small, train
 from tests.toys import Noise
 
 CAMERA = spaces.Dict(eye=spaces.Box(0, 255, (8, 8, 3), np.uint8), joint=spaces.Box(-9, 9, (2,)))
@@ -49,7 +50,7 @@ def test_the_policy_is_unchanged_until_the_critic_is_warm(old, new, actions, cap
     expected = actions_of(source(old, env).policy)
     model = small(new, critic_warmup=45)
     trainer = train(model, env, 32, init_from="source", run_dir="run", val_check_interval=16)
-    assert "the run takes: observation statistics, encoder, actor" in capsys.readouterr().err
+    assert re.search("takes: .*observation statistics, encoder, actor", capsys.readouterr().err)
     rebuilt = getattr(lightning_rl, new).load_from_checkpoint(trainer.run_dir)
     for policy in (model.policy, load_policy("run"), rebuilt.policy):
         np.testing.assert_allclose(actions_of(policy), expected, atol=1e-6)
@@ -63,7 +64,7 @@ def test_the_policy_is_unchanged_until_the_critic_is_warm(old, new, actions, cap
 def test_the_critic_and_its_target_learn_during_the_warm_up(name):
     states = []
     for steps in (32, 48):
-        train(model := small(name, critic_warmup=99, weight_decay=0.1), Noise, steps)
+        train(model := small(name, critic_warmup=99, weight_decay=0.1), Noise, steps, RAW)
         states.append(model.state_dict())
     moved = {k.split(".")[0] for k, v in states[0].items() if not v.equal(states[1][k])}
     assert moved == ({"critic"} if name == "PPO" else {"critics", "target_critics"})

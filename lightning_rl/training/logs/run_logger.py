@@ -49,7 +49,7 @@ class RunLogger(Callback):
     def begin(self, launch: LaunchState | None) -> None:
         """Follow this launch, and forget an earlier one."""
         self._launch, self._symptoms = launch, launch and Symptoms(launch)
-        self._batch: Rollout | None = None
+        self._to_review: Rollout | None = None
         self.recent: deque[Episode] = deque(maxlen=WINDOW)
         self.episodes = self.learned_at = self.closed_at = self.logged_at = 0
         self.postponed_at = -1
@@ -115,7 +115,7 @@ class RunLogger(Callback):
             return self._log() if self.launch.is_log_due or self.is_closing_due else None
         assert batch.outcomes is not None
         self._unread.append(batch.outcomes)
-        self._batch = batch if self.launch.is_log_due or self.is_closing_due else None
+        self._to_review = batch if self.launch.is_log_due or self.is_closing_due else None
         if self.is_closing_due and self._would_cut_first_episodes():
             self.postponed_at = self.learned_at
         own, due = self.launch.trainer, self.launch.is_log_due or self.is_closing_due
@@ -311,9 +311,9 @@ class RunLogger(Callback):
             if count or self.episodes:
                 self._said_absent.add(key)
         self._metrics = dict(metrics)
-        if self._symptoms and self._batch:
-            self._symptoms.review(metrics, self.recent, self._batch)
-            self._batch = None
+        if self._symptoms and self._to_review:
+            self._symptoms.review(metrics, self.recent, self._to_review)
+            self._to_review = None
         metrics["time/fps"] = (step - self._speed_mark[0]) / max(now - self._speed_mark[1], 1e-9)
         self.logged_at, self._speed_mark = step, (step, now)
         _show_to_callbacks(trainer, metrics)
