@@ -71,7 +71,7 @@ def test_every_preset_runs_resumes_and_validates(name, capsys):
     assert cli("validate", "--ckpt_path", "run", *trusted) == 0
     printed = capsys.readouterr().err
     assert "Finished at step 24" in printed and ("not exactly" in printed) == (
-        name == "ppo_breakout.yaml"
+        name in ("ppo_breakout.yaml", "ppo_memory_popgym.yaml")
     )
 
 
