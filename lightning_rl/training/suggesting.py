@@ -21,6 +21,7 @@ from lightning_rl.validation import Count, validated
 
 _MANY_ENVS, _MANY_STEPS, _MANY_JOINTS, _MINIBATCHES, _ATARI_SIZE = 64, 5_000_000, 8, 4, 84
 _STEPS_FOR_EACH_PAIR, _FEWEST_STEPS, _MOST_STEPS, _NOISY_STEPS = 40_000, 120_000, 600_000, 30_000
+_PROBE_STEPS, _PROBE_SECONDS = 2_000, 10
 _FROM_PRESET = ("normalize_images", "central_critic", "self_play")
 
 
@@ -47,7 +48,7 @@ def suggest(datamodule: EnvDataModule, max_steps: Count | None = None) -> Algori
 
 
 def suggestion_for(data: EnvDataModule, max_steps: int | None) -> Suggestion:
-    """It resets an environment. Only a game is played, to see whether its agents compete."""
+    """It resets an environment. A game, or a task with Discrete actions, is played at random."""
     if not data.has_env:
         raise InputError("model: is required. From a dataset alone, give --model BC or ReBRAC.")
     with contextlib.closing(
@@ -61,10 +62,11 @@ def suggestion_for(data: EnvDataModule, max_steps: int | None) -> Suggestion:
     model, steps = preset["model"]["init_args"], max_steps or preset["trainer"]["max_steps"]
     if name.startswith("sac"):
         del model["ent_coef"]  # stated, it would keep rewards in their own units
-    if name == "sac_hopper":
-        size = spaces.flatdim(actions) if isinstance(actions, spaces.Box) else 0
+    size = spaces.flatdim(actions) if isinstance(actions, spaces.Box) else 0
+    if name in ("sac_hopper", "dqn_mountaincar"):
         needed = _STEPS_FOR_EACH_PAIR * spaces.flatdim(observed) * max(size, 1)
         steps = max_steps or min(_MOST_STEPS, max(needed, _FEWEST_STEPS))
+    if name == "sac_hopper":
         _fit_sac(model, size, limit or 1000, steps)
     _resize(model, preset["data"].get("num_envs", 1), count, steps)
     leaves = Layout(observed).spaces.values()
@@ -95,11 +97,18 @@ def _rule(envs: Environments, count: int, steps: int) -> tuple[str, str]:
         return "sac_arm", "the observation has goals, so it can learn in hindsight"
     if steps >= _MANY_STEPS:
         return "ppo_hopper", "so many steps would take hours with a replay"
+    if is_choice and _is_unguided(envs):
+        return "dqn_mountaincar", "all random episodes earn the same, so it has to seek out the new"
     if not is_choice and spaces.flatdim(actions) >= _MANY_JOINTS:
         if torch.cuda.is_available():
             return "flashsac_gpu", "many joints need large networks, and there is a GPU for them"
         return "flashsac_ant", "many joints need large networks, as far as a CPU allows"
     return "sac_hopper", "it learns the most from each step of a task on vectors"
+
+
+def _is_unguided(envs: Environments) -> bool:
+    returns = play_at_random(envs, _PROBE_STEPS, _PROBE_SECONDS).returns
+    return len(returns) > 2 and len(set(returns)) == 1
 
 
 def _fit_sac(model: Settings, size: int, limit: int, steps: int) -> None:

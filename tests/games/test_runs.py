@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium.utils import seeding
 from PIL import Image
 
 from lightning_rl import InputError, export, load_policy, play, report
@@ -50,8 +51,11 @@ SLOW = {
 
 
 @pytest.mark.parametrize("case", [*QUICK, *(pytest.param(x, marks=pytest.mark.slow) for x in SLOW)])
-def test_a_game_trains_resumes_exactly_and_exports(case, capsys):
+def test_a_game_trains_resumes_exactly_and_exports(case, capsys, monkeypatch):
     name, settings, game, data = (QUICK | SLOW)[case]
+    if case in GENERATED:  # they draw from generators that they never seed
+        make = seeding.np_random
+        monkeypatch.setattr(seeding, "np_random", lambda seed=None: make(seed or 0))
 
     def run(folder, **options):
         own = {"eval_episodes": 1, "num_envs": 2, **data}

@@ -28,6 +28,7 @@ FLAT = spaces.Box(-1, 1, (2,))
     [
         ("Pendulum-v1", "SAC", {"gamma": 0.9875, "target_entropy": -0.5, "train_freq": 32}),
         ("CartPole-v1", "SAC", {"target_entropy": "auto", "learning_starts": 6}),
+        ("MountainCar-v0", "DQN", {"gamma": 0.98}),
         (Bits, "SAC", {"hindsight": {"strategy": "future", "goals": 4}}),
         (functools.partial(Noise, EYE, spaces.Discrete(2)), "DQN", {"dueling": True}),
         (functools.partial(Noise, EYE), "DDPG", {"random_shift": 2}),

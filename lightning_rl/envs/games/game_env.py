@@ -163,6 +163,7 @@ class GameEnv(gym.Env[Any, Any]):
         kind, mask = self.roster.kind_of[seat], mask_of(turn)
         seen = np.ravel(without_mask(turn.observation))
         legal = np.ones(self.game.action_space(turn.agent).n) if mask is None else np.ravel(mask)
+        legal = legal if legal.any() else np.ones_like(legal)  # as in PettingZoo's own example
         more = (kind.observation_space.shape[0] - len(seen), kind.action_space.n - len(legal))
         if min(more) < 0:
             raise broken(turn.agent, "has far larger spaces than any agent of the first games")

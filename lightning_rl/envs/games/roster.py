@@ -16,7 +16,7 @@ from lightning_rl.envs.masks import MASK_KEY, ObservedMask
 from lightning_rl.envs.spaces import Layout, action_choices
 from lightning_rl.errors import InputError
 
-_GAMES, _STEPS = 8, 300
+_GAMES, _STEPS, _FEWEST_PADDED = 8, 300, 64
 """How much random play shows who takes part in a game that does not list its agents."""
 
 
@@ -85,7 +85,7 @@ class Roster:
         self.names.append(name)
 
     def _seat_strangers(self, game: Any) -> None:
-        """Twice as many seats of each kind as random play has filled at once."""
+        """At least twice as many seats of each kind as random play has filled at once."""
         seen: list[tuple[Any, Any, Any]] = []
         crowds: list[list[int]] = []
         for seed in range(_GAMES):
@@ -110,7 +110,8 @@ class Roster:
             own = [str(one[0]) for one, its in zip(seen, kinds, strict=True) if its is kind]
             kind.name = common_name(own) if len(self.kinds) > 1 else "agents"
             most = max(Counter(id(kinds[i]) for i in crowd)[id(kind)] for crowd in crowds)
-            for place in range(2 * most + 2):
+            # A round number, on which copies agree even if the game does not follow its seed.
+            for place in range(max(1 << (2 * most + 1).bit_length(), _FEWEST_PADDED * self.pads)):
                 self._add_seat(kind, f"{kind.name} {place}")
 
 
