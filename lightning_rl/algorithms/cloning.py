@@ -21,11 +21,11 @@ class HeldNearData(OffPolicyAlgorithm):
 
     def __init__(self, *, bc_coef: ScheduleLike | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.bc_coef = Schedule("model.bc_coef", bc_coef) if bc_coef else None
+        self.bc_schedule = Schedule("model.bc_coef", bc_coef) if bc_coef else None
 
     def with_cloning(self, loss: Tensor, batch: Transitions) -> Tensor:
         """An actor's loss, which is minus a mean value, with the penalty of `bc_coef`."""
-        if self.bc_coef is None:
+        if self.bc_schedule is None:
             return loss
         actor, features = self.policy.actor, self.actor_features(batch.obs)
         with evaluating(actor):
@@ -36,4 +36,4 @@ class HeldNearData(OffPolicyAlgorithm):
         distance = distances[-self.feed.dataset_rows :].mean()
         self.record(action_distance=distance)
         size = torch.maximum(loss.detach().abs(), batch.reward.abs().mean())
-        return loss + self.bc_coef.tensor * size * distance
+        return loss + self.bc_schedule.tensor * size * distance

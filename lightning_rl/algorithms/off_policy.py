@@ -228,7 +228,7 @@ class ReplayFeed(Feed):
                 )
         elif self.model.dataset_fraction:
             raise InputError("model.dataset_fraction: needs data.dataset, which is not set.")
-        holds = getattr(self.model, "bc_coef", None)
+        holds = getattr(self.model, "bc_schedule", None)
         if holds is not None and (source is None or self.model.dataset_fraction == 0):
             raise InputError("model.bc_coef: needs data.dataset, and a dataset_fraction above 0.")
 

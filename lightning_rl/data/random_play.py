@@ -47,7 +47,7 @@ def play_at_random(envs: Environments, steps: int, seconds: float) -> RandomPlay
     obs, rng, play, total = envs.reset(0), np.random.default_rng(0), RandomPlay(), 0.0
     actions, like = make_actions(envs.action_space, False), next(iter(obs.values()))
     names = list(Layout(envs.observation_space).spaces)
-    kept = _KEPT_NUMBERS // sum(download(obs[name][0]).size for name in names)
+    kept = _KEPT_NUMBERS // sum(download(obs[name][:1])[0].size for name in names)
     if table := envs.roster and Table(envs):
         seats = range(len(table.roster.names))
         table.who[:] = table.admit(contestants(None, table.roster, seats, envs.count, True, ""))
@@ -55,7 +55,7 @@ def play_at_random(envs: Environments, steps: int, seconds: float) -> RandomPlay
     began = time.perf_counter()
     while len(play.rewards) < steps and (not play.rewards or play.seconds < seconds):
         if len(play.observations) < kept:
-            play.observations.append({name: download(obs[name][0]).copy() for name in names})
+            play.observations.append({name: download(obs[name][:1])[0].copy() for name in names})
         if table:
             step = envs.step(table.moves(obs, rng), len(play.rewards) + 1)
             table.count(told := told_by(step))

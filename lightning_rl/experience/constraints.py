@@ -21,8 +21,8 @@ _PROPORTIONAL, _INTEGRAL = 0.4, 3.0
 _EPISODES, _WINDOW = 10, 0.03
 """The mean cost is over so many episodes, or over this share of the run if that holds more."""
 
-_MOST_EXCESS, _MOST_MULTIPLIER = 3.0, 100.0
-_STATE = ("multiplier", "integral", "mean_cost", "gap", "episodes", "seen")
+_MOST_EXCESS, _MOST_RATIO, _MOST_MULTIPLIER = 3.0, 2.0, 100.0
+_STATE = ("multiplier", "integral", "mean_cost", "evaluated", "explored", "episodes", "seen")
 _TOTALS = ("steps", "reward_total", "costly_steps", "cost_total")
 
 
@@ -66,7 +66,7 @@ class Constraints(nn.Module):
         The integral rests until the actor `can_answer`, or it would wind up in a warm-up.
         """
         state, limit = download(self.state).copy(), np.array([*self.limits.values()])
-        multiplier, integral, mean_cost, gap, episodes, seen = state[: len(_STATE)]
+        multiplier, integral, mean_cost, evaluated, explored, episodes, seen = state[: len(_STATE)]
         found = self._counted(rollout)
         ended, ended_cost, reported, *added = found if summed is None else summed(found)
         state[len(_STATE) :] += added
@@ -79,7 +79,11 @@ class Constraints(nn.Module):
             share = max(1 - (1 - 1 / window) ** ended[0], ended[0] / episodes[0])
             mean_cost += share * (ended_cost / ended - mean_cost)
         usual_cost = np.where(costly_steps, cost_total / costly_steps.clip(1), 1.0)
-        excess = (mean_cost + gap - limit) / np.where(limit, abs(limit), usual_cost)
+        size = np.where(limit, abs(limit), usual_cost)
+        ratio = ((abs(evaluated) + size) / (abs(explored) + size)).clip(
+            1 / _MOST_RATIO, _MOST_RATIO
+        )
+        excess = (mean_cost * ratio - limit) / size
         excess = excess.clip(-_MOST_EXCESS, _MOST_EXCESS) * (episodes > 0)
         highest = math.log1p(_MOST_MULTIPLIER)
         elapsed = can_answer * added[0] / self.horizon
@@ -96,9 +100,10 @@ class Constraints(nn.Module):
 
     def note_evaluation(self, costs: Mapping[str, float]) -> None:
         """The limits are for the evaluated policy, whose costs differ from the exploring one's."""
-        gap, mean_cost, episodes = (self._row(name) for name in ("gap", "mean_cost", "episodes"))
-        if episodes[0]:
-            gap.lerp_(gap.new_tensor([costs[key] for key in self.limits]) - mean_cost, 0.5)
+        if self._row("episodes")[0]:
+            found = self.state.new_tensor([costs[key] for key in self.limits])
+            self._row("evaluated").lerp_(found, 0.3)
+            self._row("explored").lerp_(self._row("mean_cost"), 0.3)
 
     def excess(self, costs: Mapping[str, float]) -> float:
         """How far mean costs are above their limits, each relative to it. 0 keeps them all."""

@@ -230,7 +230,7 @@ def test_going_online_keeps_the_critics_the_penalty_and_the_names_and_resumes(na
     model = online("whole", 80)
     said = capsys.readouterr().err
     assert re.search("the run takes: .*critics", said) and "has no column" not in said
-    assert (model.bc_coef.start, model.bc_coef.end, model.critic_warmup) == (0.3, 0.03, 18)
+    assert (model.bc_schedule.start, model.bc_schedule.end, model.critic_warmup) == (0.3, 0.03, 18)
     assert (model.gamma, model.policy.spec.columns) == (offline.gamma, TANK)
     assert model.feed.dataset.replay.storage.prices.item() > 0
     online("parts", 80, max_epochs=1)

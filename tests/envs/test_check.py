@@ -69,7 +69,9 @@ def _a_fixed_number_of_steps(monkeypatch):
     )
 
 
-@pytest.mark.parametrize("env", [Counter, "CartPole-v1", "Hopper-v5", Shop, Ticks, Nim, Relay])
+@pytest.mark.parametrize(
+    "env", [Counter, "CartPole-v1", "Taxi-v4", "Hopper-v5", Shop, Ticks, Nim, Relay]
+)
 def test_a_sound_environment_has_no_warning(env):
     assert troubles(env) == []
 
