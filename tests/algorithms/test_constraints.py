@@ -32,16 +32,12 @@ class Throttle(Toy):
 
 @pytest.mark.parametrize(("name", "unit"), [("PPO", 1e4), ("SAC", 1e-4)])
 def test_the_policy_ends_at_its_limit_in_any_units(name, unit):
-    settings = {"n_steps": 8, "batch_size": 64, "n_epochs": 4, "log_std_init": -1.5}
-    if name == "SAC":
-        settings = {
-            "batch_size": 64,
-            "buffer_size": 2000,
-            "policy_delay": 1,
-            "learning_starts": 200,
-        }
-    rate = {"start": 0.01, "end": 0.001}
-    model = small(name, constraints={"heat": unit}, gamma=0, learning_rate=rate, **settings)
+    settings = {"n_steps": 8, "n_epochs": 4, "log_std_init": -1.5}
+    settings["learning_rate"] = {"start": 0.01, "end": 0.001}
+    if name == "SAC":  # critics that lag behind the price make the actor swing
+        settings = {"learning_rate": 0.003, "critic_learning_rate": 0.03}
+        settings |= {"buffer_size": 6000, "learning_starts": 200}
+    model = small(name, constraints={"heat": unit}, gamma=0, batch_size=64, **settings)
     env = functools.partial(Throttle, unit=unit)
     train(model, env, 12_000 if name == "PPO" else 6_000, {"num_envs": 8})
     scores = evaluate(model.policy, env, 1, log_info=["heat"])
