@@ -13,12 +13,16 @@ from lightning_rl.datasets.source import DatasetSource, Rows
 from lightning_rl.datasets.table_options import TableOptions
 from lightning_rl.envs.spaces import SINGLE, Leaves
 from lightning_rl.errors import InputError, summary
+from lightning_rl.limits import Need, require_memory
 from lightning_rl.storage.delimited import row_refusal
 from lightning_rl.storage.spreadsheet import ROW, Columns, Kind, Spreadsheet
 
 _ROWS_AT_ONCE = 2**17
 _UNEVEN = 0.5
 """The share of the usual time between rows by which one may be early or late."""
+
+_STAND_INS = (-999, -999.25, -999.9, -9999, -9999.9, -32767, -32768, -99999, -999999)
+"""What loggers write for a reading that failed."""
 
 
 class _Log(NamedTuple):
@@ -146,7 +150,11 @@ class TableSource(DatasetSource):
         sheet = Spreadsheet(path, [*kinds, *clock])
         self.costs = [key for key in self.costs if sheet.has(key)]
         kinds.update(dict.fromkeys(self.costs, "reading"))
+        size, what = 4 * sheet.rows * (1 + len(kinds)), f"reading {sheet.rows:,} rows"
+        require_memory([Need(str(path), what, size, advice="Use fewer rows or columns.")])
         columns = sheet.read(kinds, {time: clock[0]} if clock else {})
+        for name in (*observed, *(n for names in options.actions.values() for n in names)):
+            _blank_stand_ins(columns[name])
         if options.terminated:  # people mark only the ends
             np.nan_to_num(columns[options.terminated], copy=False)
         if time:
@@ -196,6 +204,13 @@ class TableSource(DatasetSource):
                 )
             x[twice + 1] = np.fmax(x[twice], x[twice + 1])  # one of them may lack the value
         _select(columns, np.delete(np.arange(len(columns[ROW])), twice))
+
+
+def _blank_stand_ins(values: np.ndarray) -> None:
+    """They are missing values, unless the column's other readings come halfway to them."""
+    found = np.isin(values, np.array(_STAND_INS, values.dtype))
+    if found.any() and not (values[~found] < values[found].max() / 2).any():
+        values[found] = np.nan
 
 
 def _are_known(columns: Columns, names: Collection[str]) -> np.ndarray:

@@ -20,16 +20,18 @@ _MISSING = re.compile(
 )
 """With the words that historians write in place of a reading."""
 
-_CLOCK = re.compile(
-    r"(?:(.*?)(?:,? +|T))??(\d+)[:.]([0-5]\d)(?:[:.]([0-5]\d(?:[.,]\d+)?))? *(?:([ap])\.? ?m\.?)?"
+_HOUR = re.compile(r"(?:(.*?)(?:,? +|T))??(\d+)", re.IGNORECASE)
+_PAST_HOUR = re.compile(
+    r"([0-5]\d)(?:[:.]([0-5]\d(?:[.,]\d+)?))? *(?:([ap])\.? ?m\.?)?"
     r" *([A-Z]{1,4})?(?:([-+]\d\d):?(\d\d)?)?",
     re.IGNORECASE,
 )
+_DOTTED = re.compile(rf"(.+?[ T]\d+)\.({_PAST_HOUR.pattern})", re.IGNORECASE)
 _COMPACT = re.compile(r"((?:19|20)\d\d)([01]\d)([0-3]\d)[T_ ]?([0-2]\d)([0-5]\d)([0-5]\d)?Z?")
 _SUMMER = re.compile(r"[A-Z]+DT|[CEW]EST|BST|MESZ")
 _ORDERS: tuple[dict[str, Any], ...] = ({}, {"dayfirst": True}, {"yearfirst": True})
 _DEFAULTS = (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 2))
-_DAY = 86_400
+_DAY, _STRETCH = 86_400, 100
 
 
 def is_missing(cell: str) -> bool:
@@ -40,6 +42,20 @@ def is_missing(cell: str) -> bool:
 def is_compact(cell: str) -> bool:
     """Whether it is a date and a time without marks, as in 20260301235000."""
     return bool(_COMPACT.fullmatch(cell))
+
+
+def numbers(cells: list[str], decimal: str) -> list[float | None]:
+    """The `number` of each. Most cells are plain, and a stretch of those is read in one go."""
+    found: list[float | None] = []
+    for first in range(0, len(cells), _STRETCH):
+        some = plain = cells[first : first + _STRETCH]
+        if decimal == ",":
+            plain = [x.replace(".", "?").replace(",", ".") for x in some]
+        try:
+            found += list(map(float, plain))
+        except ValueError:
+            found += (number(cell, decimal) for cell in some)
+    return found
 
 
 def number(cell: str, decimal: str) -> float | None:
@@ -67,23 +83,20 @@ class Calendar:
     def __init__(self) -> None:
         self._places: dict[str, int | None] = {"": 0}
         self._days = [[0] * len(_ORDERS)]
+        # A long log has few different hours, and few different texts after them.
+        self._hour = functools.lru_cache(2**13)(self._up_to_hour)
+        self._rest = functools.lru_cache(2**13)(_past_hour)
 
     def moment(self, cell: str) -> float | None:
         """A number that `seconds` turns into a time, NaN if it is missing, or None."""
-        found = _CLOCK.fullmatch(cell := cell.strip())
-        if found is None or not (found[1] or ":" in cell):
-            if is_compact(cell):
-                return self.moment(_COMPACT.sub(r"\1-\2-\3 \4:\5:\6", cell).rstrip(":"))
-            return math.nan if is_missing(cell) else self._from(cell, 0.0)
-        date, hour, minute, second, half, name, zone, zone_minutes = found.groups()
-        hours = int(hour) % 12 + 12 * (half in "pP") if half else int(hour)
-        minutes = 60 * hours + int(minute)
-        if zone:
-            minutes -= 60 * int(zone) + int(zone[0] + (zone_minutes or "0"))
-        elif name and _SUMMER.fullmatch(name):
-            minutes -= 60
-        seconds = 60.0 * minutes + (float(second.replace(",", ".")) if second else 0)
-        return self._from(date, seconds) if date and hours <= 24 else None if date else seconds
+        head, _, tail = cell.partition(":")
+        if (rest := self._rest(tail)) and (hour := self._hour(head, rest[1])) is not None:
+            return float(hour + rest[0])
+        if is_compact(cell := cell.strip()):
+            return self.moment(_COMPACT.sub(r"\1-\2-\3 \4:\5:\6", cell).rstrip(":"))
+        if found := _DOTTED.fullmatch(cell):
+            return self.moment(f"{found[1]}:{found[2]}")
+        return math.nan if is_missing(cell) else self._from(cell, 0.0)
 
     def seconds(self, moments: np.ndarray) -> None:
         """Turn moments into seconds, in place. The order of day and month is the shortest log's."""
@@ -96,6 +109,12 @@ class Calendar:
         for x in np.array_split(moments, 1 + len(moments) // 100_000):
             place = np.nan_to_num(np.floor(x / -(4 * _DAY) + 0.625)).astype(int).clip(0)
             x += (days[place] + 4 * place) * _DAY
+
+    def _up_to_hour(self, text: str, half: str | None) -> float | None:
+        if not (found := _HOUR.fullmatch(text.strip())):
+            return None
+        hours = int(found[2]) % 12 + 12 * (half in "pP") if half else int(found[2])
+        return None if found[1] and hours > 24 else self._from(found[1] or "", 3600.0 * hours)
 
     def _from(self, date: str, seconds: float) -> float | None:
         """Until the order is known, each date has a stretch of four days below zero."""
@@ -119,3 +138,16 @@ class Calendar:
             [one.toordinal() - datetime.date(1970, 1, 1).toordinal() for one in found]
         )
         return len(self._days) - 1
+
+
+def _past_hour(text: str) -> tuple[float, str | None] | None:
+    """The seconds that the text after an hour's colon adds, and the `a` or `p` of its half day."""
+    if not (found := _PAST_HOUR.fullmatch(text.strip())):
+        return None
+    minute, second, half, name, zone, zone_minutes = found.groups()
+    minutes = int(minute)
+    if zone:
+        minutes -= 60 * int(zone) + int(zone[0] + (zone_minutes or "0"))
+    elif name and _SUMMER.fullmatch(name):
+        minutes -= 60
+    return 60 * minutes + float((second or "0").replace(",", ".")), half

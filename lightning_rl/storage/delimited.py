@@ -15,7 +15,7 @@ from lightning_rl.errors import InputError
 from lightning_rl.storage.cells import is_missing
 from lightning_rl.text import open_text
 
-ROWS_AT_ONCE = 50_000
+ROWS_AT_ONCE = 10_000
 _TOP_ROWS, _UNIT_ROWS, _FOOTER_ROWS = 100, 4, 8
 _FOOTER = re.compile(r"(grand )?total|sum(me)?|average|mean|mittelwert|min(imum)?|max(imum)?|count")
 _NUMERIC = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*|.*\d:\d.*")
@@ -38,6 +38,11 @@ class Delimited:
         self._encoding: str | None = None
         self.delimiter, self._header_row = ",", 0
         self.titles = self._find_header({name.strip().casefold() for name in names})
+
+    @property
+    def rows(self) -> int:
+        """How many lie below the header, with those that `frames` leaves out."""
+        return len(self._widths)
 
     def frames(self, places: Mapping[str, int]) -> Iterator[Any]:
         """The columns at `places`, some rows at a time, with the rows' numbers as their index."""

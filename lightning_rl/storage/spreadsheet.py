@@ -2,15 +2,15 @@
 
 import csv
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from lightning_rl.errors import InputError, first_line, require
-from lightning_rl.storage.cells import Calendar, is_compact, is_missing, number
+from lightning_rl.storage.cells import Calendar, is_compact, is_missing, number, numbers
 from lightning_rl.storage.delimited import ROWS_AT_ONCE, Delimited, row_refusal
 from lightning_rl.validation import suggestion
 
@@ -31,6 +31,7 @@ class Spreadsheet:
 
     Attributes:
         titles: All that the header holds.
+        rows: The most that `read` can give.
         text: The file, unless it is Parquet.
         labels: The texts that `read` has met in its `label` columns, in order.
     """
@@ -39,7 +40,7 @@ class Spreadsheet:
         """`data` stands in for the file's contents."""
         self.path, self.labels = path, dict[str, int]()
         self.text: Delimited | None = None
-        try:
+        with self._reading():
             if path.suffix.lower() in (".parquet", ".pq"):
                 parquet = require("pyarrow.parquet", "Reading Parquet", "offline")
                 self._parquet = parquet.ParquetFile(path)
@@ -47,12 +48,9 @@ class Spreadsheet:
             else:
                 self.text = Delimited(path, names, data)
                 self.titles = self.text.titles
-        except InputError:
-            raise
-        except (OSError, ValueError) as error:
-            raise InputError(f"{path}: cannot be read: {first_line(error)}") from error
-        for name in names:
-            self._place(name)
+            for name in names:
+                self._place(name)
+            self.rows: int = self.text.rows if self.text else self._parquet.metadata.num_rows
 
     def has(self, name: str) -> bool:
         """Whether the header holds this name."""
@@ -85,7 +83,9 @@ class Spreadsheet:
         return readings[0]
 
     def _read(self, kinds: Mapping[str, Kind], joined: Mapping[str, str], decimal: str) -> Columns:
-        found, calendar = defaultdict[str, list[np.ndarray]](list), Calendar()
+        types = {ROW: np.int32} | {n: np.float32 for n, kind in kinds.items() if kind == "reading"}
+        columns = {name: np.empty(self.rows, types.get(name, float)) for name in (ROW, *kinds)}
+        rows, calendar = 0, Calendar()
         self._is_unsure, dated = bool(self.text and self.text.delimiter != ","), set[bool]()
 
         def time(cell: str) -> float | None:
@@ -94,26 +94,34 @@ class Spreadsheet:
                 dated.add(value is None)
             return None if len(dated) > 1 else calendar.moment(cell) if value is None else value
 
-        readers: dict[str, Callable[[Any], float | None]] = {"time": time, "label": self._label}
+        def read(kind: Kind, cells: list[str]) -> list[float | None]:
+            if kind in ("time", "label"):
+                return list(map(time if kind == "time" else self._label, cells))
+            self._is_unsure |= "," in "".join(cells)
+            return numbers(cells, decimal)
+
         for frame in self._frames([*kinds, *joined.values()]):
             for name, other in joined.items():
                 date, clock = (
                     frame[one].fillna("").astype(str).str.strip() for one in (name, other)
                 )
                 frame[name] = (date + " " + clock).where((date != "") & (clock != ""), "")
-            found[ROW].append(frame.index.to_numpy(np.int32))
+            part = slice(rows, rows := rows + len(frame))
+            columns[ROW][part] = frame.index
             for name, kind in kinds.items():
-                read = readers.get(kind) or (lambda cell: number(cell, decimal))
                 try:
-                    found[name].append(self._values(frame[name], kind, read))
+                    values = self._values(frame[name], kind, read)
                 except _Unreadable as failure:
-                    raise _Unreadable(sum(map(len, found.values())), *failure.args) from None
-        columns = {name: np.concatenate(found.pop(name, [np.empty(0)])) for name in (ROW, *kinds)}
+                    raise _Unreadable((rows, [*kinds].index(name)), *failure.args) from None
+                if values.itemsize > columns[name].itemsize:
+                    columns[name] = np.resize(columns[name][: part.start], self.rows).astype(float)
+                columns[name][part] = values
+        columns = {name: x[:rows] for name, x in columns.items()}
         for name in (name for name, kind in kinds.items() if kind == "time" and True in dated):
             calendar.seconds(columns[name])
         return columns
 
-    def _values(self, cells: Any, kind: Kind, read: Callable[[Any], float | None]) -> np.ndarray:
+    def _values(self, cells: Any, kind: Kind, read: Callable[..., list[Any]]) -> np.ndarray:
         if kind != "label" and cells.dtype.kind in "Mm":
             times = cells.to_numpy(f"{cells.dtype.kind}8[us]")
             values = (times - np.zeros((), times.dtype)) / np.timedelta64(1, "s")
@@ -121,34 +129,37 @@ class Spreadsheet:
             values = cells.to_numpy(float, na_value=np.nan)
         else:
             if self.text is None:
-                cells = cells.astype(object).map(str, na_action="ignore")
-            places, unique = cells.factorize()
-            texts = unique.tolist()
-            found = list(map(read, texts))
-            if None in found:
-                raise self._unreadable(cells, kind, places == found.index(None))
-            self._is_unsure |= kind not in ("label", "time") and "," in "".join(texts)
-            values = np.array([*found, np.nan])[places]
+                cells = cells.astype(object).map(str, na_action="ignore").fillna("")
+            values = np.array(found := read(kind, np.asarray(cells).tolist()), float)
+            for i in (i for i in np.flatnonzero(np.isnan(values)) if found[i] is None):
+                raise self._unreadable(cells, kind, i)
         if kind in ("count", "number"):
             wrong = ~np.isfinite(values) | ((values != values.round()) & (kind == "count"))
-            if wrong.any():
-                raise self._unreadable(cells, kind, wrong)
+            for i in np.flatnonzero(wrong):
+                raise self._unreadable(cells, kind, i)
         return _narrowed(values) if kind == "reading" else values
 
     def _label(self, cell: str) -> float:
         text = cell.strip().removesuffix(".0")  # as whole numbers get beside a missing one
+        if text in self.labels:
+            return self.labels[text]
         return np.nan if is_missing(cell) else self.labels.setdefault(text, len(self.labels))
 
-    def _unreadable(self, cells: Any, kind: Kind, wrong: np.ndarray) -> "_Unreadable":
-        row, wanted = cells.index[wrong.argmax()], _WANTED.get(kind, "a number")
+    def _unreadable(self, cells: Any, kind: Kind, place: np.intp) -> "_Unreadable":
+        row, wanted = cells.index[place], _WANTED.get(kind, "a number")
         cause = f"{cells.name} should be {wanted}, spelled alike in all rows, but is"
         return _Unreadable(row, f"{cause} {str(cells[row])[:40]!r}")
 
     def _frames(self, names: Sequence[str]) -> Iterator[Any]:
         """The named columns, some rows at a time, with the rows' numbers as their index."""
         places = {name: self._place(name) for name in names}
-        try:
+        with self._reading():
             yield from self.text.frames(places) if self.text else self._stored(places)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
         except InputError:
             raise
         except (OSError, ValueError, csv.Error) as error:
