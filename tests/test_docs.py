@@ -7,6 +7,7 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import lightning_rl
@@ -15,6 +16,7 @@ from lightning_rl.config.plain_values import ALGORITHMS
 from lightning_rl.data.streams import DatasetStream
 from lightning_rl.experience.collector import Collector
 from lightning_rl.experience.games.collector import GameCollector
+from lightning_rl.storage.tables import read_columns
 from lightning_rl.studies import cell, executors, running, tuning
 from lightning_rl.training import launch
 from tests import settings_tables
@@ -95,7 +97,9 @@ def test_the_tanks_controller_beats_its_pid_and_keeps_the_limit(capsys):
     run_examples((ROOT / "docs/control.md").read_text("utf-8"), capsys)
     pid, policy = (json.loads(Path(f"{x}.json").read_text()) for x in ("pid", "policy"))
     assert policy["mean_reward"] > pid["mean_reward"]
-    assert policy["overheat_sum"] < pid["overheat_sum"] / 10
+    assert np.count_nonzero(policy["sums"]["overheat"]) < 0.02 * policy["episodes"]
+    returns = read_columns(Path("out/online/evaluations.csv"))["mean_reward"]
+    assert returns.min() > 0.9 * returns[0]
 
 
 def test_every_name_that_the_authors_kit_lists_exists():

@@ -30,7 +30,7 @@ def test_the_table_and_the_presets_scores_are_those_of_the_kept_runs(groups, cap
     scores = results.preset_scores(groups)
     assert cli("presets") == 0
     for line in capsys.readouterr().out.splitlines()[1:-2]:
-        assert line.endswith(scores.pop(line.split(".yaml")[0], "not measured"))
+        assert line.endswith(scores.pop(line.split(".yaml")[0], "  -"))
     assert not scores
 
 

@@ -55,6 +55,7 @@ class Algorithm(RemembersArguments, Evaluator):
         net_arch: Hidden widths: one list, or `pi` for the actor and `qf` or `vf` for the critic.
         actor_network: A bundled network or your own module, in place of the actor's perceptron.
         convolutions: For images: `[channels, kernel, stride]` of each layer, and then any padding.
+            If there is no image, it makes one of any Box with two or three axes, such as a board.
         image_features: The width of a ReLU layer after the convolutions, in place of the usual.
         activation: Of the hidden layers: a name in `torch.nn`, or a class path.
         weight_init: `orthogonal`, `xavier` or `pytorch`. Your own modules keep their own.

@@ -13,6 +13,7 @@ class RecurrentPPO(PPO):
     Args:
         lstm_hidden_size: The width of each LSTM.
         n_lstm_layers: The number of layers in each LSTM.
+        memory: By default an LSTM of those sizes.
         shared_lstm: The same as `share_memory`.
         sequence_length: Steps of one training sequence. By default as many as a minibatch allows.
     """

@@ -1,6 +1,6 @@
 """usage: lightning-rl presets
 
-List the bundled configs, with the score that was measured for each.
+List the bundled configs, with their measured returns. Games have other measures, in the manual.
 """
 
 from lightning_rl.cli.flags import parse_flags
@@ -18,7 +18,7 @@ def run(words: list[str]) -> None:
         settings = merging.merge(merging.from_file(path))
         if env := settings["data"].get("env"):
             steps = f"{settings['trainer']['max_steps']:,}"
-            rows.append((path.name, env, steps, scores.get(path.stem, "not measured")))
+            rows.append((path.name, env, steps, scores.get(path.stem, "-")))
         else:
             layered.append(path.name)
     for name, env, steps, score in rows:

@@ -55,8 +55,8 @@ class EnvDataModule(EnvAccess, RemembersArguments, LightningDataModule):
 
     Args:
         env: A Gymnasium id, `package.module:Name` or `file.py:Name`. In Python also a callable, an
-            `Env` or a `VectorEnv`. A vector may take and return tensors. Offline algorithms only
-            evaluate in it, and can do without.
+            `Env` or a `VectorEnv`, which may use tensors. Code may give a PettingZoo game. Offline
+            algorithms only evaluate in it, and can do without.
         dataset: Recorded steps: an `.npz` file, the folder or local id of a Minari dataset, or a
             table as `{path, observations, actions, reward, time, episode, terminated,
             action_bounds}`.
@@ -71,9 +71,9 @@ class EnvDataModule(EnvAccess, RemembersArguments, LightningDataModule):
         max_episode_steps: A time limit, in place of the registered one.
         normalize_obs: Standardize vector observations with running statistics. On by default.
         normalize_images: The same for each pixel, which removes a background that stands still.
-        normalize_reward: Scale rewards by the standard deviation of the discounted return, and
-            clip them at 10. `bounded` shrinks the scale instead of clipping. It is the default,
-            but on Atari and beside a `model` setting that is stated in the reward's units.
+        normalize_reward: True divides rewards by the discounted return's standard deviation, and
+            clips them at 10. The default, `bounded`, never clips, and keeps returns within 5. On
+            Atari, and beside a `model` setting in the reward's units, the default is false.
         clip_obs: The bound on a standardized observation.
         norm_obs_keys: The only keys of a Dict observation that `normalize_obs` applies to.
         frame_stack: Frames in one observation. By default 4 for Atari and pixels, else 1.

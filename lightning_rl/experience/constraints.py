@@ -21,7 +21,7 @@ _PROPORTIONAL, _INTEGRAL = 0.4, 3.0
 _EPISODES, _WINDOW = 10, 0.03
 """The mean cost is over so many episodes, or over this share of the run if that holds more."""
 
-_MOST_EXCESS, _MOST_RATIO, _MOST_MULTIPLIER = 3.0, 2.0, 100.0
+_MOST_EXCESS, _MOST_RATIO, _MOST_MULTIPLIER = 1.5, 2.0, 100.0
 _STATE = ("multiplier", "integral", "mean_cost", "evaluated", "explored", "episodes", "seen")
 _TOTALS = ("steps", "reward_total", "costly_steps", "cost_total")
 

@@ -1,6 +1,5 @@
 """Searching for settings with Optuna."""
 
-import math
 import os
 import time
 from dataclasses import dataclass, field
@@ -9,8 +8,11 @@ from statistics import fmean
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
+
 from lightning_rl.config import merging
 from lightning_rl.config.config_file import dump_yaml
+from lightning_rl.config.plain_values import Settings
 from lightning_rl.errors import InputError, RunError, notice, require
 from lightning_rl.progress import progress_bar
 from lightning_rl.storage import tables
@@ -54,8 +56,8 @@ def tune(
 ) -> Any:
     """Search, and write the best settings to `best.yaml`. Run again, it goes on where it was.
 
-    A trial scores the mean over its seeds of `metric` at the last evaluation. It is pruned when its
-    evaluations are worse than the median of earlier trials.
+    A trial scores the mean over its seeds of `metric` at the last evaluation that kept any
+    constraints. It is pruned when its evaluations are worse than the median of earlier trials.
 
     Args:
         config: A tuning file, a bundled one, or its contents.
@@ -81,6 +83,7 @@ def tune(
         if data["env"] is None and data["eval_env"] is None:
             raise InputError("data.env: tuning needs evaluations, and so an environment.")
         keys = [data["log_info"]] if isinstance(data["log_info"], str) else data["log_info"] or []
+        keys = [*keys, *_limits(checked[0])]
         choice("metric", space.metric, evaluation_tags(keys, data["eval_scenarios"] or ()))
     except InputError as error:
         raise in_file(path, error) from error.__cause__
@@ -172,9 +175,7 @@ class _Search:
     def _has_ended(self, trial: _Trial, executor: Executor) -> bool:
         folder = trial.folder(self.root)
         status = executor.status(folder)
-        name, column = tables.place_of(self.space.metric)
-        found = tables.read_columns(folder / name) if (folder / name).exists() else {}
-        scores = [float(score) for score in found.get(column, ()) if not math.isnan(score)]
+        scores = self._scores(folder)
         for score in scores[max(0, trial.reported - trial.earlier) :]:
             trial.handle.report(score, trial.reported)
             trial.reported += 1
@@ -189,6 +190,10 @@ class _Search:
             self.study.tell(trial.handle, state=self.states.FAIL)
             return True
         if RunFolder(folder).record()["status"] == "finished":  # and not stopped by max_time
+            if not scores:
+                notice(f"Trial {trial.handle.number} had no score within its constraints.")
+                self.study.tell(trial.handle, state=self.states.PRUNED)
+                return True
             trial.finals.append(scores[-1])
             trial.earlier += len(scores)
         if len(trial.finals) < len(trial.cells):
@@ -196,3 +201,20 @@ class _Search:
             return False
         self.study.tell(trial.handle, fmean(trial.finals))
         return True
+
+    def _scores(self, folder: Path) -> list[float]:
+        """The metric in each evaluation so far that kept the run's constraints."""
+        name, column = tables.place_of(self.space.metric)
+        found = tables.read_columns(folder / name) if (folder / name).exists() else {}
+        if column not in found:
+            return []
+        counts = ~np.isnan(found[column])
+        for key, limit in _limits(RunFolder(folder).settings()).items():
+            counts &= found.get(tables.place_of(f"eval/{key}_sum")[1], np.nan) <= limit
+        return list(map(float, found[column][counts]))
+
+
+def _limits(settings: Settings) -> dict[str, float]:
+    from lightning_rl.experience.constraints import checked_limits
+
+    return checked_limits(settings["model"]["init_args"].get("constraints"))

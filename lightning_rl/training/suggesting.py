@@ -56,7 +56,7 @@ def suggestion_for(data: EnvDataModule, max_steps: int | None) -> Suggestion:
     ) as envs:
         envs.reset(0)
         count = envs.count if envs.count > 1 else data.num_envs
-        name, why = _rule(envs, count, max_steps or 0)
+        name, why = _rule(envs, count, max_steps or 0, data.dataset is not None)
         limit, observed, actions = envs.time_limit, envs.observation_space, envs.action_space
     preset = merging.merge(merging.from_file(presets.FOLDER / f"{name}.yaml"))
     model, steps = preset["model"]["init_args"], max_steps or preset["trainer"]["max_steps"]
@@ -78,8 +78,8 @@ def suggestion_for(data: EnvDataModule, max_steps: int | None) -> Suggestion:
     return Suggestion({"model": preset["model"], "data": own, "trainer": trainer}, reason)
 
 
-def _rule(envs: Environments, count: int, steps: int) -> tuple[str, str]:
-    """A preset's name, and the reason."""
+def _rule(envs: Environments, count: int, steps: int, has_dataset: bool) -> tuple[str, str]:
+    """A preset's name, and the reason. A dataset needs a replay beside it."""
     if envs.roster is not None:
         play = play_at_random(envs, 500, float("inf"))
         if envs.roster.agents and play.returns and any(play.rewards) and not any(play.returns):
@@ -87,7 +87,7 @@ def _rule(envs: Environments, count: int, steps: int) -> tuple[str, str]:
         return "ppo_spread", "several agents learn at once, which a central critic steadies"
     actions, leaves = envs.action_space, Layout(envs.observation_space).spaces
     is_choice = isinstance(actions, spaces.Discrete)
-    if envs.tensors is not None or count >= _MANY_ENVS:
+    if (envs.tensors is not None or count >= _MANY_ENVS) and not has_dataset:
         return "ppo_quadrotor", "with so many environments, steps are cheaper than updates"
     if not (is_choice or (isinstance(actions, spaces.Box) and is_bounded(actions))):
         return "ppo_hopper", "only on-policy algorithms take such actions"
@@ -95,7 +95,7 @@ def _rule(envs: Environments, count: int, steps: int) -> tuple[str, str]:
         return "dqn_pong" if is_choice else "ddpg_pendulum_pixels", "it learns from few images"
     if {ACHIEVED, DESIRED} <= leaves.keys():
         return "sac_arm", "the observation has goals, so it can learn in hindsight"
-    if steps >= _MANY_STEPS:
+    if steps >= _MANY_STEPS and not has_dataset:
         return "ppo_hopper", "so many steps would take hours with a replay"
     if is_choice and _is_unguided(envs):
         return "dqn_mountaincar", "all random episodes earn the same, so it has to seek out the new"

@@ -61,7 +61,7 @@ class Trainer(loops.PatchedTrainer):
         checkpoint_interval: Steps between saves of `last.ckpt`. By default `val_check_interval`.
         log_every_n_steps: Steps between logged points.
         monitor: What chooses `best.ckpt`: a tag, or `{metric: eval/cost, mode: min}`. By default
-            the highest `eval/mean_reward`.
+            the highest `eval/mean_reward`, or `eval/rating` in self-play. Constraints come first.
         stop_reward: End once the mean of the last 100 training episodes reaches this.
         max_episodes: End after this many training episodes.
         max_time: Stop this launch, resumably, after `DD:HH:MM:SS`, a number of seconds, or

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from gymnasium import spaces
 
-from lightning_rl import SAC, TD3, InputError, Tank, export, load_policy
+from lightning_rl import SAC, TD3, InputError, Tank, export, load_policy, machine
 from lightning_rl.datasets import open_dataset
 from lightning_rl.datasets.opening import checked_dataset
 from lightning_rl.envs.examples import tank
@@ -83,6 +83,7 @@ SAVED = {
     "footers": CLEAN + "Total,1,2,3,4\n(8 rows affected)\n",
     "overlap with a hole": CLEAN + BODY[1].replace("71.25", ""),
     "Oracle": dated("%d-%b-%y %I.%M.%S.000000 %p"),
+    "dotted clock": dated("%d.%m.%Y %H.%M.%S+01:00"),
     "compact": dated("%Y%m%d%H%M%S"),
     "clock alone": dated("%H:%M:%S"),
     "named zones": dated(lambda t: f"{t + timedelta(hours=1)} CEST" if t.day == 2 else f"{t} CET"),
@@ -113,10 +114,36 @@ def test_parquet_and_a_date_beside_a_time_give_them_too():
     assert steps("day," + dated("%d/%m/%Y,%H:%M"), time=["day", "time"]) == expected()
 
 
-@pytest.mark.parametrize("mark", ["", "NaN", "#N/A", "Bad Input", "-"])
+@pytest.mark.parametrize("mark", ["", "NaN", "#N/A", "Bad Input", "-", "-9999", "-999.9"])
 def test_a_missing_value_cuts_the_episode(mark):
     assert steps(CLEAN.replace("72.25", mark)) == expected([0, 3, 5, 6], [0, 3, 6])
     assert steps(CLEAN.replace(",20,", f",{mark},")) == expected([0, 1, 3, 5, 6], [1, 3, 6])
+
+
+def test_a_stand_in_for_a_failed_reading_is_real_as_a_reward_or_among_its_like():
+    assert steps(HEADER + "0,-999,0,0,-9999\n1,-800,0,0,0\n") == [
+        [-999, 0, 0, -9999, -800, 0, 0, 1]
+    ]
+
+
+@pytest.mark.parametrize("saved", [str, european])
+def test_a_long_table_is_read_alike_in_all_its_pieces(saved):
+    temp = np.r_[np.arange(1500) / 4, 17e8 + np.arange(1500)]  # float32 holds only the first half
+    lines = [f"{START + timedelta(seconds=i)},{x},0.5,0,0\n" for i, x in enumerate(temp)]
+    lines[250] = lines[250].replace(",0.5,", ",Bad,")
+    found = np.array(steps(saved(HEADER + "".join(lines))))
+    wanted = np.delete(temp, [249, 250, 2999])
+    assert found[:, 0] == pytest.approx(wanted)
+    assert found[-900:, 0].tolist() == wanted[-900:].tolist()  # for the check that refuses it
+    lines[2500] = lines[2500].replace(",0.5,", ",half,")
+    with pytest.raises(InputError, match="row 2502: flow should be a number"):
+        steps(saved(HEADER + "".join(lines)))
+
+
+def test_a_table_that_cannot_fit_is_refused_before_its_cells_are_read(monkeypatch):
+    monkeypatch.setattr(machine, "available_memory", lambda: 50)
+    with pytest.raises(InputError, match="reading 8 rows needs"):
+        steps(CLEAN.replace("72.25", "unread"))
 
 
 def test_an_iso_date_is_never_read_with_its_day_before_its_month():
@@ -221,7 +248,7 @@ def test_going_online_keeps_the_critics_the_penalty_and_the_names_and_resumes(na
 
     def online(folder, steps, **more):
         model = {"TD3": TD3, "SAC": SAC}[name](
-            learning_starts=10, batch_size=8, buffer_size=200, constraints={"overheat": -1}
+            learning_starts=10, batch_size=8, buffer_size=200, constraints={"above_alarm": -1}
         )
         options = {"run_dir": folder, "val_check_interval": 40, **more}
         train(model, Tank, steps, data, init_from="offline", **options)

@@ -267,6 +267,18 @@ def test_a_search_can_minimize_another_metric(in_process, capsys):
     assert "Did you mean eval/level" in capsys.readouterr().err
 
 
+def test_a_trial_that_breaks_a_constraint_cannot_win(in_process):
+    fixed = {**BRIEF, "data": {"env": f"{TOYS}:Levels", "eval_episodes": 1}}
+    config = {"set": fixed, "trials": 4, "metric": "eval/level_sum"}
+    config["search"] = {"data.env_kwargs.level": {"low": 1.0, "high": 2.0}}
+    fixed["model.constraints"] = {"level": 1e6}
+    sums = sorted(trial.value for trial in tune(config, "free").trials)
+    fixed["model.constraints"] = {"level": (sums[1] + sums[2]) / 2}
+    found = tune(config, "held")
+    assert found.best_value == sums[1]
+    assert [trial.state.name for trial in found.trials].count("PRUNED") == 2
+
+
 def test_a_study_does_not_write_through_a_link_that_leads_out(in_process):
     for folder in ("out", "elsewhere"):
         Path(folder).mkdir()

@@ -47,6 +47,14 @@ def test_a_suggested_model_suits_its_environment(env, name, setting):
     assert (bool(data.game.self_play), data.central_critic) == (env is Nim, env is Signal)
 
 
+@pytest.mark.parametrize(("envs", "steps"), [(64, 100), (1, 10**7)])
+def test_a_dataset_gets_a_model_that_can_use_it(envs, steps):
+    record(lambda obs: [0.0], Toy, 1, output="logs")
+    for dataset, name in ((None, "PPO"), ("logs", "SAC")):
+        model = suggest(EnvDataModule(Toy, num_envs=envs, dataset=dataset), steps)
+        assert type(model).__name__ == name
+
+
 def test_fit_says_what_it_chose_and_its_config_repeats_the_run(capsys):
     words = ["--data.env", "Pendulum-v1", "--trainer.max_steps", 64, "--data.eval_episodes", 0]
     assert cli("fit", *words, "--model.tau", 0.5, "--run_dir", "one") == 0

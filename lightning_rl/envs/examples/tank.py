@@ -11,6 +11,9 @@ import numpy as np
 LIMIT = 80.0
 """Degrees above which the batch spoils."""
 
+ALARM = 77.5
+"""Degrees above which a drop of the flow may carry it past the limit."""
+
 _BATCH, _DELAY, _INLET, _BAND = 60, 3, 20.0, 3.0
 
 
@@ -24,7 +27,8 @@ class Tank(gym.Env[np.ndarray, np.ndarray]):
 
     It observes `temp_c`, `flow_lpm` and `setpoint_c` once a minute, and sets the steam's
     `valve_pct`. The steam takes three minutes to arrive, and heats a jacket whose temperature is
-    not measured. `info["overheat"]` is 1 in a minute above the limit.
+    not measured. `info["overheat"]` is 1 in a minute above the limit, and `info["above_alarm"]` is
+    the degrees above `ALARM`.
     """
 
     observation_space = gym.spaces.Box(-np.inf, np.inf, (3,))
@@ -46,7 +50,8 @@ class Tank(gym.Env[np.ndarray, np.ndarray]):
         self.temperature += passed - 0.005 * self.flow * (self.temperature - _INLET)
         if self.np_random.random() < 0.04:
             self.flow = self.np_random.uniform(8, 12)
-        obs, info = self._observe(), {"overheat": float(self.temperature > LIMIT)}
+        obs, above = self._observe(), round(max(0.0, float(self.temperature) - ALARM), 2)
+        info = {"overheat": float(self.temperature > LIMIT), "above_alarm": above}
         return obs, float(reward(before, action, obs)), False, self.minute == _BATCH, info
 
     def state_dict(self) -> dict[str, Any]:
@@ -85,12 +90,14 @@ def write_logs(path: str | os.PathLike[str], batches: int = 150, seed: int = 0) 
     tank, rng, now = Tank(), np.random.default_rng(seed), datetime(2026, 3, 2)
     with open(path, "w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["timestamp", "temp_c", "flow_lpm", "setpoint_c", "valve_pct", "overheat"])
+        writer.writerow(
+            ["timestamp", "temp_c", "flow_lpm", "setpoint_c", "valve_pct", "above_alarm"]
+        )
         for _ in range(batches):
             obs, rule = tank.reset(seed=int(rng.integers(2**31)))[0], PID()
             for _ in range(_BATCH):
                 valve = (rule(obs) + rng.normal(0, 8)).clip(0, 100).round(1)
                 following, *_, info = tank.step(valve)
-                writer.writerow([now, *obs, *valve, int(info["overheat"])])
+                writer.writerow([now, *obs, *valve, info["above_alarm"]])
                 obs, now = following, now + timedelta(minutes=1)
             now += timedelta(minutes=7)
