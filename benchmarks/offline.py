@@ -28,6 +28,7 @@ _SMALL_REBRAC = (
     *("--model=ReBRAC", "--model.net_arch=[128, 128]", "--model.batch_size=256"),
     *("--model.tau=0.02", "--data.normalize_reward=false", "--trainer.max_steps=30_000"),
 )
+_RAW_BC = ("--model=BC", "--data.normalize_obs=false", "--trainer.max_steps=10_000")
 _UNTIL_GOAL = {
     "class_path": "EarlyStopping",
     "init_args": {
@@ -92,7 +93,7 @@ def rebrac(out: Path) -> dict[str, object]:
         "as recorded": score(policy, out / "noisy.json", _SAMPLED, "--seed_everything=0"),
         "without its noise": score(policy, out / "mediocre.json", "--seed_everything=0"),
         "ReBRAC": final_scores(out / "rebrac", *_SMALL_REBRAC, data),
-        "BC": final_scores(out / "bc_noisy", "--model=BC", data, "--trainer.max_steps=10_000"),
+        "BC": final_scores(out / "bc_noisy", *_RAW_BC, data),
     }
 
 
