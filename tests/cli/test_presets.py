@@ -40,8 +40,6 @@ def test_every_preset_makes_updates_on_the_path_of_its_whole_run(name, capsys):
     ],
 )
 def test_every_preset_runs_resumes_and_validates(name, capsys):
-    if "popgym" in name:
-        pytest.importorskip("popgym")
     trusted = ["--trust_checkpoint"] * ("popgym" in name)
     settings = printed_config(capsys, "--config", name)["model"]["init_args"]
     words = [
