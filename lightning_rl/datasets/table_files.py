@@ -43,6 +43,7 @@ class TableSource(DatasetSource):
         super().__init__((files := options.files())[0])
         self._options, self._observed, self._cuts = options, options.observations, Counter[str]()
         self.costs, self.action_bounds = list(costs), options.action_bounds
+        self._blanks = Counter[str]()
         self.missing = ("reward",) * (options.reward is None)
         try:
             self._logs = [self._log(path) for path in files]
@@ -51,6 +52,8 @@ class TableSource(DatasetSource):
         self.steps = sum(int(log.is_step.sum()) for log in self._logs)
         cuts = " and ".join(f"{count:,} {what}" for what, count in self._cuts.items() if count)
         self.remarks = f" Episodes are cut at {cuts}." * bool(cuts)
+        for name, _ in (+self._blanks).most_common(1):
+            self.remarks += f" The most values are missing from {name}."
         self.remarks += " Without `time`, the rows count as evenly spaced and in order." * (
             not options.time
         )
@@ -157,6 +160,7 @@ class TableSource(DatasetSource):
             _blank_stand_ins(columns[name])
         if options.terminated:  # people mark only the ends
             np.nan_to_num(columns[options.terminated], copy=False)
+        self._blanks.update({name.strip(): int(np.isnan(columns[name]).sum()) for name in kinds})
         if time:
             self._put_in_order(sheet, columns, time, episode)
         is_seen, is_whole = _are_known(columns, observed), _are_known(columns, kinds)

@@ -191,13 +191,14 @@ def test_each_file_of_a_pattern_has_its_own_episodes_and_a_function_gives_reward
         (dated("%Y-%m-%d %H:00"), {}, "row 3: time is that of row 2, but temp differs"),
         (CLEAN, {"terminated": "valve"}, "row 3: valve should be true or false"),
         (CLEAN, {"episode": "valve"}, "no two complete rows follow each other"),
+        (re.sub(r",12\d\d", ",", CLEAN), {}, "The most values are missing from flow"),
         (HEADER, {}, "no two complete rows follow each other"),
         (CLEAN, {"reward": lambda obs, *_: obs[0]}, "gave the shape (2,) for 6 steps"),
         (CLEAN, {"action_bounds": [1, 0]}, "action_bounds: expected [low, high]"),
         (CLEAN, {"actoins": []}, "Did you mean actions?"),
         (CLEAN, {"path": "none*.csv"}, "there is no file none*.csv"),
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_what_is_ambiguous_is_refused_with_its_row_and_column(content, settings, message):
     with pytest.raises(InputError, match=re.escape(message)):
@@ -208,6 +209,9 @@ def test_a_value_that_the_policy_cannot_take_is_refused_with_its_row_and_column(
     Path("log.csv").write_text(CLEAN)
     table = {"path": "log.csv", **COLUMNS, "action_bounds": [0, 25]}
     with pytest.raises(InputError, match="row 5: the action in valve holds 30"):
+        train(small("BC"), None, 1, {"dataset": table})
+    Path("log.csv").write_text(CLEAN.replace("70.25", "inf"))
+    with pytest.raises(InputError, match=r"row 2: .* in temp .*inf"):
         train(small("BC"), None, 1, {"dataset": table})
     Path("log.csv").write_text(HEADER + "".join(f"0,{17e8 + i},0,0,0\n" for i in range(20)))
     with pytest.raises(InputError, match="float32 has steps of 128"):
