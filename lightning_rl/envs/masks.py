@@ -92,7 +92,8 @@ class ObservedMask:
         """
         frames = [obs[name][:, -1] if self.stacked else obs[name] for name in self.names]
         join = namespace(frames[0]).concatenate
-        mask = join([x.reshape(x.shape[0], -1) > 0 for x in frames], 1)
+        # As floats, since older ONNX runtimes cannot compare int8.
+        mask = join([1.0 * x.reshape(x.shape[0], -1) > 0 for x in frames], 1)
         return join([part | ~part.any(1)[:, None] for part in mask_parts(mask, self.sizes)], 1)
 
 
