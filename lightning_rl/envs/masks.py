@@ -92,8 +92,9 @@ class ObservedMask:
         """
         frames = [obs[name][:, -1] if self.stacked else obs[name] for name in self.names]
         join = namespace(frames[0]).concatenate
-        # As floats, since older ONNX runtimes cannot compare int8.
-        mask = join([1.0 * x.reshape(x.shape[0], -1) > 0 for x in frames], 1)
+        # Older ONNX runtimes cannot compare int8.
+        frames = [x if isinstance(x, np.ndarray) else x.float() for x in frames]
+        mask = join([x.reshape(x.shape[0], -1) > 0 for x in frames], 1)
         return join([part | ~part.any(1)[:, None] for part in mask_parts(mask, self.sizes)], 1)
 
 
